@@ -1,0 +1,44 @@
+# Each target sets up what it needs in .venv. Needed on the machine: Python 3.10 or later with its headers, and a C compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+COMPILED := setup.py pyproject.toml $(shell find pyfmrt -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+
+.PHONY: build demo test lint bench clean
+.PRECIOUS: .venv/.group-%
+
+build: .venv/.built
+
+demo: build
+	$(BIN)/pyfmrt demo
+
+test: build .venv/.group-test
+	$(BIN)/python -m pytest
+
+lint: .venv/.group-test .venv/.group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd,$(COMPILED))
+	$(BIN)/mypy
+
+# xLearn's build script is older than current CMake accepts by default.
+bench: build .venv/.group-bench
+	CMAKE_POLICY_VERSION_MINIMUM=3.5 $(BIN)/pip install --quiet xlearn || echo "xLearn did not build, so it is left out"
+	$(BIN)/python tools/bench
+
+clean:
+	rm -rf .venv build *.egg-info
+	find pyfmrt -name '*.so' -delete
+
+.venv/.created:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade 'pip>=25.1'
+	touch $@
+
+.venv/.group-%: pyproject.toml .venv/.created
+	$(BIN)/pip install --quiet --group $*
+	touch $@
+
+.venv/.built: $(COMPILED) .venv/.group-build
+	@echo "Compiling pyfmrt, which takes a minute or two"
+	$(BIN)/pip install --quiet --no-build-isolation --editable .
+	touch $@

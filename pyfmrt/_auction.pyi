@@ -1,0 +1,10 @@
+from typing import final
+
+from pyfmrt._batch import Batch
+from pyfmrt.schema import Schema
+
+@final
+class Candidates:
+    batch: Batch
+    schema: Schema
+    def __init__(self, batch: Batch, schema: Schema) -> None: ...

@@ -1,0 +1,12 @@
+from typing import final
+
+@final
+class Batch:
+    size: int
+    rows: int
+    has_named_rows: bool
+    unknown: dict[str | int, int]
+    unknown_count: int
+    def __init__(self, marks_absent: bool = False) -> None: ...
+    def extend(self, other: Batch) -> None: ...
+    def row(self, row: int) -> list[tuple[int, int, float, int]]: ...

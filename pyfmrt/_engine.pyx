@@ -1,0 +1,283 @@
+"""Joins rows, table and kernels into the calls that Model inherits.
+
+Single-row calls keep the GIL and acquire no memoryview. Calls on a slice of a batch release it.
+Each call takes the schema and the table as they are when it starts, and holds them until it ends.
+"""
+
+cimport cython
+from libc.math cimport fabs
+from libc.stdint cimport int64_t, uint64_t
+
+from pyfmrt._auction cimport Candidates
+from pyfmrt._batch cimport Batch
+from pyfmrt._dispatch cimport chosen_kernels
+from pyfmrt._forward cimport (
+    IDENTITY, Core, Rules, Workspace, fetch, output, raw_score, reserve, score_rows, sums_of,
+)
+from pyfmrt._index cimport find
+from pyfmrt._learning cimport Example, Training, learn_row
+from pyfmrt._platform cimport prefetch
+from pyfmrt._rows cimport Codec, real_number
+from pyfmrt._sync cimport Ticket, enter, leave
+from pyfmrt._table cimport DONE, Outcome, Table, chunk_of, copy_weights, erase, is_slot, weight_stride, weights_of
+from pyfmrt._types cimport Entry, Kernels
+
+import warnings
+
+import numpy as np
+
+from pyfmrt import limits
+from pyfmrt.errors import InputError, shown
+
+
+cdef enum:
+    MOST_WARNINGS = 1000  # names come from requests, so the set of those warned about is bounded
+    LONG_AUCTION = 64  # candidates; below it, handing over the GIL costs more than it gives
+    KEPT_ENTRIES = 1 << 16  # a workspace that one huge row has blown up is not kept
+
+cdef double MAX_MAGNITUDE = limits.MAX_MAGNITUDE
+cdef const Kernels* _kernels = chosen_kernels()
+
+
+cpdef double checked_label(object label, bint binary) except? -1:
+    cdef double number = real_number(label, "a label")
+    if binary:
+        if number != 0 and number != 1 and number != -1:
+            raise InputError(f"a binary label is 0 or 1, -1 or +1, or a boolean, not {shown(label)}")
+        return number > 0
+    if not fabs(number) <= MAX_MAGNITUDE:
+        raise InputError(f"a label must be finite and within {MAX_MAGNITUDE:g} in size, not {shown(label)}")
+    return number
+
+
+cpdef double checked_weight(object weight) except? -1:
+    cdef double number = real_number(weight, "a weight")
+    if not 0 <= number <= MAX_MAGNITUDE:
+        raise InputError(f"a weight must be from 0 to {MAX_MAGNITUDE:g}, not {shown(weight)}")
+    return number
+
+
+@cython.auto_pickle(False)
+cdef class Engine:
+    cdef readonly object _schema
+    cdef readonly Table _table
+    cdef public int64_t _unknown_count
+    cdef Codec _codec
+    cdef Workspace _spare
+    cdef Rules _rules_struct
+    cdef Training _training
+    cdef bint _field_aware
+    cdef str _policy
+    cdef set _warned
+
+    def _configure(self, Rules rules, Training training, bint field_aware, str policy, schema, Table table not None):
+        if self._table is not None:
+            raise InputError("a model cannot be initialised twice")
+        self._rules_struct, self._training, self._field_aware, self._policy = rules, training, field_aware, policy
+        self._warned = set()
+        self._codec, self._schema, self._table = schema.codec, schema, table
+
+    def _replace_schema(self, expected, schema) -> bool:
+        """False if another thread has changed the schema since `expected` was read."""
+        cdef Codec codec = schema.codec
+        if self._schema is not expected:
+            return False
+        self._codec, self._schema = codec, schema
+        return True
+
+    def _replace_table(self, Table table not None) -> None:
+        self._table = table
+
+    cdef inline Core _core(self, Table table, int fields, bint holds_gil) noexcept:
+        cdef Core core
+        core.store, core.kernels, core.rules = &table.store, _kernels, &self._rules_struct
+        core.fields, core.field_aware, core.holds_gil = fields, self._field_aware, holds_gil
+        core.shape.k, core.shape.storage = table.store.k, table.store.storage
+        core.shape.columns = max(fields, 1) if self._field_aware else 1
+        return core
+
+    cdef inline Workspace _borrow(self):
+        """A call that starts inside another, or beside one, finds no spare and makes its own."""
+        cdef Workspace space = self._spare
+        if space is None:
+            if self._table is None:
+                raise InputError("this model was never initialised")
+            return Workspace()
+        self._spare = None
+        space.batch.clear()
+        return space
+
+    cdef inline void _give_back(self, Workspace space) noexcept:
+        if space.work.capacity <= KEPT_ENTRIES:
+            self._spare = space
+
+    cpdef int _meet_unknown(self, dict unknown, int64_t count, bint learning) except -1:
+        """Applies `on_unknown_field` to names and field numbers that are not going to be added."""
+        for name in unknown:
+            if self._policy == "ignore" or self._policy == "add" or not learning and isinstance(name, int):
+                continue
+            if self._policy == "error":
+                raise InputError(f"the model has no field {shown(name)}")
+            if name not in self._warned and len(self._warned) < MOST_WARNINGS:
+                self._warned.add(name)
+                warnings.warn(f"the model has no field {shown(name)}, so it is ignored", stacklevel=1)
+        self._unknown_count += count
+        return 0
+
+    cpdef int _check_writable(self) except -1:
+        if self._table.store.read_only:
+            raise InputError("this model is frozen or mapped, so it only scores: load the full model, without mmap")
+        return 0
+
+    def score(self, row, bint raw=False) -> float:
+        """The row's click probability, or its regression value. `raw` gives the logit. Changes nothing."""
+        cdef Workspace space = self._borrow()
+        cdef Batch batch = space.batch
+        cdef Codec codec = self._codec
+        codec.add_row(row, batch)
+        if batch.unknown_count:
+            self._meet_unknown(batch.unknown, batch.unknown_count, False)
+        cdef Table table = self._table
+        cdef Core core = self._core(table, codec.count, True)
+        reserve(&space.work, &core.shape, batch.size)
+        cdef Ticket ticket = enter(&table.store.readers, True)
+        cdef double result = raw_score(&core, sums_of(&core, batch.entries, batch.size, &space.work))
+        leave(&table.store.readers, ticket)
+        self._give_back(space)
+        return output(core.rules, result, raw)
+
+    def learn(self, row, label, weight=1.0) -> float:
+        """Learns from one row, and returns what `score(row)` was just before."""
+        cdef Workspace space = self._borrow()
+        cdef Batch batch = space.batch
+        cdef Codec codec = self._codec
+        cdef Example example
+        cdef double result
+        self._check_writable()
+        example.label = checked_label(label, self._rules_struct.link != IDENTITY)
+        example.weight = checked_weight(weight)
+        codec.add_row(row, batch)
+        if batch.unknown_count:
+            if self._policy == "add":
+                return float(self.learn_many([row], [example.label], [example.weight])[0])
+            self._meet_unknown(batch.unknown, batch.unknown_count, True)
+        example.entries, example.count = batch.entries, batch.size
+        cdef Table table = self._table
+        cdef Core core = self._core(table, codec.count, True)
+        reserve(&space.work, &core.shape, batch.size)
+        cdef Ticket ticket = enter(&table.store.readers, True)
+        cdef Outcome outcome = learn_row(&core, &self._training, example, &space.work, &result)
+        leave(&table.store.readers, ticket)
+        if outcome != DONE:
+            table.raise_for(outcome)
+        self._give_back(space)
+        return output(core.rules, result, False)
+
+    def _score_slice(self, Batch batch not None, int fields, double[::1] out, bint raw, int64_t start, int64_t stop) -> None:
+        """Scores rows start to stop, of a batch encoded for a schema of `fields` fields, into the same places of `out`."""
+        cdef Workspace space = self._borrow()
+        cdef Table table = self._table
+        cdef Core core = self._core(table, fields, False)
+        cdef Ticket ticket
+        if not 0 <= start < stop <= min(batch.rows, out.shape[0]):
+            raise IndexError(stop)
+        with nogil:
+            ticket = enter(&table.store.readers, False)
+            try:
+                score_rows(&core, batch, start, stop, raw, &out[0], &space.work)
+            finally:
+                leave(&table.store.readers, ticket)
+        self._give_back(space)
+
+    def _learn_slice(
+        self,
+        Batch batch not None,
+        int fields,
+        const double[::1] labels,
+        const double[::1] weights,
+        const int64_t[::1] order,
+        double[::1] out,
+        int64_t start,
+        int64_t stop,
+    ) -> None:
+        """Learns rows order[start:stop], whose labels and weights are checked. `weights` and `order` may be None."""
+        cdef Workspace space = self._borrow()
+        cdef Table table = self._table
+        cdef Core core = self._core(table, fields, False)
+        cdef bint weighted = weights is not None, shuffled = order is not None
+        cdef Outcome outcome = DONE
+        cdef Example example
+        cdef Ticket ticket
+        cdef int64_t i, row
+        self._check_writable()
+        if not 0 <= start < stop <= batch.rows == labels.shape[0] == out.shape[0] or weighted and len(weights) != batch.rows:
+            raise IndexError(stop)
+        with nogil:
+            for i in range(start, stop):
+                row = order[i] if shuffled else i
+                if shuffled and i + 2 < stop:
+                    prefetch(batch.starts + order[i + 2])
+                    prefetch(&labels[order[i + 2]])
+                    fetch(<char*>(batch.entries + batch.starts[order[i + 1]]), core.fields * sizeof(Entry))
+                example = Example(
+                    entries=batch.entries + batch.starts[row], count=batch.starts[row + 1] - batch.starts[row],
+                    label=labels[row], weight=weights[row] if weighted else 1,
+                )
+                reserve(&space.work, &core.shape, example.count)
+                ticket = enter(&table.store.readers, False)
+                outcome = learn_row(&core, &self._training, example, &space.work, &out[row])
+                leave(&table.store.readers, ticket)
+                if outcome != DONE:
+                    break
+                out[row] = output(core.rules, out[row], False)
+        table.raise_for(outcome)
+        self._give_back(space)
+
+    def _score_auction(self, context, Candidates candidates not None, const int64_t[::1] select):
+        """`select` is None, or holds checked indices that no other thread can change."""
+        cdef Workspace space = self._borrow()
+        cdef Batch batch = space.batch
+        cdef Codec codec = candidates.schema.codec
+        cdef int64_t count = candidates.batch.rows if select is None else select.shape[0]
+        scores = np.empty(count)
+        cdef double[::1] out = scores
+        codec.add_row(context, batch)
+        self._meet_unknown(batch.unknown, batch.unknown_count, False)
+        if count == 0:
+            return scores
+        cdef const int64_t* chosen = NULL if select is None else <int64_t*>&select[0]
+        settled = candidates.settle(batch, chosen, count)
+        if settled is not None:
+            candidates, chosen = settled, NULL
+        cdef Table table = self._table
+        cdef Core core = self._core(table, codec.count, count < LONG_AUCTION)
+        cdef Ticket ticket = enter(&table.store.readers, True)
+        try:
+            if core.holds_gil:
+                candidates.score(&core, batch, chosen, count, &out[0], &space.work)
+            else:
+                with nogil:
+                    candidates.score(&core, batch, chosen, count, &out[0], &space.work)
+        finally:
+            leave(&table.store.readers, ticket)
+        self._give_back(space)
+        return scores
+
+    def _weights_of(self, uint64_t key, int columns):
+        """The feature's stored row as bytes, at this width, or None."""
+        cdef Table table = self._table
+        cdef unsigned char[::1] row = np.zeros(weight_stride(columns * table.store.k, table.store.storage), np.uint8)
+        cdef Ticket ticket = enter(&table.store.readers, True)
+        slot = find(&table.store.index, key)
+        cdef bint held = is_slot(&table.store, slot)
+        if held:
+            copy_weights(
+                &table.store, weights_of(&table.store, slot), chunk_of(&table.store, slot).columns, <char*>&row[0], columns
+            )
+        leave(&table.store.readers, ticket)
+        return np.asarray(row) if held else None
+
+    def _erase(self, uint64_t key) -> bool:
+        cdef Table table = self._table
+        self._check_writable()
+        return erase(&table.store, key, True)

@@ -1,0 +1,349 @@
+"""The arithmetic of the pair terms. setup.py builds this file once for each instruction set.
+
+With x a term's value and V[g] its vector for field g, S[f] is the sum of x * V over the terms of
+field f. Two different fields then contribute S[f][g] . S[g][f], whatever number of tokens they hold.
+Kernels allocate nothing and cannot fail.
+"""
+
+from cpython.pycapsule cimport PyCapsule_New
+from libc.stdint cimport int8_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
+
+from pyfmrt._types cimport FLOAT16, FLOAT32, INT8, Kernels, Scratch, Shape, Step, Term, tail_of, vector_bytes
+
+
+cdef extern from "_simd.h" nogil:
+    enum: LANES
+    ctypedef float vec  # declared as a float so that Cython passes the operators through to C
+    vec vec_splat(float x)
+    vec vec_load(const float* p, int left)
+    void vec_store(float* p, vec v, int left)
+    vec vec_load_half(const uint16_t* p, int left)
+    vec vec_load_int8(const int8_t* p, int left)
+    vec vec_join_quads(const float** quads, int64_t at)
+    vec vec_fma(vec a, vec b, vec c)
+    vec vec_clamp(vec v, vec low, vec high)
+    vec vec_where_above(vec test, vec floor, vec v)
+    vec vec_rsqrt(vec v)
+    float vec_sum(vec v)
+
+cdef enum:
+    MOST_QUADS = 4
+
+
+cdef inline vec _stored(const char* weights, int storage, int at, int left) noexcept nogil:
+    if storage == FLOAT32:
+        return vec_load(<const float*>weights + at, left)
+    if storage == FLOAT16:
+        return vec_load_half(<const uint16_t*>weights + at, left)
+    return vec_load_int8(<const int8_t*>weights + at, left)
+
+
+cdef inline float _row_scale(const Shape* shape, const Term* term) noexcept nogil:
+    return <float>1 if shape.storage == FLOAT32 else tail_of(shape, term)[1]
+
+
+cdef inline vec _factor(const Shape* shape, const Term* term) noexcept nogil:
+    """What turns the term's stored numbers into x * V."""
+    return vec_splat(term.value * _row_scale(shape, term))
+
+
+cdef inline int _width(const Shape* shape, const Term* term) noexcept nogil:
+    return min(<int>term.columns, shape.columns) * shape.k
+
+
+cdef inline void _add_scaled(
+    float* out, const float* base, const char* weights, int storage, vec factor, int size
+) noexcept nogil:
+    """out = base + factor * weights, where a NULL base is zero."""
+    cdef int i = 0
+    cdef vec scaled
+    while i < size:
+        scaled = factor * _stored(weights, storage, i, size - i)
+        vec_store(out + i, scaled if base == NULL else vec_load(base + i, size - i) + scaled, size - i)
+        i += LANES
+
+
+cdef inline void _add_term(float* out, const float* base, const Shape* shape, const Term* term) noexcept nogil:
+    cdef int i, size = _width(shape, term)
+    cdef vec factor = _factor(shape, term)
+    if shape.storage == FLOAT32:  # spelled out so that each storage gets a loop of its own
+        _add_scaled(out, base, term.weights, FLOAT32, factor, size)
+    elif shape.storage == FLOAT16:
+        _add_scaled(out, base, term.weights, FLOAT16, factor, size)
+    else:
+        _add_scaled(out, base, term.weights, INT8, factor, size)
+    for i in range(size, shape.columns * shape.k):
+        out[i] = <float>0 if base == NULL else base[i]
+
+
+cdef inline vec _dot(const float* a, const char* weights, int storage, int start, int end) noexcept nogil:
+    cdef vec total = vec_splat(0)
+    cdef int i = start
+    while i < end:
+        total = vec_fma(vec_load(a + i, end - i), _stored(weights, storage, i, end - i), total)
+        i += LANES
+    return total
+
+
+cdef float _sum_fields(const Shape* shape, const Term* terms, int count, Scratch* scratch) noexcept nogil:
+    """Points scratch.rows at each S[f], and returns the sum of the pairs that lie inside one field."""
+    cdef const float** rows = scratch.rows
+    cdef const float* zeros = scratch.zeros
+    cdef float* unused = scratch.totals
+    cdef const float* so_far
+    cdef const Term* term
+    cdef vec inside = vec_splat(0)
+    cdef int t, column, k = shape.k, columns = shape.columns
+    cdef bint in_place = shape.storage == FLOAT32
+    for column in range(columns):
+        rows[column] = zeros
+    for t in range(count):
+        term = &terms[t]
+        column = term.column
+        so_far = rows[column]
+        if so_far == zeros:
+            if in_place and term.value == 1 and term.columns >= columns:
+                rows[column] = <const float*>term.weights
+                continue
+            _add_term(unused, NULL, shape, term)
+        else:
+            if column < term.columns:
+                inside += _factor(shape, term) * _dot(so_far, term.weights, shape.storage, column * k, column * k + k)
+            if scratch.totals <= so_far < unused:
+                _add_term(<float*>so_far, so_far, shape, term)
+                continue
+            _add_term(unused, so_far, shape, term)
+        rows[column] = unused
+        unused += columns * k
+    return vec_sum(inside)
+
+
+cdef inline int _list_present(const Shape* shape, Scratch* scratch) noexcept nogil:
+    cdef int column, count = 0
+    for column in range(shape.columns):
+        scratch.present[count] = column
+        count += scratch.rows[column] != scratch.zeros
+    return count
+
+
+cdef inline float _across_fields(Scratch* scratch, int count, int columns, int k) noexcept nogil:
+    """The sum of S[f][g] . S[g][f] over f < g.
+
+    Where a register holds several fields' vectors, one load from row f meets a register joined from
+    the rows of that many neighbouring fields.
+    """
+    cdef const float** rows = scratch.rows
+    cdef const int32_t* present = scratch.present
+    cdef const float* mirror[MOST_QUADS]
+    cdef vec even = vec_splat(0), odd = vec_splat(0)
+    cdef int span = LANES // k if k < LANES and LANES % k == 0 else 1
+    cdef int i, q, done = 0
+    cdef int64_t f, g, first
+    while done < count:
+        first = present[done]
+        if span == 1 or first + span > columns:
+            for i in range(done):
+                f = present[i]
+                even += _dot(rows[f] + first * k, <const char*>(rows[first] + f * k), FLOAT32, 0, k)
+            done += 1
+            continue
+        for q in range(LANES // 4):
+            mirror[q] = rows[first + q * 4 // k] + q * 4 % k
+        i = 0
+        while i + 1 < done:
+            f, g = present[i], present[i + 1]
+            even = vec_fma(vec_load(rows[f] + first * k, LANES), vec_join_quads(mirror, f * k), even)
+            odd = vec_fma(vec_load(rows[g] + first * k, LANES), vec_join_quads(mirror, g * k), odd)
+            i += 2
+        if i < done:
+            f = present[i]
+            even = vec_fma(vec_load(rows[f] + first * k, LANES), vec_join_quads(mirror, f * k), even)
+        for g in range(first + 1, first + span):
+            for f in range(first, g):
+                odd = vec_fma(vec_load(rows[f] + g * k, k), vec_load(rows[g] + f * k, k), odd)
+        for g in range(first, first + span):
+            done += rows[g] != scratch.zeros
+    return vec_sum(even + odd)
+
+
+cdef inline float _fm_pairs(const Shape* shape, const Term* terms, int count, int storage) noexcept nogil:
+    # Each term meets the sum of those before it. The usual (sum^2 - squares) / 2 cancels badly.
+    cdef vec before, scaled, total = vec_splat(0)
+    cdef int t, i = 0
+    while i < shape.k:
+        before = vec_splat(0)
+        for t in range(count):
+            scaled = _factor(shape, &terms[t]) * _stored(terms[t].weights, storage, i, shape.k - i)
+            total = vec_fma(before, scaled, total)
+            before += scaled
+        i += LANES
+    return vec_sum(total)
+
+
+cdef float pair_sum(const Shape* shape, const Term* terms, int count, Scratch* scratch) noexcept nogil:
+    """The sum of all pair terms."""
+    if shape.columns == 1:
+        if shape.storage == FLOAT32:
+            return _fm_pairs(shape, terms, count, FLOAT32)
+        return _fm_pairs(shape, terms, count, shape.storage)
+    cdef float inside = _sum_fields(shape, terms, count, scratch)
+    cdef int present = _list_present(shape, scratch)
+    if shape.k == 4:  # the common sizes get their own unrolled copy
+        return inside + _across_fields(scratch, present, shape.columns, 4)
+    if shape.k == 8:
+        return inside + _across_fields(scratch, present, shape.columns, 8)
+    if shape.k == 16:
+        return inside + _across_fields(scratch, present, shape.columns, 16)
+    return inside + _across_fields(scratch, present, shape.columns, shape.k)
+
+
+cdef void _transpose(const Shape* shape, const int32_t* wanted, int count, Scratch* scratch) noexcept nogil:
+    """Row i of scratch.partners becomes S[g][wanted[i]] for every field g."""
+    cdef const float* mirror[MOST_QUADS]
+    cdef float* out
+    cdef int64_t k = shape.k
+    cdef int i, q, at = 0, column = 0, lane = 0, size = shape.columns * shape.k
+    while at < size:
+        for q in range(LANES // 4):
+            mirror[q] = scratch.rows[column] + lane if column < shape.columns else scratch.zeros
+            lane += 4
+            if lane == k:
+                column, lane = column + 1, 0
+        out = scratch.partners + at
+        if size - at >= LANES:
+            for i in range(count):
+                vec_store(out + <int64_t>i * size, vec_join_quads(mirror, wanted[i] * k), LANES)
+        else:
+            for i in range(count):
+                vec_store(out + <int64_t>i * size, vec_join_quads(mirror, wanted[i] * k), size - at)
+        at += LANES
+
+
+cdef inline void _step_row(const Term* term, const float* partners, int size, const Step* step) noexcept nogil:
+    cdef float* weights = <float*>term.weights
+    cdef float* sums = <float*>term.state if step.adaptive else NULL
+    cdef vec slope = vec_splat(<float>max(-1e30, min(1e30, step.slope * term.value)))
+    cdef vec rate = vec_splat(-step.rate), l2 = vec_splat(step.l2)
+    cdef vec low = vec_splat(-step.limit), high = vec_splat(step.limit), tiny = vec_splat(1e-24)
+    cdef vec partner, weight, gradient, total
+    cdef int i = 0
+    while i < size:
+        partner = vec_load(partners + i, size - i)
+        weight = vec_load(weights + i, size - i)
+        gradient = vec_clamp(vec_fma(slope, partner, l2 * weight), low, high)
+        # A weight without a partner stays as it is: L2 alone would erase the vectors kept for rare
+        # fields, and drive idle ones into denormals.
+        gradient = vec_where_above(partner * partner, tiny, gradient)
+        if sums != NULL:
+            total = vec_fma(gradient, gradient, vec_load(sums + i, size - i))
+            vec_store(sums + i, total, size - i)
+            gradient *= vec_rsqrt(total)
+        vec_store(weights + i, vec_fma(rate, gradient, weight), size - i)
+        i += LANES
+
+
+cdef void _descend_fm(int k, const Term* terms, int count, const Step* step, float* peers) noexcept nogil:
+    cdef vec total, scaled
+    cdef float* own
+    cdef int64_t t
+    cdef int i = 0
+    while i < k:
+        total = vec_splat(0)
+        for t in range(count):
+            scaled = vec_splat(terms[t].value) * _stored(terms[t].weights, FLOAT32, i, k - i)
+            vec_store(peers + t * k + i, scaled, k - i)
+            total += scaled
+        for t in range(count):
+            own = peers + t * k + i
+            vec_store(own, total - vec_load(own, k - i), k - i)
+        i += LANES
+    for t in range(count):
+        _step_row(&terms[t], peers + t * k, k, step)
+
+
+cdef void descend(const Shape* shape, const Term* terms, int count, const Step* step, Scratch* scratch) noexcept nogil:
+    """One step on every pair weight, with all gradients taken first. Rows are float32 and full width."""
+    if shape.columns == 1:
+        _descend_fm(shape.k, terms, count, step, scratch.peers)
+        return
+    cdef const Term* term
+    cdef float* partners
+    cdef int64_t t, own, k = shape.k, size = shape.columns * shape.k
+    _sum_fields(shape, terms, count, scratch)
+    cdef int present = _list_present(shape, scratch)
+    _transpose(shape, scratch.present, present, scratch)
+    for t in range(count):  # in its own field, a term's partner is the sum of the other tokens
+        term = &terms[t]
+        own = term.column * k
+        _add_scaled(
+            scratch.peers + t * k, scratch.rows[term.column] + own, term.weights + own * sizeof(float),
+            FLOAT32, vec_splat(-term.value), k,
+        )
+    for t in range(present):
+        scratch.rows[scratch.present[t]] = scratch.partners + t * size
+    for t in range(count):
+        term = &terms[t]
+        partners = <float*>scratch.rows[term.column]
+        _add_scaled(partners + term.column * k, NULL, <char*>(scratch.peers + t * k), FLOAT32, vec_splat(1), k)
+        _step_row(term, partners, size, step)
+
+
+cdef void face(
+    const Shape* shape, const Term* terms, int count, const int32_t* wanted, int wanted_count, Scratch* scratch
+) noexcept nogil:
+    """Row i of scratch.partners becomes what these terms offer to a feature of column wanted[i]."""
+    _sum_fields(shape, terms, count, scratch)
+    _transpose(shape, wanted, wanted_count, scratch)
+
+
+cdef inline float _long_dot(const float* a, const char* weights, int storage, int size) noexcept nogil:
+    cdef vec even = vec_splat(0), odd = vec_splat(0)
+    cdef int i = 0
+    while i + 2 * LANES <= size:
+        even = vec_fma(vec_load(a + i, LANES), _stored(weights, storage, i, LANES), even)
+        odd = vec_fma(vec_load(a + i + LANES, LANES), _stored(weights, storage, i + LANES, LANES), odd)
+        i += 2 * LANES
+    return vec_sum(even + odd + _dot(a, weights, storage, i, size))
+
+
+cdef float cross(
+    const Shape* shape, const Term* term, const float* partners, const int32_t* wanted, int wanted_count, float* kept
+) noexcept nogil:
+    """A feature's pairs with the terms given to `face`, for a value of 1. Copies its wanted columns to `kept`."""
+    cdef float scale = _row_scale(shape, term)
+    cdef int i, lane, k = shape.k, storage = shape.storage
+    for i in range(wanted_count):
+        if wanted[i] < term.columns:
+            _add_scaled(
+                kept + i * k, NULL, term.weights + vector_bytes(wanted[i] * k, storage), storage, vec_splat(scale), k
+            )
+        else:
+            for lane in range(k):
+                kept[i * k + lane] = 0
+    if storage == FLOAT32:
+        return _long_dot(partners, term.weights, FLOAT32, _width(shape, term))
+    return scale * _long_dot(partners, term.weights, storage, _width(shape, term))
+
+
+cdef void randomize(float* weights, int columns, int k, int padded_k, uint64_t seed, float reach) noexcept nogil:
+    """Starting vectors, uniform within `reach` of zero: the same bits on every instruction set."""
+    cdef uint32_t bits, low = <uint32_t>seed, high = <uint32_t>(seed >> 32)
+    cdef float unit = reach / <float>2147483648.0
+    cdef int i, column
+    for i in range(columns * padded_k):
+        bits = low + <uint32_t>i * <uint32_t>0x9E3779B9U
+        bits = (bits ^ (bits >> 16)) * <uint32_t>0x85EBCA6BU + high
+        bits = (bits ^ (bits >> 13)) * <uint32_t>0xC2B2AE35U
+        weights[i] = <float><int32_t>(bits ^ (bits >> 16)) * unit
+    for i in range(k, padded_k):
+        for column in range(columns):
+            weights[column * padded_k + i] = 0
+
+
+cdef Kernels kernels
+kernels.pair_sum = pair_sum
+kernels.descend = descend
+kernels.face = face
+kernels.cross = cross
+kernels.randomize = randomize
+capsule = PyCapsule_New(&kernels, "pyfmrt.kernels", NULL)

@@ -1,0 +1,139 @@
+"""One gradient step on one row. Learners take no lock on the weights, and are readers of the table."""
+
+from libc.math cimport fabs, sqrtf
+from libc.stdint cimport UINT32_MAX, int64_t, uint32_t
+from libc.string cimport memset
+
+from pyfmrt._forward cimport Core, Work, fetch, fill_term, linear_scale, linked, pair_scale, raw_score, sums_of
+from pyfmrt._index cimport NO_SLOT, find, spread
+from pyfmrt._platform cimport add_ordered
+from pyfmrt._table cimport (
+    DONE, FIELD_REMOVED, OVERTAKEN, Outcome, Store, Usage, chunk_of, copy_state, copy_weights, erase, owner_of, publish,
+    state_of, take_slot, usage_in, weights_of,
+)
+from pyfmrt._types cimport NO_FIELD, Entry, Step, Term, tail_of
+
+
+cdef double GRADIENT_LIMIT = 100  # times the row's weight and label, where those are above 1
+cdef double LARGEST_GRADIENT = 1e12  # AdaGrad's sums of squares then stay finite for ever
+
+
+cdef inline bint _is_writable(const Core* core, uint32_t slot) noexcept nogil:
+    if slot == NO_SLOT or <int>chunk_of(core.store, slot).columns < core.shape.columns:
+        return False
+    return core.store.readers.snapshots == 0 or owner_of(core.store, slot).born == core.store.epoch
+
+
+cdef void _start_feature(const Core* core, const Training* training, const Entry* entry, uint32_t slot) noexcept nogil:
+    cdef float* weights = <float*>weights_of(core.store, slot)
+    cdef int columns = chunk_of(core.store, slot).columns, k = core.shape.k, drawn = core.shape.columns * k
+    core.kernels.randomize(
+        weights, core.shape.columns, training.k, k, spread(spread(entry.key + 1) + training.seed), training.init_reach
+    )
+    memset(weights + drawn, 0, (columns * k + 1 - drawn) * sizeof(float))
+    copy_state(core.store, NULL, 0, state_of(core.store, slot), columns)
+
+
+cdef Outcome _claim(const Core* core, const Training* training, const Entry* entry, uint32_t* slot) noexcept nogil:
+    """A slot that may be changed: a new feature's, or a copy of one that is too narrow or in a snapshot."""
+    cdef Store* store = core.store
+    cdef Outcome outcome = OVERTAKEN
+    cdef uint32_t old
+    cdef int had, columns
+    while outcome == OVERTAKEN:
+        slot[0] = old = find(&store.index, entry.key)
+        if _is_writable(core, old):
+            return DONE
+        had = 0 if old == NO_SLOT else chunk_of(store, old).columns
+        outcome = take_slot(store, max(had, core.shape.columns), core.holds_gil, slot)
+        if outcome != DONE:
+            break
+        if old == NO_SLOT:
+            _start_feature(core, training, entry, slot[0])
+        else:
+            columns = chunk_of(store, slot[0]).columns
+            copy_weights(store, weights_of(store, old), had, weights_of(store, slot[0]), columns)
+            copy_state(store, state_of(store, old), had, state_of(store, slot[0]), columns)
+        outcome = publish(
+            store, entry.key, entry.field if old == NO_SLOT else owner_of(store, old).field, slot[0], old, core.holds_gil
+        )
+    return outcome
+
+
+cdef Outcome _claim_terms(const Core* core, const Training* training, Example example, Work* work) noexcept nogil:
+    """Turns the slots that scoring found into writable terms. On failure, the row's new features are erased."""
+    cdef const Entry* entry
+    cdef Term* term
+    cdef Outcome outcome
+    cdef uint32_t slot
+    cdef int i, undone
+    work.term_count = 0
+    for i in range(example.count):
+        entry, slot = &example.entries[i], work.slots[i]
+        if entry.field == NO_FIELD:
+            continue
+        outcome = DONE if _is_writable(core, slot) else _claim(core, training, entry, &slot)
+        if outcome == FIELD_REMOVED:
+            continue
+        if outcome != DONE:
+            for undone in range(i):
+                if work.slots[undone] == NO_SLOT:
+                    erase(core.store, example.entries[undone].key, core.holds_gil)
+            return outcome
+        term = &work.terms[work.term_count]
+        fill_term(core, entry, slot, term)
+        term.state = state_of(core.store, slot)
+        fetch(term.state, chunk_of(core.store, slot).state_stride)
+        work.term_count += 1
+    return DONE
+
+
+cdef inline void _step_weight(float* weight, float* total, double slope, const Step* step) noexcept nogil:
+    cdef float gradient = <float>max(-step.limit, min(slope + step.l2 * weight[0], step.limit))
+    if step.adaptive:
+        total[0] += gradient * gradient
+        gradient /= sqrtf(total[0])
+    weight[0] -= step.rate * gradient
+
+
+cdef Outcome learn_row(const Core* core, const Training* training, Example example, Work* work, double* raw) noexcept nogil:
+    """Sets `raw` to the row's score from before the step, which is also what the error is taken from."""
+    cdef Store* store = core.store
+    cdef Usage* usage
+    cdef Term* term
+    cdef double squares = 0
+    cdef int i
+    raw[0] = raw_score(core, sums_of(core, example.entries, example.count, work))
+    if example.weight == 0:
+        return DONE
+    cdef Outcome outcome = _claim_terms(core, training, example, work)
+    if outcome != DONE:
+        return outcome
+    if store.totals.pair_scale == 0 and work.term_count:
+        store.totals.pair_scale = 1.0 / max(core.fields, work.term_count)
+    if core.rules.normalize_linear or core.rules.pair_norm_power:
+        for i in range(example.count):
+            squares += <double>example.entries[i].value * example.entries[i].value
+    cdef int64_t stamp = add_ordered(&store.totals.rows, 1)
+    cdef double error = example.weight * max(-1e100, min(linked(core.rules, raw[0]) - example.label, 1e100))
+    cdef Step step = Step(
+        slope=error * pair_scale(core, squares),
+        rate=training.factor_rate,
+        l2=training.factor_l2,
+        limit=<float>min(GRADIENT_LIMIT * max(example.weight, 1) * max(fabs(example.label), 1), LARGEST_GRADIENT),
+        adaptive=store.has_sums,
+    )
+    core.kernels.descend(&core.shape, work.terms, work.term_count, &step, &work.scratch)
+    step.rate, step.l2 = training.learning_rate, 0
+    if core.rules.linear_terms:
+        _step_weight(&store.totals.bias, &store.totals.bias_sum, error, &step)
+    step.l2 = training.l2
+    error *= linear_scale(core, squares)
+    for i in range(work.term_count):
+        term = &work.terms[i]
+        usage = usage_in(store, term.state, term.columns)
+        usage.uses += usage.uses != UINT32_MAX
+        usage.stamp = stamp
+        if core.rules.linear_terms:
+            _step_weight(tail_of(&core.shape, term), &usage.linear_sum, error * term.value, &step)
+    return DONE

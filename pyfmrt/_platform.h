@@ -1,0 +1,60 @@
+/* What Cython cannot say portably: atomics, prefetch, CPU features and page-level memory. */
+#ifndef PYFMRT_PLATFORM_H
+#define PYFMRT_PLATFORM_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/mman.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || UINTPTR_MAX != UINT64_MAX
+#error "pyfmrt needs a 64-bit little-endian machine: model files are scored in place"
+#endif
+
+#define load_acquire(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
+#define store_release(p, value) __atomic_store_n(p, value, __ATOMIC_RELEASE)
+#define load_ordered(p) __atomic_load_n(p, __ATOMIC_SEQ_CST)
+#define swap_ordered(p, value) __atomic_exchange_n(p, value, __ATOMIC_SEQ_CST)
+#define add_ordered(p, value) __atomic_add_fetch(p, value, __ATOMIC_SEQ_CST)
+#define prefetch(p) __builtin_prefetch(p)
+
+#if defined(__x86_64__)
+#define cpu_has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+#define cpu_has_avx512()                                                                       \
+    (cpu_has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") \
+     && __builtin_cpu_supports("avx512vl"))
+#else
+#define cpu_has_avx2() 0
+#define cpu_has_avx512() 0
+#endif
+
+#define HUGE_PAGE ((size_t)2 << 20)
+#define LARGEST_PAGE ((size_t)64 << 10)
+
+static inline size_t whole_pages(size_t bytes) {
+    size_t page = bytes >= HUGE_PAGE ? HUGE_PAGE : LARGEST_PAGE;
+    return (bytes + page - 1) & ~(page - 1);
+}
+
+/* Zeroed memory, or NULL. Large areas ask for huge pages: weights are read all over them. */
+static inline void *map_pages(size_t bytes) {
+    size_t size = whole_pages(bytes), slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
+    char *area = mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (area == MAP_FAILED) return NULL;
+    if (slack) {
+        size_t lead = -(uintptr_t)area & (HUGE_PAGE - 1);
+        if (lead) munmap(area, lead);
+        area += lead;
+        munmap(area + size, slack - lead);
+#ifdef MADV_HUGEPAGE
+        madvise(area, size, MADV_HUGEPAGE);
+#endif
+    }
+    return area;
+}
+
+static inline void unmap_pages(void *area, size_t bytes) { munmap(area, whole_pages(bytes)); }
+
+/* Hands the memory back to the system. The addresses stay readable. */
+static inline void discard_pages(void *area, size_t bytes) { madvise(area, whole_pages(bytes), MADV_DONTNEED); }
+
+#endif

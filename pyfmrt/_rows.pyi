@@ -1,0 +1,12 @@
+from collections.abc import Iterable
+from typing import Any, final
+
+from pyfmrt._batch import Batch
+
+@final
+class Codec:
+    def __init__(
+        self, fields: list[tuple[str | None, str, tuple[float, ...]]], takes_numbered: bool, takes_pairs: bool
+    ) -> None: ...
+    def check_numbered(self, pairs: bool) -> int: ...
+    def encode(self, rows: Iterable[Any], batch: Batch) -> None: ...

@@ -1,0 +1,327 @@
+"""Python rows to entries. No bytecode runs for a field whose value is of a built-in type."""
+
+cimport cython
+from cpython.dict cimport PyDict_CheckExact, PyDict_GetItemWithError, PyDict_Next
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_Check, PyUnicode_CheckExact
+from libc.stdint cimport int64_t, uint16_t, uint64_t
+from libc.stdlib cimport calloc, free
+
+from pyfmrt._batch cimport Batch
+from pyfmrt._hash cimport xxh64
+from pyfmrt._platform cimport prefetch
+from pyfmrt._tokens cimport (
+    CATEGORICAL, ID, MISSING, NOT_AN_ID, NUMERIC, TOKEN, TOO_LARGE, Field, Kind, Verdict, check_value, complaint,
+    from_bool, from_float, from_integer, from_signed, from_text, open_field,
+)
+from pyfmrt._types cimport NO_FIELD, RAW_ID, Entry
+
+from collections.abc import Mapping, Sequence
+from numbers import Number
+
+import numpy as np
+
+from pyfmrt.errors import InputError, shown
+
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_COMPACT_ASCII(object text)
+    void* PyUnicode_DATA(object text)
+    Py_ssize_t PyUnicode_GET_LENGTH(object text)
+
+cdef enum:
+    UNUSABLE = 100  # beyond the verdicts: the value's type means nothing to the field
+
+KINDS = ("categorical", "numeric", "binned", "edges", "id")  # in the order of Kind
+
+cdef Field _ID_FIELD
+_ID_FIELD.kind = ID
+
+
+cdef inline int _from_str(const Field* field, object text, Entry* entry) except -1:
+    cdef Py_ssize_t size
+    cdef const char* data
+    if PyUnicode_IS_COMPACT_ASCII(text):
+        return from_text(field, <const char*>PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text), entry)
+    try:
+        data = PyUnicode_AsUTF8AndSize(text, &size)
+    except UnicodeEncodeError:
+        return UNUSABLE
+    return from_text(field, data, size, entry)
+
+
+cdef int _from_int(const Field* field, object number, Entry* entry) except -1:
+    cdef int overflow
+    cdef int64_t small = PyLong_AsLongLongAndOverflow(number, &overflow)
+    if not overflow:
+        return from_signed(field, small, entry)
+    bits = int.bit_length(number)
+    if overflow > 0 and bits <= 64:
+        return from_integer(field, number, False, entry)
+    if field.kind == ID:
+        return NOT_AN_ID
+    if bits > 1023:
+        return TOO_LARGE
+    if field.kind == CATEGORICAL:
+        return _from_str(field, int.__repr__(number), entry)
+    return from_float(field, float(number), entry)
+
+
+cdef int _from_scalar(const Field* field, object value, Entry* entry) except -1:
+    """A Verdict, or UNUSABLE."""
+    if PyUnicode_Check(value):
+        return _from_str(field, value, entry)
+    if value is None:
+        return MISSING
+    if value is True or value is False:
+        return from_bool(field, value is True, entry)
+    if PyLong_Check(value):
+        return _from_int(field, value, entry)
+    if PyFloat_Check(value):
+        return from_float(field, PyFloat_AS_DOUBLE(value), entry)
+    if isinstance(value, bytes):
+        return from_text(field, <bytes>value, len(<bytes>value), entry)
+    if isinstance(value, (list, tuple, set, frozenset, dict)):
+        return UNUSABLE
+    if isinstance(value, np.floating):
+        return from_float(field, float(value), entry)
+    if isinstance(value, np.bool_):
+        return from_bool(field, bool(value), entry)
+    if isinstance(value, (np.datetime64, np.timedelta64)):
+        return MISSING if np.isnat(value) else UNUSABLE
+    if isinstance(value, np.integer):
+        return _from_int(field, int(value), entry)
+    if isinstance(value, (bytearray, memoryview)):
+        return _from_scalar(field, bytes(value), entry)
+    if type(value).__name__ == "Decimal":  # by name, as are pandas' missing values, to import neither
+        return MISSING if value.is_nan() else _from_str(field, str(value), entry)
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return MISSING
+    return UNUSABLE
+
+
+cdef double real_number(object value, str what) except? -1:
+    """A label, a weight or a token's multiplier, which must be a number and not text."""
+    if PyFloat_Check(value):
+        return PyFloat_AS_DOUBLE(value)
+    if PyLong_Check(value) or isinstance(value, (Number, np.bool_)) and not isinstance(value, (complex, np.complexfloating)):
+        try:
+            return float(value)
+        except (OverflowError, TypeError, ValueError):
+            pass
+    raise InputError(f"{what} must be a number, not {shown(value)}")
+
+
+cdef float _multiplier(object value) except? -1:
+    """0 if the token is to be left out."""
+    if value is None:
+        return 0
+    cdef double number = real_number(value, "a token's value")
+    cdef Verdict verdict = check_value(number)
+    if verdict != TOKEN and verdict != MISSING:
+        raise InputError(complaint(verdict, value))
+    return <float>number if verdict == TOKEN else 0
+
+
+cdef bint _is_sequence(object value) except -1:
+    return isinstance(value, (list, tuple)) or (
+        isinstance(value, Sequence) and not isinstance(value, (str, bytes, bytearray, memoryview))
+    )
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Codec:
+    """A schema, compiled. `fields` holds (name, kind, edges), with a name of None for a removed field."""
+
+    def __cinit__(self, list fields not None, bint takes_numbered, bint takes_pairs):
+        cdef Field* field
+        cdef bytes encoded
+        self._takes_numbered, self._takes_pairs = takes_numbered, takes_pairs
+        self.names = tuple([name for name, _, _ in fields])
+        self._numbers = {name: number for number, name in enumerate(self.names) if name is not None}
+        self.fields = <Field*>calloc(len(fields) + 1, sizeof(Field))
+        self._id_fields = <uint16_t*>calloc(len(fields) + 1, sizeof(uint16_t))
+        if self.fields == NULL or self._id_fields == NULL:
+            raise MemoryError
+        for name, kind, edges in fields:
+            field = &self.fields[self.count]
+            field.number = self.count
+            self.count += 1
+            encoded = (name or "").encode()
+            field.seed, field.kind = xxh64(encoded, len(encoded), 0), <Kind><int>KINDS.index(kind)
+            field.edges = <double*>calloc(len(edges) + 1, sizeof(double))
+            if field.edges == NULL or not open_field(field):
+                raise MemoryError
+            for edge in edges:
+                field.edges[field.edge_count] = edge
+                field.edge_count += 1
+            if field.kind == ID:
+                self._id_fields[self._id_count] = NO_FIELD if name is None else field.number
+                self._id_count += 1
+
+    def __dealloc__(self):
+        cdef int i
+        for i in range(self.count):
+            free(self.fields[i].edges)
+            free(self.fields[i].bin_keys)
+        for i in range(1 << RECENT_BITS):
+            Py_XDECREF(self._recent[i].name)
+        free(self.fields)
+        free(self._id_fields)
+
+    cdef int refuse(self, int number, str reason) except -1:
+        raise InputError(f"field {shown(self.names[number])}: {reason}")
+
+    cdef inline int _number_of(self, object name) except -2:
+        """-1 if there is no such field. Callers tend to reuse their key objects, so those are remembered."""
+        cdef Recent* recent = &self._recent[(<uint64_t><PyObject*>name * <uint64_t>0x9E3779B97F4A7C15ULL) >> (64 - RECENT_BITS)]
+        if recent.name == <PyObject*>name:
+            return recent.number
+        if not PyUnicode_Check(name):
+            raise InputError(f"the keys of a row are field names, which are text, not {shown(name)}")
+        cdef PyObject* found = PyDict_GetItemWithError(self._numbers, name)
+        if found == NULL:
+            return -1
+        cdef int number = <object>found
+        if PyUnicode_CheckExact(name):
+            Py_INCREF(name)
+            Py_XDECREF(recent.name)
+            recent.name, recent.number = <PyObject*>name, number
+        return number
+
+    cdef int _add_other(self, int number, object value, Batch batch) except -1:
+        """Several tokens in one field, or a value that is refused."""
+        cdef const Field* field = &self.fields[number]
+        cdef int verdict
+        cdef float multiplier = 1
+        if isinstance(value, np.ndarray):
+            value = value.tolist()
+            if not isinstance(value, list):
+                return self.add_value(number, value, batch)
+        cdef bint several = isinstance(value, (list, tuple, set, frozenset))
+        cdef bint weighted = not several and isinstance(value, (dict, Mapping))
+        if isinstance(value, str):
+            self.refuse(number, f"{shown(value)} cannot be written as UTF-8")
+        if field.kind == NUMERIC or not (several or weighted):
+            self.refuse(number, f"a {KINDS[<int>field.kind]} field cannot take the {type(value).__name__} {shown(value)}")
+        for token in value:
+            if weighted:
+                try:
+                    multiplier = _multiplier(value[token])
+                except InputError as error:
+                    self.refuse(number, str(error))
+            batch.reserve(1)
+            verdict = _from_scalar(field, token, &batch.entries[batch.size])
+            if verdict == UNUSABLE:
+                self.refuse(number, f"{shown(token)} cannot be a token")
+            if verdict != TOKEN and verdict != MISSING:
+                self.refuse(number, complaint(<Verdict>verdict, token))
+            batch.entries[batch.size].value = multiplier
+            batch.size += verdict == TOKEN and multiplier != 0
+        return 0
+
+    cdef inline int add_value(self, int number, object value, Batch batch) except -1:
+        cdef int verdict
+        if batch.size == batch.capacity:
+            batch.reserve(1)
+        if PyUnicode_CheckExact(value):
+            verdict = _from_str(&self.fields[number], value, &batch.entries[batch.size])
+        else:
+            verdict = _from_scalar(&self.fields[number], value, &batch.entries[batch.size])
+        if verdict == TOKEN:
+            batch.size += 1
+        elif verdict == UNUSABLE:
+            self._add_other(number, value, batch)
+        elif verdict != MISSING:
+            self.refuse(number, complaint(<Verdict>verdict, value))
+        return 0
+
+    cdef inline int _add_named(self, object name, object value, Batch batch) except -1:
+        cdef int64_t before = batch.size
+        cdef int number = self._number_of(name)
+        if number < 0:
+            return batch.note_unknown(name)
+        self.add_value(number, value, batch)
+        if batch.marks_absent and batch.size == before:
+            batch.mark_absent(number)
+        return 0
+
+    cpdef int check_numbered(self, bint pairs) except -1:
+        if not self._takes_numbered:
+            raise InputError('numbered rows address fields of the kind "id", and this model has none: give named rows')
+        if pairs and not self._takes_pairs:
+            raise InputError("an FFM needs each id's field, as in (field, id, value): use an FM for (id, value) pairs")
+        return 0
+
+    cdef int add_id(self, int64_t position, uint64_t key, float value, Batch batch) except -1 nogil:
+        """One entry of a numbered row, in the id field at this position."""
+        cdef uint16_t field = NO_FIELD
+        if position >= self._id_count:
+            batch.note_stray(position)
+        else:
+            field = self._id_fields[position]
+            if field == NO_FIELD:
+                return 0
+        if batch.size == batch.capacity:
+            batch.reserve(1)
+        batch.entries[batch.size] = Entry(key=key, value=value, field=field, flags=RAW_ID)
+        batch.size += value != 0
+        return 0
+
+    cdef int _add_numbered_item(self, object item, Batch batch) except -1:
+        cdef Entry position, entry
+        if isinstance(item, (np.ndarray, np.void)):
+            item = item.tolist()
+        if not _is_sequence(item) or not 2 <= len(item) <= 3:
+            raise InputError(f"a numbered row holds (field, id, value) or (id, value), not {shown(item)}")
+        cdef tuple parts = tuple(item)
+        self.check_numbered(len(parts) == 2)
+        position.key = 0
+        if len(parts) == 3 and (_from_scalar(&_ID_FIELD, parts[0], &position) != TOKEN or position.key >> 63):
+            raise InputError(f"{shown(parts[0])} is not a field number, which is a whole number from 0 up")
+        key = parts[len(parts) - 2]
+        if _from_scalar(&_ID_FIELD, key, &entry) != TOKEN:
+            raise InputError(complaint(NOT_AN_ID, key))
+        return self.add_id(position.key, entry.key, _multiplier(parts[len(parts) - 1]), batch)
+
+    cdef int add_row(self, object row, Batch batch) except -1:
+        cdef Py_ssize_t at = 0
+        cdef int64_t first = batch.size
+        cdef PyObject* key
+        cdef PyObject* held
+        if PyDict_CheckExact(row):
+            while PyDict_Next(row, &at, &key, &held):  # a request's values lie all over the heap
+                prefetch(held)
+                prefetch(<char*>held + 56)
+            at = 0
+            while PyDict_Next(row, &at, &key, &held):
+                name, value = <object>key, <object>held  # owned: an odd value's methods may change the dict
+                self._add_named(name, value, batch)
+        elif not isinstance(row, (list, tuple)) and isinstance(row, Mapping):
+            for name, value in row.items():
+                self._add_named(name, value, batch)
+        else:
+            if isinstance(row, np.ndarray):
+                row = row.tolist()
+            if not _is_sequence(row):
+                raise InputError(
+                    f"a row is a mapping of field name to value, or a sequence of (field, id, value), not {shown(row)}"
+                )
+            for item in row:
+                self._add_numbered_item(item, batch)
+            return batch.end_row()
+        batch.has_named_rows = True
+        batch.sort_row(first)
+        return batch.end_row()
+
+    def encode(self, rows, Batch batch not None) -> None:
+        """Appends the rows. After an error the batch holds those before the bad one, and `batch.rows` says which."""
+        try:
+            for row in rows:
+                self.add_row(row, batch)
+        finally:
+            batch.drop_row()

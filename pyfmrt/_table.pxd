@@ -1,0 +1,125 @@
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+from pyfmrt._index cimport Index
+from pyfmrt._sync cimport Readers
+
+
+cdef enum:
+    MOST_CHUNKS = 8192
+    CHUNK_BITS = 19  # a slot is its chunk's number, then this many bits of position
+
+cdef enum Outcome:
+    DONE
+    OVERTAKEN  # another thread added, moved or erased the key first
+    FIELD_REMOVED
+    NO_MEMORY
+    TOO_MANY_IDS
+
+cdef struct Usage:  # ends each state row, after AdaGrad's sums for the vectors
+    float linear_sum
+    uint32_t uses
+    uint64_t stamp  # how many rows the model had learned when this feature last changed
+
+cdef struct Owner:
+    uint64_t key
+    uint32_t born  # the epoch, which each snapshot ends; 0 if the slot has never been used
+    uint32_t vacated  # 0 while the slot is in use
+    uint32_t next  # on the list of vacated slots
+    uint16_t field
+
+cdef struct Chunk:  # rows of one width, which never move
+    char* weights
+    int64_t weight_stride
+    uint32_t capacity
+    uint32_t columns
+    char* state
+    int64_t state_stride
+    Owner* owners
+    int64_t size
+
+cdef struct SlotList:
+    uint32_t first
+    uint32_t last
+
+cdef struct Totals:
+    float bias
+    float bias_sum
+    double pair_scale  # 0 until the first row is learned
+    int64_t rows
+
+cdef struct Store:
+    # The padding keeps what every learner writes off the cache lines that every scorer reads.
+    Index index
+    Chunk* chunks
+    int chunk_bits
+    int k
+    int storage
+    bint has_sums
+    bint read_only
+    uint8_t* removed  # a flag for each field
+    char _gap1[64]
+    Readers readers
+    uint32_t epoch
+    char _gap2[64]
+    Totals totals
+    char _gap3[64]
+    int64_t count
+    int64_t most_ids
+    int64_t row_bytes  # of the slots in use
+    int64_t refused_bytes  # of the last allocation that failed
+    int chunk_count
+    uint32_t newest_used
+    uint32_t* abandoned  # for each chunk, its slots that are too narrow to be used again
+    SlotList retired
+    SlotList waiting
+    SlotList free
+
+
+@cython.final
+cdef class Table:
+    cdef Store store
+    cdef object _buffers
+
+    cdef int raise_for(self, Outcome outcome) except -1
+
+
+cpdef int64_t weight_stride(int64_t floats, int storage) noexcept nogil
+cpdef int64_t state_stride(int64_t floats, bint has_sums) noexcept nogil
+cdef Outcome take_slot(Store* store, int columns, bint holds_gil, uint32_t* slot) noexcept nogil
+cdef Outcome publish(
+    Store* store, uint64_t key, uint16_t field, uint32_t slot, uint32_t replaced, bint holds_gil
+) noexcept nogil
+cdef bint erase(Store* store, uint64_t key, bint holds_gil) noexcept nogil
+cdef void recycle(Store* store) noexcept nogil
+cdef void copy_weights(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil
+cdef void copy_state(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil
+
+
+cdef inline Chunk* chunk_of(const Store* store, uint32_t slot) noexcept nogil:
+    return &store.chunks[slot >> store.chunk_bits]
+
+
+cdef inline int64_t position_of(const Store* store, uint32_t slot) noexcept nogil:
+    return slot & ((<uint32_t>1 << store.chunk_bits) - 1)
+
+
+cdef inline bint is_slot(const Store* store, uint32_t slot) noexcept nogil:
+    """False for NO_SLOT, and for whatever a damaged file's index holds."""
+    return (slot >> store.chunk_bits) < MOST_CHUNKS and position_of(store, slot) < chunk_of(store, slot).capacity
+
+
+cdef inline char* weights_of(const Store* store, uint32_t slot) noexcept nogil:
+    return chunk_of(store, slot).weights + position_of(store, slot) * chunk_of(store, slot).weight_stride
+
+
+cdef inline char* state_of(const Store* store, uint32_t slot) noexcept nogil:
+    return chunk_of(store, slot).state + position_of(store, slot) * chunk_of(store, slot).state_stride
+
+
+cdef inline Owner* owner_of(const Store* store, uint32_t slot) noexcept nogil:
+    return chunk_of(store, slot).owners + position_of(store, slot)
+
+
+cdef inline Usage* usage_in(const Store* store, const char* state, int columns) noexcept nogil:
+    return <Usage*>(<float*>state + (columns * store.k if store.has_sums else 0))

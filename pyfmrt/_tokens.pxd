@@ -1,0 +1,77 @@
+from libc.stdint cimport int64_t, uint16_t, uint64_t
+
+from pyfmrt._hash cimport xxh64
+from pyfmrt._types cimport Entry
+
+
+cdef enum Kind:
+    CATEGORICAL
+    NUMERIC
+    BINNED
+    EDGED  # Binned(edges)
+    ID
+
+cdef enum Verdict:  # on one value
+    TOKEN
+    MISSING
+    NOT_A_NUMBER
+    INFINITE
+    TOO_LARGE
+    LOST_DIGITS
+    NOT_AN_ID
+
+cdef enum:
+    SMALL_COUNTS = 1024
+
+cdef struct Field:
+    uint64_t seed  # the hash of the name
+    Kind kind
+    uint16_t number
+    int edge_count
+    double* edges
+    uint64_t* bin_keys  # of a BINNED field: the keys of the bins of counts below SMALL_COUNTS
+
+cdef bint open_field(Field* field) noexcept nogil
+cdef bint is_word(const char* text, Py_ssize_t size, const char* word) noexcept nogil
+cdef Verdict parse_number(const char* text, Py_ssize_t size, char decimal_mark, double* number) noexcept nogil
+cdef Verdict parse_id(const char* text, Py_ssize_t size, uint64_t* key) noexcept nogil
+cdef Verdict check_value(double number) noexcept nogil
+cdef Verdict from_float(const Field* field, double number, Entry* entry) noexcept nogil
+cdef Verdict from_integer(const Field* field, uint64_t magnitude, bint negative, Entry* entry) noexcept nogil
+cdef Verdict from_bool(const Field* field, bint value, Entry* entry) noexcept nogil
+cdef Verdict from_numeric_text(const Field* field, const char* text, Py_ssize_t size, char mark, Entry* entry) noexcept nogil
+cdef str complaint(Verdict verdict, object value)
+
+
+cdef inline bint is_digit(char c) noexcept nogil:
+    return <unsigned char>(c - c'0') < 10
+
+
+cdef inline Py_ssize_t without_zero_fraction(const char* text, Py_ssize_t size) noexcept nogil:
+    """The size of text like 14.0 or -3.00 up to its point, and of any other text as it is."""
+    cdef Py_ssize_t i, point = size - 1
+    while point > 0 and text[point] == c'0':
+        point -= 1
+    if text[point] != c'.' or point == size - 1 or point == (text[0] == c'-'):
+        return size
+    for i in range(text[0] == c'-', point):
+        if not is_digit(text[i]):
+            return size
+    return point
+
+
+cdef inline Verdict emit(const Field* field, uint64_t key, float value, uint16_t flags, Entry* entry) noexcept nogil:
+    entry.key, entry.value, entry.field, entry.flags = key, value, field.number, flags
+    return TOKEN
+
+
+cdef inline Verdict from_text(const Field* field, const char* text, Py_ssize_t size, Entry* entry) noexcept nogil:
+    if size == 0:
+        return MISSING
+    if field.kind != CATEGORICAL:
+        return from_numeric_text(field, text, size, c'.', entry)
+    return emit(field, xxh64(text, without_zero_fraction(text, size), field.seed), 1, 0, entry)
+
+
+cdef inline Verdict from_signed(const Field* field, int64_t number, Entry* entry) noexcept nogil:
+    return from_integer(field, -<uint64_t>number if number < 0 else <uint64_t>number, number < 0, entry)

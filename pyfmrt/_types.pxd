@@ -1,0 +1,65 @@
+# The plain structs that the compiled modules share. A row travels value, Entry, Term, kernel.
+
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
+
+
+cdef enum:
+    NO_FIELD = 0xFFFF
+
+cdef enum:  # Entry.flags
+    RAW_ID = 1  # counts in the norm even if the model does not hold it
+    ABSENT = 2  # no feature: records that a candidate names this field, hiding the context's value
+
+cdef enum:  # how a row of weights is stored
+    FLOAT32 = 0
+    FLOAT16 = 1
+    INT8 = 2
+
+cdef struct Entry:  # one token of a row
+    uint64_t key
+    float value
+    uint16_t field
+    uint16_t flags
+
+cdef struct Term:  # an entry, joined to its feature's weights
+    char* weights  # `columns` vectors of k, the linear weight, and a scale unless FLOAT32
+    char* state  # set only for learning; starts with AdaGrad's sums, laid out like the vectors
+    float value
+    uint16_t column  # the column that other features keep for this one's field; 0 in an FM
+    uint16_t columns  # a row made before a field was added is narrower than the model
+
+cdef struct Shape:
+    int32_t k  # padded with zeros to a multiple of 4
+    int32_t columns  # an FM is an FFM with one column
+    int32_t storage
+
+cdef struct Scratch:  # working memory; `_lay_out` in _forward.pyx gives the sizes
+    const float* zeros
+    float* totals
+    float* partners
+    float* peers
+    const float** rows
+    int32_t* present
+
+cdef struct Step:  # one gradient step
+    double slope  # of the loss, by the sum of the pair terms; kernels only
+    float rate
+    float l2
+    float limit  # on each gradient
+    bint adaptive  # AdaGrad rather than SGD
+
+cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
+    float (*pair_sum)(const Shape*, const Term*, int, Scratch*) noexcept nogil
+    void (*descend)(const Shape*, const Term*, int, const Step*, Scratch*) noexcept nogil
+    void (*face)(const Shape*, const Term*, int, const int32_t*, int, Scratch*) noexcept nogil
+    float (*cross)(const Shape*, const Term*, const float*, const int32_t*, int, float*) noexcept nogil
+    void (*randomize)(float*, int, int, int, uint64_t, float) noexcept nogil
+
+
+cdef inline int64_t vector_bytes(int64_t floats, int storage) noexcept nogil:
+    return (floats * 4) >> storage
+
+
+cdef inline float* tail_of(const Shape* shape, const Term* term) noexcept nogil:
+    """The term's linear weight, followed by its scale."""
+    return <float*>(term.weights + vector_bytes(term.columns * shape.k, shape.storage))
