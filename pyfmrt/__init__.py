@@ -1,0 +1,30 @@
+"""Click prediction with factorization machines: microsecond scoring, and learning in place."""
+
+from pyfmrt import convert
+from pyfmrt._dispatch import simd
+from pyfmrt.data.dataset import Dataset, read
+from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
+from pyfmrt.evaluation import evaluate
+from pyfmrt.model import FFM, FM, Model, load
+from pyfmrt.optimizers import SGD, AdaGrad
+from pyfmrt.schema import Binned
+
+__version__ = "0.1.0"
+__all__ = [
+    "FFM",
+    "FM",
+    "SGD",
+    "AdaGrad",
+    "Binned",
+    "Dataset",
+    "Error",
+    "InputError",
+    "Model",
+    "ModelFileError",
+    "PrivacyBudgetError",
+    "convert",
+    "evaluate",
+    "load",
+    "read",
+    "simd",
+]

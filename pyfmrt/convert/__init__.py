@@ -1,0 +1,1 @@
+"""Models to and from the files of other tools."""

@@ -1,0 +1,277 @@
+"""Records of cells between separators: CSV and its kin, and the Criteo layout."""
+
+cimport cython
+from libc.stdint cimport int64_t
+from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memchr, memcmp, memcpy
+
+from pyfmrt._tokens cimport (
+    CATEGORICAL, ID, MISSING, NOT_A_NUMBER, TOKEN, Field, Verdict, complaint, from_numeric_text, from_text,
+    is_digit, parse_number,
+)
+from pyfmrt._types cimport Entry
+from pyfmrt.data._text cimport Parser, Text, decoded, refuse
+
+from pyfmrt import limits
+from pyfmrt.errors import CapacityError, InputError
+
+
+cdef double MAX_MAGNITUDE = limits.MAX_MAGNITUDE
+
+cdef struct Use:  # of a column as a feature
+    int column
+    int field
+    char splitter  # between the tokens of a multi-valued cell, or 0
+
+
+cdef inline Text _trimmed(const char* start, const char* end) noexcept nogil:
+    while start < end and start[0] == c' ':
+        start += 1
+    while start < end and (end - 1)[0] == c' ':
+        end -= 1
+    return Text(start=start, size=end - start)
+
+
+cdef Py_ssize_t _mark_in(Text text, char mark) noexcept nogil:
+    """Where the mark stands, in text that is just digits on both sides of it. Otherwise 0."""
+    cdef Py_ssize_t i, found = 0, first = text.size > 0 and text.start[0] == c'-'
+    for i in range(first, text.size):
+        if text.start[i] == mark and found == 0 and first < i < text.size - 1:
+            found = i
+        elif not is_digit(text.start[i]):
+            return 0
+    return found
+
+
+cdef bint _may_be_thousands(Text text, char mark) noexcept nogil:
+    cdef Py_ssize_t at = _mark_in(text, mark), first = text.start[0] == c'-'
+    return at != 0 and text.size - at == 4 and at - first <= 3 and text.start[first] != c'0'
+
+
+@cython.final
+cdef class DelimitedParser(Parser):
+    """`uses` holds (column, field number, splitter). A `decimal_mark` of 0 is settled by the first number that shows it."""
+
+    cdef Use* _uses
+    cdef Text* _cells
+    cdef char* _spare  # for the cells of one record that have to be rewritten
+    cdef int64_t _spare_size
+    cdef int64_t _spare_used
+    cdef int _use_count
+    cdef int _width
+    cdef int _label
+    cdef int _weight
+    cdef char _separator
+    cdef char _mark
+    cdef bint _quotes
+    cdef bytes _header
+    cdef Text _header_text
+
+    def __cinit__(
+        self, list uses, int width, int label, int weight, char separator, char decimal_mark, bint quotes, bytes header
+    ):
+        self._uses, self._cells = <Use*>calloc(len(uses) + 1, sizeof(Use)), <Text*>calloc(width + 1, sizeof(Text))
+        if self._uses == NULL or self._cells == NULL:
+            raise MemoryError
+        for column, field, splitter in uses:
+            self._uses[self._use_count] = Use(column=column, field=field, splitter=splitter)
+            self._use_count += 1
+        self._width, self._label, self._weight = width, label, weight
+        self._separator, self._mark, self._quotes = separator, decimal_mark, quotes
+        self._header, self._header_text = header, Text(start=<const char*>header, size=len(header))
+
+    def __dealloc__(self):
+        free(self._uses)
+        free(self._cells)
+        free(self._spare)
+
+    cdef int _no_memory(self) except -1 with gil:
+        raise CapacityError("out of memory while reading a line")
+
+    cdef int _clear_spare(self) except -1 nogil:
+        """No cell is rewritten more than twice, and none grows."""
+        cdef int64_t needed = 2 * (self.end - self.at)
+        cdef void* grown
+        self._spare_used = 0
+        if needed > self._spare_size:
+            grown = realloc(self._spare, needed)
+            if grown == NULL:
+                self._no_memory()
+            self._spare, self._spare_size = <char*>grown, needed
+        return 0
+
+    cdef const char* _read_quoted(self, const char* at, Text* cell) noexcept nogil:
+        """From after the opening quote to after the closing one. NULL if the chunk ends first."""
+        cdef char* out = self._spare + self._spare_used
+        cell.start, cell.size = out, 0
+        while at < self.end:
+            if at[0] == c'"':
+                at += 1
+                if at[0] != c'"':
+                    self._spare_used += cell.size
+                    return at
+            self.record_lines += at[0] == c'\n'
+            out[cell.size] = at[0]
+            cell.size += 1
+            at += 1
+        return NULL
+
+    cdef int _refuse_quote(self, bint unclosed) except -1 nogil:
+        """Only the record's first line counts as bad: the quote may have swallowed good ones."""
+        self.next_record, self.record_lines = <const char*>memchr(self.at, c'\n', self.end - self.at) + 1, 1
+        cdef Text line = Text(start=self.at, size=self.next_record - 1 - self.at)
+        if unclosed:
+            return refuse("a quote is never closed, in ", line, "")
+        return refuse("text follows a closing quote, in ", line, '; a quote inside a quoted cell is written ""')
+
+    cdef int _refuse_width(self, int64_t count) except -1 with gil:
+        raise InputError(f"the row has {count:,} cells, where {self._width:,} are expected")
+
+    cdef inline int64_t _split(self, bint* blank) except -1 nogil:
+        """Fills the cells. Returns how many there are, without empty extra ones, or 0 if the record is cut off."""
+        cdef const char* at = self.at
+        cdef const char* start
+        cdef char separator = self._separator
+        cdef int64_t column = 0, count = 0, filled = 0
+        cdef Text cell
+        self.record_lines = 1
+        while True:
+            while at[0] == c' ' and separator != c' ':
+                at += 1
+            if at[0] == c'"' and self._quotes:
+                at = self._read_quoted(at + 1, &cell)
+                if at == NULL:
+                    return self._refuse_quote(True) if self.last_chunk else 0
+                while at[0] == c' ' and separator != c' ':
+                    at += 1
+                if at[0] != separator and at[0] != c'\n':
+                    self._refuse_quote(False)
+            else:
+                start = at
+                while at[0] != separator and at[0] != c'\n':
+                    at += 1
+                cell = _trimmed(start, at)
+            if column < self._width:
+                self._cells[column] = cell
+            column += 1
+            filled += cell.size
+            if column <= self._width or cell.size:
+                count = column
+            if at[0] == c'\n':
+                self.next_record, blank[0] = at + 1, filled == 0
+                return count
+            at += 1
+
+    cdef char _mark_for(self, Text text) except -1 nogil:
+        cdef char mark
+        if self._mark:
+            return self._mark
+        mark = c',' if memchr(text.start, c',', text.size) else c'.' if memchr(text.start, c'.', text.size) else 0
+        if mark and _may_be_thousands(text, mark):
+            if mark == c',' or self._separator == c';':
+                refuse("", text, " may hold a decimal mark or a thousands mark: give the option decimal, or drop the marks")
+        else:
+            self._mark = mark
+        return mark or c'.'
+
+    cdef int _refuse_cell(self, int field, Text text, Verdict verdict) except -1 with gil:
+        reason = complaint(verdict, decoded(text))
+        if verdict == NOT_A_NUMBER and (b"." if self._mark == c',' else b",") in text.start[:text.size]:
+            reason += f" with the decimal mark {chr(self._mark or c'.')!r}, which the option decimal sets"
+        return self.codec.refuse(field, reason)
+
+    cdef inline Text _with_point(self, Text text) noexcept nogil:
+        """Where the decimal mark is a comma, the token 0,5 is what a request calls 0.5."""
+        cdef Py_ssize_t at = _mark_in(text, c',')
+        cdef char* out = self._spare + self._spare_used
+        if at == 0:
+            return text
+        memcpy(out, text.start, text.size)
+        out[at] = c'.'
+        return Text(start=out, size=text.size)
+
+    cdef inline int _add_token(self, const Field* field, Text text) except -1 nogil:
+        cdef Verdict verdict
+        if text.size == 0:
+            return 0
+        if self.batch.size == self.batch.capacity:
+            self.batch.reserve(1)
+        cdef Entry* entry = &self.batch.entries[self.batch.size]
+        if field.kind == CATEGORICAL:
+            if self._mark == c',':
+                text = self._with_point(text)
+            verdict = from_text(field, text.start, text.size, entry)
+        else:
+            verdict = from_numeric_text(field, text.start, text.size, self._mark_for(text), entry)
+        if verdict != TOKEN and verdict != MISSING:
+            self._refuse_cell(field.number, text, verdict)
+        self.batch.size += verdict == TOKEN
+        return 0
+
+    cdef inline Text _next_token(self, Text* rest, char splitter) noexcept nogil:
+        cdef const char* found = <const char*>memchr(rest.start, splitter, rest.size) if splitter else NULL
+        cdef Py_ssize_t size = rest.size if found == NULL else found - rest.start
+        cdef Text token = _trimmed(rest.start, rest.start + size) if splitter else rest[0]
+        size += found != NULL
+        rest.start, rest.size = rest.start + size, rest.size - size
+        return token
+
+    cdef object _value_of(self, const Field* field, Text text):
+        cdef double number
+        if field.kind == CATEGORICAL or field.kind == ID:
+            return decoded(self._with_point(text) if self._mark == c',' else text) or None
+        return number if parse_number(text.start, text.size, self._mark_for(text), &number) == TOKEN else None
+
+    cdef int _keep_row(self) except -1 with gil:
+        cdef const Use* use
+        cdef Text rest
+        cdef int i
+        row = {}
+        for i in range(self._use_count):
+            use = &self._uses[i]
+            rest, values = self._cells[use.column], []
+            while rest.size:
+                values.append(self._value_of(&self.codec.fields[use.field], self._next_token(&rest, use.splitter)))
+            values = [value for value in values if value is not None]
+            if values:
+                row[self.codec.names[use.field]] = values if use.splitter else values[0]
+        self.kept.append(row)
+        return 0
+
+    cdef int _take_weight(self, Text text) except -1 nogil:
+        cdef double* weight = &self.weights[self.batch.rows]
+        if parse_number(text.start, text.size, self._mark_for(text), weight) != TOKEN or not 0 <= weight[0] <= MAX_MAGNITUDE:
+            refuse("the weight ", text, " is not a number from 0 up, of ordinary size")
+        return 0
+
+    cdef int read_record(self) except -1 nogil:
+        cdef const Use* use
+        cdef Text rest
+        cdef bint blank = False
+        cdef int i
+        self._clear_spare()
+        cdef int64_t count = self._split(&blank), first = self.batch.size
+        if count == 0:
+            return 0
+        # Separators alone are a spreadsheet's empty row. Where rows carry no label, they are a row without values.
+        if blank and (count == 1 or self._label >= 0):
+            return 1
+        if self.next_record - self.at == self._header_text.size:  # files that were joined end to end
+            if memcmp(self.at, self._header_text.start, self._header_text.size) == 0:
+                return 1
+        if count != self._width:
+            self._refuse_width(count)
+        if self._label >= 0 and self.need:
+            self.take_label(self._cells[self._label], self._mark_for(self._cells[self._label]))
+        if self._weight >= 0:
+            self._take_weight(self._cells[self._weight])
+        for i in range(self._use_count):
+            use = &self._uses[i]
+            rest = self._cells[use.column]
+            while rest.size:
+                self._add_token(&self.codec.fields[use.field], self._next_token(&rest, use.splitter))
+        self.batch.sort_row(first)
+        self.batch.end_row()
+        if self.kept is not None:
+            self._keep_row()
+        return 1

@@ -1,0 +1,7 @@
+from typing import final
+
+from pyfmrt.data._text import Parser
+
+@final
+class NumberedParser(Parser):
+    def __init__(self, has_fields: bool) -> None: ...

@@ -1,0 +1,126 @@
+"""Lines of libffm and libsvm files: a label, then field:id:value or id:value."""
+
+cimport cython
+from libc.stdint cimport uint64_t
+from libc.string cimport memchr, memcmp
+
+from pyfmrt._tokens cimport MISSING, TOKEN, Verdict, check_value, complaint, is_digit, parse_id, parse_number
+from pyfmrt.data._text cimport Parser, Text, decoded, refuse
+
+from pyfmrt.errors import InputError, shown
+
+
+cdef struct Item:
+    uint64_t field
+    uint64_t key
+    double value
+
+
+cdef inline bint _is_gap(char c) noexcept nogil:
+    return c == c' ' or c == c'\t'
+
+
+cdef inline bint _ends_word(char c) noexcept nogil:
+    return c == c' ' or c == c'\n' or c == c'\t' or c == c'#'
+
+
+cdef inline Text _word_at(const char* at) noexcept nogil:
+    cdef Text word = Text(start=at, size=0)
+    while not _ends_word(at[word.size]):
+        word.size += 1
+    return word
+
+
+cdef inline const char* _after_id(const char* at, uint64_t* number) noexcept nogil:
+    """Reads an id and its colon. NULL if that is not what stands there."""
+    cdef const char* start = at
+    cdef uint64_t total = 0
+    while is_digit(at[0]):
+        total = total * 10 + <uint64_t>(at[0] - c'0')
+        at += 1
+    number[0] = total
+    if at[0] != c':' or at == start or at - start > 19 and parse_id(start, at - start, number) != TOKEN:
+        return NULL
+    return at + 1
+
+
+cdef int _refuse_value(Text word, Text value, Verdict verdict) except -1 with gil:
+    raise InputError(f"in {shown(decoded(word))}, {complaint(verdict, decoded(value))}")
+
+
+@cython.final
+cdef class NumberedParser(Parser):
+    cdef bint _has_fields
+    cdef list _row
+
+    def __init__(self, bint has_fields):
+        self._has_fields = has_fields
+
+    cdef int _keep(self, const Item* item) except -1 with gil:
+        """NULL starts a row."""
+        if item == NULL:
+            self._row = []
+        elif self._has_fields:
+            self._row.append((item.field, item.key, item.value))
+        else:
+            self._row.append((item.key, item.value))
+        return 0
+
+    cdef int _keep_row(self) except -1 with gil:
+        self.kept.append(self._row)
+        return 0
+
+    cdef inline const char* _read_item(self, const char* start) except NULL nogil:
+        cdef Item item = Item(field=0, key=0, value=1)
+        cdef const char* at = _after_id(start, &item.field) if self._has_fields else start
+        cdef Verdict verdict = TOKEN
+        cdef Text value
+        if at != NULL:
+            at = _after_id(at, &item.key)
+        if at == NULL or item.field >> 63 or _ends_word(at[0]):
+            value = _word_at(start)
+            if value.size > 4 and memcmp(start, "qid:", 4) == 0:
+                return start + value.size
+            if self._has_fields:
+                refuse("", value, " is not field:id:value, with whole numbers from 0 up as the field and the id")
+            refuse("", value, " is not id:value, with a whole number from 0 up as the id")
+        if at[0] == c'1' and _ends_word(at[1]):
+            at += 1
+        else:
+            value = _word_at(at)
+            at += value.size
+            verdict = parse_number(value.start, value.size, c'.', &item.value)
+            if verdict == TOKEN and item.value != 0:
+                verdict = check_value(item.value)
+        if verdict == TOKEN:
+            self.codec.add_id(item.field, item.key, <float>item.value, self.batch)
+            if self.kept is not None:
+                self._keep(&item)
+        elif verdict != MISSING:
+            _refuse_value(_word_at(start), value, verdict)
+        return at
+
+    cdef int read_record(self) except -1 nogil:
+        cdef const char* at = self.at
+        self.next_record, self.record_lines = <const char*>memchr(at, c'\n', self.end - at) + 1, 1
+        while _is_gap(at[0]):
+            at += 1
+        cdef Text label = _word_at(at)
+        if label.size == 0:
+            return 1
+        if memchr(at, c':', label.size) != NULL:
+            label.size = 0
+        self.take_label(label, c'.')
+        at += label.size
+        if self.kept is not None:
+            self._keep(NULL)
+        while True:
+            while _is_gap(at[0]):
+                at += 1
+            if _ends_word(at[0]):
+                break
+            at = self._read_item(at)
+        self.batch.end_row()
+        if self.kept is not None:
+            self._keep_row()
+        return 1

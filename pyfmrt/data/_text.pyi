@@ -1,0 +1,14 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt._batch import Batch
+from pyfmrt._rows import Codec
+
+class Parser:
+    line: int
+    def start(self, codec: Codec, need: int, where: str, line: int, skips: bool) -> None: ...
+    def parse(
+        self, chunk: bytes, last_chunk: bool, kept: list[Any] | None
+    ) -> tuple[Batch, NDArray[np.float64], NDArray[np.float64], list[tuple[int, str]], bytes]: ...

@@ -1,0 +1,109 @@
+"""What the parsers of text files share: the loop over records, labels, and what becomes of a bad row."""
+
+from libc.math cimport NAN, fabs
+from libc.stdint cimport int64_t
+from libc.string cimport memchr
+
+from pyfmrt._batch cimport Batch
+from pyfmrt._rows cimport Codec
+from pyfmrt._tokens cimport MISSING, TOKEN, Verdict, is_word, parse_number
+
+import numpy as np
+
+from pyfmrt import limits
+from pyfmrt.errors import InputError, shown
+
+
+cdef double MAX_MAGNITUDE = limits.MAX_MAGNITUDE
+
+
+cdef str decoded(Text text):
+    return text.start[:text.size].decode("utf-8", "replace")
+
+
+cdef int _raise(const char* before, Text text, const char* after) except -1 with gil:
+    raise InputError(f"{before.decode()}{shown(decoded(text))}{after.decode()}")
+
+
+cdef int refuse(const char* before, Text text, const char* after) except -1 nogil:
+    return _raise(before, text, after)
+
+
+cdef int64_t _count_lines(const char* at, const char* end) noexcept nogil:
+    cdef int64_t lines = 0
+    while at < end:
+        at = <const char*>memchr(at, c'\n', end - at) + 1
+        lines += 1
+    return lines
+
+
+cdef class Parser:
+    """Reads chunks of UTF-8 that end in a newline, which is the only line ending that it knows."""
+
+    def start(self, Codec codec not None, int need, str where, int64_t line, bint skips) -> None:
+        self.codec, self.need, self._where, self.line, self._skips = codec, need, where, line, skips
+
+    cdef int read_record(self) except -1 nogil:
+        """Reads the record at `at`, and returns 0 if the chunk ends inside it.
+
+        It sets `next_record` and `record_lines` before it raises, so that a bad record can be skipped.
+        """
+        return 0
+
+    cdef int take_label(self, Text text, char decimal_mark) except -1 nogil:
+        cdef double label = NAN
+        cdef Verdict verdict = TOKEN
+        if text.size == 1 and (text.start[0] == c'0' or text.start[0] == c'1'):
+            label = text.start[0] - c'0'
+        elif is_word(text.start, text.size, "yes") or is_word(text.start, text.size, "y"):
+            label = 1
+        elif is_word(text.start, text.size, "no") or is_word(text.start, text.size, "n"):
+            label = 0
+        else:
+            verdict = parse_number(text.start, text.size, decimal_mark, &label)
+        if verdict == MISSING:
+            if self.need >= REAL:
+                refuse("the label is missing (", text, ")")
+        elif verdict != TOKEN or fabs(label) > MAX_MAGNITUDE:
+            refuse("the label ", text, " is not true, false, yes, no or a number of ordinary size")
+        elif self.need == BINARY and label != 0 and fabs(label) != 1:
+            refuse("the label ", text, " is not 0 or 1, -1 or +1, true or false; other numbers are for the task regression")
+        self.labels[self.batch.rows] = label
+        return 0
+
+    cdef int _read_all(self) except -1 nogil:
+        while self.at < self.end and self.read_record():
+            self.at = self.next_record
+            self.line += self.record_lines
+        return 0
+
+    def parse(self, bytes chunk not None, bint last_chunk, list kept) -> tuple:
+        """Returns the batch, labels, weights, skipped rows, and the start of a record that the chunk cut off.
+
+        If `kept` is a list, each row is also appended to it as Python objects.
+        """
+        if chunk and not chunk.endswith(b"\n"):
+            raise ValueError("a chunk must end in a newline")
+        self.at = chunk
+        self.end = self.at + len(chunk)
+        cdef double[:, ::1] numbers = np.empty((2, _count_lines(self.at, self.end) + 1))
+        self.labels, self.weights = &numbers[0, 0], &numbers[1, 0]
+        self.batch, self.last_chunk, self.kept = Batch(), last_chunk, kept
+        self.batch.reserve(len(chunk) // 8 + 1)
+        skipped = []
+        while True:
+            try:
+                with nogil:
+                    self._read_all()
+                break
+            except InputError as error:
+                reason = f"{self._where}, line {self.line}: {error}"
+                if not self._skips:
+                    raise InputError(reason) from None
+            skipped.append((self.batch.rows, reason))
+            self.batch.drop_row()
+            self.at = self.next_record
+            self.line += self.record_lines
+        batch, self.batch = self.batch, None
+        labels, weights = np.asarray(numbers)[:, :batch.rows]
+        return batch, labels, weights, skipped, self.at[:self.end - self.at]

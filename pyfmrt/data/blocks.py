@@ -1,0 +1,84 @@
+"""What every source of rows hands to the model: encoded rows, with their labels and weights."""
+
+import enum
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt._batch import Batch
+from pyfmrt.schema import Kind, Schema
+
+Floats = NDArray[np.float64]
+_SLICE_ENTRIES = 1 << 15
+
+
+class Labels(enum.IntEnum):
+    """What the caller needs of the labels. The numbers are those of the enum in _text.pxd."""
+
+    UNUSED = 0
+    IF_PRESENT = 1  # NaN where there is none
+    REAL = 2
+    BINARY = 3  # 0, 1 or -1, as written
+
+
+class Skip(NamedTuple):
+    """A bad row that was left out."""
+
+    before_row: int
+    reason: str
+
+
+class Block(NamedTuple):
+    batch: Batch
+    labels: Floats | None = None
+    weights: Floats | None = None
+    skipped: Sequence[Skip] = ()
+    progress: float = 1.0  # the share of the source that has been read
+
+    @property
+    def slice_rows(self) -> int:
+        """Enough rows for a call to be cheap, and few enough for threads to share evenly and Ctrl-C to be quick."""
+        return max(1, _SLICE_ENTRIES * self.batch.rows // max(self.batch.size, self.batch.rows, 1))
+
+
+class Source(Protocol):
+    """Rows that can be passed over many times."""
+
+    @property
+    def lazy(self) -> bool:
+        """Whether the rows may be too many to hold in memory."""
+
+    def kinds(self) -> Mapping[str, Kind]:
+        """The kinds that the source declares, for a model that adds fields as it meets them."""
+
+    def blocks(self, schema: Schema, labels: Labels) -> Iterator[Block]: ...
+
+
+def joined(blocks: Iterable[Block], most_entries: float = np.inf) -> Iterator[Block]:
+    """Joins blocks until they reach a size. Each is let go once copied."""
+    batch = Batch()
+    parts: list[Block] = []
+    skipped: list[Skip] = []
+
+    def whole() -> Block:
+        labels = [part.labels for part in parts if part.labels is not None]
+        weights = [part.weights for part in parts if part.weights is not None]
+        return Block(
+            batch,
+            np.concatenate(labels) if labels else None,
+            np.concatenate(weights) if weights else None,
+            skipped,
+            parts[-1].progress,
+        )
+
+    for block in blocks:
+        skipped += [Skip(batch.rows + row, reason) for row, reason in block.skipped]
+        batch.extend(block.batch)
+        parts.append(block._replace(batch=batch))
+        if batch.size + batch.rows >= most_entries:
+            yield whole()
+            batch, parts, skipped = Batch(), [], []
+    if parts:
+        yield whole()

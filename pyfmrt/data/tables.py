@@ -1,0 +1,167 @@
+"""pandas, Polars and Arrow tables as flat arrays. None of those libraries is imported unless it made the table."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt._batch import Batch
+from pyfmrt.data._columns import encode_columns
+from pyfmrt.errors import InputError, shown
+from pyfmrt.schema import Schema
+
+Integers = NDArray[np.int64]
+_WIDEST = {"f": np.float64, "i": np.int64, "u": np.uint64, "b": np.bool_}
+
+
+class Column(NamedTuple):
+    """A row's cells are list_ends[row] to list_ends[row + 1], or just `row`. `codes` maps a cell to its value."""
+
+    values: NDArray[Any]  # 64-bit numbers, booleans, objects, or the UTF-8 bytes of all the texts
+    text_ends: Integers | None = None
+    missing: NDArray[np.bool_] | None = None
+    codes: Integers | None = None  # negative where missing
+    list_ends: Integers | None = None
+
+    def copy(self) -> "Column":
+        return Column._make(None if array is None else array.copy() for array in self)
+
+
+def _integers(array: Any) -> Integers:
+    return np.ascontiguousarray(array, np.int64)
+
+
+def _ends(lengths: Any) -> Integers:
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
+
+
+def _plain(values: NDArray[Any], missing: Any = None) -> Column:
+    widened = np.require(values, _WIDEST.get(values.dtype.kind, object), ["C", "A"])
+    return Column(widened, missing=None if missing is None else np.ascontiguousarray(missing, bool))
+
+
+def _objects(values: list[Any]) -> Column:
+    return Column(np.fromiter(values, object, len(values)))
+
+
+def _arrow_values(array: Any) -> list[Any]:
+    values: list[Any] = array.to_pylist()
+    return [pairs and dict(pairs) for pairs in values] if str(array.type).startswith("map<") else values
+
+
+def _from_arrow(array: Any) -> Column:
+    import pyarrow as pa
+
+    types = pa.types
+    if types.is_string(array.type) or types.is_binary(array.type) or str(array.type).endswith("_view"):
+        array = array.cast(pa.large_binary())  # before combining, which could overflow 32-bit offsets
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    kind = array.type
+    missing = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
+    if len(array) == 0:
+        return _objects([])
+    if types.is_large_string(kind) or types.is_large_binary(kind):
+        _, offsets, text = array.buffers()
+        ends = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
+        return Column(np.frombuffer(text or b"", np.uint8), np.require(ends, requirements="A"), missing)
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
+        if missing is not None and not types.is_floating(kind):
+            array = array.fill_null(pa.scalar(0).cast(kind))
+        return _plain(array.to_numpy(zero_copy_only=False), missing)
+    if types.is_dictionary(kind) and not types.is_nested(kind.value_type):
+        return _from_arrow(array.dictionary)._replace(codes=_integers(array.indices.cast(pa.int64()).fill_null(-1)))
+    if (types.is_list(kind) or types.is_large_list(kind)) and not types.is_nested(kind.value_type):
+        return _from_arrow(array.flatten())._replace(list_ends=_ends(array.value_lengths().fill_null(0).to_numpy()))
+    return _objects(_arrow_values(array))
+
+
+def _from_polars(series: Any) -> Column:
+    kind = series.dtype.base_type().__name__
+    if kind in ("String", "Categorical", "Enum"):
+        texts = series.cast(str).fill_null("")
+        joined = texts.str.join("").item().encode() if len(texts) else b""
+        return Column(np.frombuffer(joined, np.uint8), _ends(texts.str.len_bytes().to_numpy()))
+    if kind == "Boolean" or ((series.dtype.is_integer() or series.dtype.is_float()) and "128" not in kind):
+        missing = series.is_null().to_numpy() if series.null_count() else None
+        return _plain(series.fill_null(False if kind == "Boolean" else 0).to_numpy(), missing)
+    if kind == "List" and not series.dtype.inner.is_nested():
+        lengths = series.list.len().fill_null(0)
+        return _from_polars(series.filter(lengths > 0).explode())._replace(list_ends=_ends(lengths.to_numpy()))
+    return _objects(series.to_list())
+
+
+def _from_pandas(series: Any) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind not in "mM":
+        return _plain(series.to_numpy())
+    if dtype.name == "category":
+        return _from_pandas(dtype.categories.to_series())._replace(codes=_integers(series.cat.codes))
+    if str(getattr(dtype, "storage", "")).startswith("pyarrow"):
+        return _from_arrow(series.array.__arrow_array__())
+    if getattr(dtype, "numpy_dtype", None) is not None:  # Int64, Float64, boolean and the like
+        return _plain(series.to_numpy(dtype.numpy_dtype, na_value=0), series.isna())
+    return _plain(series.to_numpy(object))
+
+
+def library_of(rows: object) -> str | None:
+    """Which library's table this is, if any."""
+    for base in type(rows).__mro__:
+        library = base.__module__.partition(".")[0]
+        if library in ("pandas", "polars", "pyarrow") and base.__name__ in ("DataFrame", "Table", "RecordBatch"):
+            return library
+    return None
+
+
+class Frame:
+    """A table whose columns are flattened when first needed."""
+
+    def __init__(self, table: Any) -> None:
+        self._table, self._library = table, library_of(table)
+        self.rows = len(table)
+        given = table.schema.names if self._library == "pyarrow" else list(table.columns)
+        self._places: dict[str, int] = {}
+        for place, name in enumerate(given):
+            if self._places.setdefault(str(name), place) != place:
+                raise InputError(f"the table has two columns named {shown(str(name))}")
+        self._columns: dict[str, Column] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._places)
+
+    def series(self, name: str) -> Any:
+        if name not in self._places:
+            raise InputError(f"the table has no column {shown(name)}; it has {shown(self.names)}")
+        place = self._places[name]
+        if self._library == "pandas":
+            return self._table.iloc[:, place]
+        return self._table.to_series(place) if self._library == "polars" else self._table.column(place)
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            flatten = {"pandas": _from_pandas, "polars": _from_polars, "pyarrow": _from_arrow}[str(self._library)]
+            self._columns[name] = flatten(self.series(name))
+        return self._columns[name]
+
+    def dicts(self) -> list[dict[str, Any]]:
+        """An Arrow table's rows."""
+        columns = [_arrow_values(self.series(name)) for name in self.names]
+        return [dict(zip(self.names, values, strict=True)) for values in zip(*columns, strict=True)]
+
+    def detach(self) -> None:
+        """Copies every column, so that later changes to the table do not show."""
+        self._columns = {name: self.column(name).copy() for name in self.names}
+        self._table = None
+
+    def encode(self, schema: Schema, fields: Iterable[tuple[str, str]], start: int, stop: int, batch: Batch) -> None:
+        """Appends rows. `fields` pairs each column that is a feature with the field that it is for."""
+        columns = {}
+        for column, field in fields:
+            if field in schema.numbers:
+                columns[schema.numbers[field]] = self.column(column)
+            else:
+                batch.unknown.setdefault(field, batch.rows)
+                batch.unknown_count += stop - start
+        encode_columns(schema.codec, sorted(columns.items()), start, stop, batch)

@@ -1,0 +1,106 @@
+"""All of a model but its features, as plain data: the header of a model file."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyfmrt import checks, layout, limits
+from pyfmrt.errors import InputError, shown
+from pyfmrt.schema import Binned, Field, Schema, named_field
+from pyfmrt.settings import Settings
+
+CAPABILITIES = frozenset({"fm", "ffm", *layout.DTYPES})
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def plain_metadata(metadata: object) -> dict[str, Any]:
+    """A copy of the user's metadata in the types that a file can hold."""
+    if not isinstance(metadata, dict):
+        raise InputError(f"metadata must be a dict, not {shown(metadata)}")
+    return dict(_plain(metadata, 0))
+
+
+def _plain(value: object, depth: int) -> Any:
+    if depth > limits.MAX_NESTING:
+        raise InputError(f"metadata is nested more than {limits.MAX_NESTING} deep, or contains itself")
+    if isinstance(value, np.generic | np.ndarray):
+        return _plain(value.tolist(), depth + 1)
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {_plain(key, depth): _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, depth + 1) for item in value]
+    if isinstance(value, str) and str.encode(value, errors="replace").decode() == value:
+        return str.encode(value).decode()
+    if (
+        value is None
+        or isinstance(value, bool | float | bytes)
+        or (isinstance(value, int) and -(2**63) <= value < 2**64)
+    ):
+        return value
+    raise InputError(f"metadata cannot hold {shown(value)}: use text, numbers, bytes, lists, and dicts with text keys")
+
+
+def _field_to_map(field: Field) -> dict[str, Any]:
+    if isinstance(field.kind, Binned):
+        return {"name": field.name, "kind": "edges", "edges": list(field.kind.edges)}
+    return {"name": field.name, "kind": field.kind}
+
+
+def _field_from_map(stored: dict[str, Any]) -> Field:
+    kind = Binned(stored["edges"]) if stored["kind"] == "edges" else stored["kind"]
+    if stored["name"] is None:
+        return Field(None, checks.choice("a removed field's kind", kind, ("id", "categorical")))
+    return named_field(stored["name"], kind)
+
+
+class Header(NamedTuple):
+    settings: Settings
+    schema: Schema
+    totals: dict[str, Any]
+    dtype: str
+    has_state: bool
+    features: int
+    metadata: dict[str, Any]
+
+    def to_map(self) -> dict[str, Any]:
+        return {
+            "requires": [self.settings.kind, self.dtype],
+            "settings": self.settings.to_map(),
+            "fields": [_field_to_map(field) for field in self.schema.fields],
+            "totals": self.totals,
+            "dtype": self.dtype,
+            "has_state": self.has_state,
+            "features": self.features,
+            "metadata": self.metadata,
+        }
+
+    @classmethod
+    def from_map(cls, stored: Any) -> "Header":
+        """Raises InputError whatever is wrong with it."""
+        try:
+            unknown = set(stored["requires"]) - CAPABILITIES
+            if unknown:
+                raise InputError(f"it needs {shown(sorted(map(str, unknown)))}, which this pyfmrt lacks: upgrade")
+            settings = Settings.from_map(stored["settings"])
+            totals = stored["totals"]
+            dtype = checks.choice("dtype", stored["dtype"], layout.DTYPES)
+            if stored["has_state"] and dtype != "float32":
+                raise InputError(f"a {dtype} model cannot have optimiser state")
+            return cls(
+                settings,
+                settings.new_schema(map(_field_from_map, stored["fields"])),
+                {
+                    "bias": checks.number("bias", totals["bias"], -_FLOAT32_MAX, _FLOAT32_MAX),
+                    "bias_sum": checks.number("bias_sum", totals["bias_sum"], 1e-30, _FLOAT32_MAX),
+                    "pair_scale": checks.number("pair_scale", totals["pair_scale"], 0, limits.MAX_MAGNITUDE),
+                    "rows": checks.whole_number("rows", totals["rows"], 0, 2**62),
+                },
+                dtype,
+                checks.flag("has_state", stored["has_state"]),
+                checks.whole_number("features", stored["features"], 0, limits.MAX_IDS),
+                plain_metadata(stored["metadata"]),
+            )
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"its header is not a model's ({type(error).__name__}: {shown(str(error))})") from None

@@ -1,0 +1,131 @@
+"""A model at one instant, in the canonical form that files, frozen copies and exports are made from."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt import layout
+from pyfmrt._snapshot import Snapshot, fill_index
+from pyfmrt._table import Table
+from pyfmrt.layout import Bytes, Records
+from pyfmrt.schema import Schema
+from pyfmrt.settings import Settings
+
+_PIECE_BYTES = 1 << 21
+_CHUNK_BYTES = 1 << 30
+_CHUNK_ROWS = 1 << 22
+
+
+class Parts(NamedTuple):
+    """All that a model is made of."""
+
+    settings: Settings
+    schema: Schema
+    table: Table
+    metadata: dict[str, Any]
+
+
+def chunk_rows(row_bytes: int) -> int:
+    """How many rows of a file's array share one msgpack bin: a power of two."""
+    return min(_CHUNK_ROWS, 1 << ((_CHUNK_BYTES // row_bytes).bit_length() - 1))
+
+
+def index_buckets(features: int) -> int:
+    return features * 3 // 2 + 1
+
+
+def piece_rows(row_bytes: int) -> int:
+    """How many rows to handle at a time, so that a large model is never copied whole."""
+    return max(1, _PIECE_BYTES // row_bytes)
+
+
+class Image:
+    """Features in rising order of key, all as wide as the schema, with nothing left of removed fields.
+
+    So the bytes depend on what the model has learned, and not on how its memory came to be laid out.
+    Learning may go on while an image is open; until it is closed, each feature that changes is copied.
+    """
+
+    def __init__(self, parts: Parts) -> None:
+        self.settings, self.schema, table, self.metadata = parts
+        self._snapshot = Snapshot(table)
+        self.totals = self._snapshot.totals
+        self.dtype = layout.DTYPES[table.storage]
+        self.has_state = not table.read_only
+        self.columns = self.settings.columns(self.schema)
+        self._removed_columns = self.schema.removed() if self.settings.field_aware else []
+
+    def close(self) -> None:
+        self._snapshot.close()
+
+    def __enter__(self) -> "Image":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def _features(self) -> tuple[NDArray[np.uint64], NDArray[np.uint16], NDArray[np.uint32]]:
+        keys, fields, slots = self._snapshot.features()
+        live = np.zeros(layout.NO_FIELD + 1, bool)
+        live[[*self.schema.numbers.values(), layout.NO_FIELD]] = True
+        order = np.argsort(keys)
+        order = order[live[fields[order]]]
+        return keys[order], fields[order], slots[order]
+
+    @property
+    def keys(self) -> NDArray[np.uint64]:
+        return self._features[0]
+
+    @property
+    def fields(self) -> NDArray[np.uint16]:
+        return self._features[1]
+
+    def weight_record(self, dtype: str) -> np.dtype[np.void]:
+        return layout.weight_record(self.columns, self.settings.padded_k, dtype)
+
+    def state_record(self) -> np.dtype[np.void]:
+        return layout.state_record(self.columns, self.settings.padded_k, self.settings.has_sums)
+
+    def pieces(self) -> Iterator[slice]:
+        step = piece_rows(self.weight_record("float32").itemsize)
+        return (slice(start, start + step) for start in range(0, len(self.keys), step))
+
+    def weights(self, piece: slice, dtype: str = "float32") -> Records:
+        rows = self._snapshot.rows(self._features[2][piece], self.columns, False)
+        weights = rows.view(self.weight_record(self.dtype))[:, 0]
+        weights["vectors"][:, self._removed_columns] = 0
+        return layout.stored_as(weights, dtype)
+
+    def state(self, piece: slice) -> Records:
+        state = self._snapshot.rows(self._features[2][piece], self.columns, True).view(self.state_record())[:, 0]
+        state["vector_sums"][:, self._removed_columns] = 1
+        return state
+
+    def index(self) -> Bytes:
+        index = layout.page_memory(index_buckets(len(self.keys)) * layout.BUCKET.itemsize)
+        fill_index(self.keys, self.fields, index)
+        return index
+
+    def live_table(self) -> Table:
+        """A table of its own that can learn, with fresh optimiser state if this image has none."""
+        table = self.settings.new_table()
+        for piece in self.pieces():
+            state = layout.as_bytes(self.state(piece)) if self.has_state else None
+            table.adopt(self.keys[piece], self.fields[piece], self.columns, layout.as_bytes(self.weights(piece)), state)
+        table.totals = self.totals
+        return table
+
+    def frozen_table(self, dtype: str) -> Table:
+        row_bytes = self.weight_record(dtype).itemsize
+        rows = layout.page_memory(len(self.keys) * row_bytes).reshape(-1, row_bytes)
+        for piece in self.pieces():
+            rows[piece] = layout.as_bytes(self.weights(piece, dtype))
+        step = chunk_rows(row_bytes)
+        chunks = [rows[start : start + step].reshape(-1) for start in range(0, len(rows), step)]
+        table = Table.flat(self.settings.padded_k, self.columns, layout.DTYPES.index(dtype), self.index(), chunks, step)
+        table.totals = self.totals
+        return table

@@ -1,0 +1,81 @@
+"""The rows of a table and of a model file, as NumPy record types."""
+
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt._table import state_stride, weight_stride
+from pyfmrt.errors import CapacityError
+
+Records = NDArray[np.void]
+Bytes = NDArray[np.uint8]
+
+DTYPES = ("float32", "float16", "int8")  # in the order of the enum in _types.pxd
+NO_FIELD = 0xFFFF  # the field of an imported id: such files do not say
+BUCKET = np.dtype([("key", "<u8"), ("mark", "<u4"), ("field", "<u4")])
+_INT8_PEAK = 127
+
+
+def _record(parts: list[tuple[Any, ...]], size: int) -> np.dtype[np.void]:
+    packed = np.dtype(parts)
+    names = packed.names or ()
+    return np.dtype({"names": names, "formats": [packed[name] for name in names], "itemsize": size})
+
+
+def weight_record(columns: int, padded_k: int, dtype: str = "float32") -> np.dtype[np.void]:
+    parts: list[tuple[Any, ...]] = [("vectors", dtype, (columns, padded_k)), ("linear", "<f4")]
+    scale = [] if dtype == "float32" else [("scale", "<f4")]
+    return _record(parts + scale, weight_stride(columns * padded_k, DTYPES.index(dtype)))
+
+
+def state_record(columns: int, padded_k: int, has_sums: bool) -> np.dtype[np.void]:
+    parts: list[tuple[Any, ...]] = [("vector_sums", "<f4", (columns, padded_k if has_sums else 0))]
+    usage = [("linear_sum", "<f4"), ("uses", "<u4"), ("stamp", "<u8")]
+    return _record(parts + usage, state_stride(columns * padded_k, has_sums))
+
+
+def as_bytes(records: Records) -> Bytes:
+    """One row of bytes for each record, without a copy."""
+    return records.view(np.uint8).reshape(len(records), records.itemsize)
+
+
+def vectors_of(weights: Records) -> NDArray[np.float32]:
+    """The vectors as float32, however they are stored."""
+    vectors: NDArray[np.float32] = weights["vectors"]
+    if vectors.dtype == np.float32:
+        return vectors
+    scaled: NDArray[np.float32] = vectors.astype(np.float32) * weights["scale"][:, None, None]
+    return scaled
+
+
+def stored_as(weights: Records, dtype: str) -> Records:
+    """The rows in another storage. Each row's largest number sets its scale."""
+    if weights["vectors"].dtype == dtype:
+        return weights
+    vectors = vectors_of(weights)
+    stored = np.zeros(len(weights), weight_record(vectors.shape[1], vectors.shape[2], dtype))
+    stored["linear"] = weights["linear"]
+    if dtype == "float32":
+        stored["vectors"] = vectors
+        return stored
+    peak = np.abs(vectors).max(axis=(1, 2), initial=np.float32(1e-30))
+    stored["scale"] = peak / _INT8_PEAK if dtype == "int8" else peak
+    scaled = vectors / stored["scale"][:, None, None]
+    stored["vectors"] = np.rint(scaled) if dtype == "int8" else scaled
+    return stored
+
+
+def page_memory(size: int) -> Bytes:
+    """Zeroed and aligned bytes, on huge pages where the system has them."""
+    try:
+        area = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE)
+    except OSError:
+        raise CapacityError(f"out of memory: the model needs {size:,} bytes more") from None
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        try:  # noqa: SIM105
+            area.madvise(mmap.MADV_HUGEPAGE)
+        except OSError:  # the kernel was built without them
+            pass
+    return np.frombuffer(area, np.uint8, size)

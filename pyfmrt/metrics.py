@@ -1,0 +1,47 @@
+"""How good a set of scores is. A metric that the rows do not define is None."""
+
+import math
+
+import numpy as np
+
+from pyfmrt.data.blocks import Floats
+
+_SMALLEST_PROBABILITY = 1e-15
+
+
+def log_losses(probability: Floats, clicked: Floats) -> Floats:
+    """Finite even where a score is exactly 0 or 1."""
+    right = np.where(clicked > 0, probability, 1 - probability)
+    return np.asarray(-np.log(np.maximum(right, _SMALLEST_PROBABILITY)))
+
+
+def squared_errors(scores: Floats, labels: Floats) -> Floats:
+    return np.square(np.clip(scores - labels, -1e100, 1e100))
+
+
+def mean(values: Floats, weights: Floats) -> float | None:
+    total = weights.sum()
+    return float((values * weights).sum() / total) if total > 0 else None
+
+
+def auc(scores: Floats, clicked: Floats, weights: Floats) -> float | None:
+    """The chance that a click outscores a non-click, with ties counted as half."""
+    _, rank = np.unique(scores, return_inverse=True)
+    positive, negative = np.bincount(rank, weights * clicked), np.bincount(rank, weights * (1 - clicked))
+    pairs = positive.sum() * negative.sum()
+    return float((positive * (np.cumsum(negative) - negative / 2)).sum() / pairs) if pairs > 0 else None
+
+
+def summary(scores: Floats, labels: Floats, weights: Floats, binary: bool) -> dict[str, float | None]:
+    if binary:
+        labels = (labels > 0).astype(np.float64)
+    mean_score, mean_label = mean(scores, weights), mean(labels, weights)
+    metrics: dict[str, float | None] = {"rows": len(scores)}
+    if binary:
+        metrics["logloss"] = mean(log_losses(scores, labels), weights)
+        metrics["auc"] = auc(scores, labels, weights)
+        metrics["calibration"] = mean_score / mean_label if mean_score is not None and mean_label else None
+    else:
+        squared = mean(squared_errors(scores, labels), weights)
+        metrics["rmse"] = None if squared is None else math.sqrt(squared)
+    return {**metrics, "mean_score": mean_score, "mean_label": mean_label}

@@ -1,0 +1,244 @@
+"""The models, and `load`."""
+
+import io
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pyfmrt import checks, explanation, files, layout, modelfile, scoring
+from pyfmrt._batch import Batch
+from pyfmrt._engine import Engine
+from pyfmrt.data.blocks import Floats
+from pyfmrt.data.sources import open_source
+from pyfmrt.header import plain_metadata
+from pyfmrt.image import Image, Parts
+from pyfmrt.optimizers import AdaGrad, Optimizer
+from pyfmrt.parallel import checked_threads
+from pyfmrt.schema import FieldsArgument, Kind, named_field, parse_fields
+from pyfmrt.scoring import Prepared
+from pyfmrt.settings import Rules, Settings
+from pyfmrt.training import Observer, Trainer
+
+
+class Model(Engine):
+    """What FM and FFM have in common.
+
+    `fields` maps each field's name to its kind: "categorical", "numeric", "binned", "id" or a `Binned`.
+    A list of names means categorical fields. Without it, fields are added as `learn` meets them.
+
+    `k` is the length of the vectors. `task` is "binary" or "regression". `normalize` scales each row to
+    unit length. `on_unknown_field` is "warn", "ignore", "add" or "error". `negative_rate` is the share
+    of negatives that the training log kept; scores are corrected for it.
+
+    Any number of threads may score, learn and save at once.
+    """
+
+    _kind: ClassVar[str]
+    _default_k: ClassVar[int]
+    metadata: dict[str, Any]
+    """Your own dict, saved with the model."""
+
+    def __init__(
+        self,
+        fields: FieldsArgument = None,
+        *,
+        k: int | None = None,
+        task: str = "binary",
+        optimizer: Optimizer | None = None,
+        normalize: bool = False,
+        seed: int = 0,
+        on_unknown_field: str | None = None,
+        negative_rate: float = 1.0,
+    ) -> None:
+        if not hasattr(self, "_kind"):
+            raise TypeError("Model is the interface: make an FM or an FFM")
+        declared = parse_fields(fields)
+        binary = checks.choice("task", task, ("binary", "regression")) == "binary"
+        normalize = checks.flag("normalize", normalize)
+        settings = Settings(
+            kind=self._kind,
+            k=self._default_k if k is None else k,
+            rules=Rules("logistic" if binary else "identity", normalize, pair_norm_power=int(normalize)),
+            optimizer=AdaGrad() if optimizer is None else optimizer,
+            seed=seed,
+            on_unknown_field=("warn" if declared else "add") if on_unknown_field is None else on_unknown_field,
+            negative_rate=negative_rate,
+        )
+        self._assemble(Parts(settings, settings.new_schema(declared), settings.new_table(), {}))
+
+    def _assemble(self, parts: Parts) -> None:
+        settings, schema, table, metadata = parts
+        self._configure(
+            settings.rules_struct(),
+            settings.training_struct(),
+            settings.field_aware,
+            settings.on_unknown_field,
+            schema,
+            table,
+        )
+        self._settings, self.metadata = settings, metadata
+
+    def _image(self) -> Image:
+        while True:
+            schema = self._schema
+            image = Image(Parts(self._settings, schema, self._table, self.metadata))
+            if self._schema is schema:
+                return image
+            image.close()
+
+    def score_many(self, rows: Any, threads: int = 1) -> Floats:
+        """`score` for each row of a list, a pandas, Polars or Arrow table, a SciPy sparse matrix or a Dataset."""
+        blocks = scoring.scored_blocks(self, open_source(rows), checked_threads(threads))
+        return np.concatenate([np.empty(0), *(scores for _, scores in blocks)])
+
+    def learn_many(self, rows: Any, labels: Any = None, weights: Any = None, threads: int = 1) -> Floats:
+        """`learn` on each row in order, returning the scores from before each update.
+
+        `labels` and `weights` are arrays, or name a column. If any row is refused, none is learned.
+        """
+        return Trainer(self, self._settings, threads).learn_many(rows, labels, weights)
+
+    def fit(
+        self,
+        rows: Any,
+        labels: Any = None,
+        weights: Any = None,
+        valid: Any = None,
+        epochs: int | None = None,
+        threads: int = 1,
+    ) -> list[dict[str, Any]]:
+        """Learns shuffled epochs, on top of what the model knows, and returns a dict for each.
+
+        With `valid`, a Dataset or (rows, labels), it stops after two epochs that do not improve on the
+        best, and keeps the best. `epochs` is then at most 50 by default, and otherwise 1.
+        """
+        return Trainer(self, self._settings, threads).fit(rows, labels, weights, valid, epochs, Observer())
+
+    def score_candidates(self, context: Any, candidates: Any, select: Any = None) -> Floats:
+        """`score({**context, **candidate})` for each candidate, or for those at the indices `select`."""
+        return scoring.score_candidates(self, context, candidates, select)
+
+    def prepare(self, candidates: Any) -> Prepared:
+        """Candidates encoded once, for `score_candidates`. They stay right however the model changes."""
+        return candidates if isinstance(candidates, Prepared) else Prepared(self, candidates, keep=True)
+
+    def explain(self, row: Any) -> dict[str, Any]:
+        """The parts of `score(row, raw=True)`.
+
+        "bias", "features" (by field), "pairs" (by pair of fields) and "network" sum to "raw". "unseen" lists the
+        fields with a token never learned, "missing" those without a value, and "ignored" the keys that are no field.
+        """
+        return explanation.explain(self, self._settings, row)
+
+    def add_field(self, name: str, kind: Kind = "categorical") -> None:
+        """Adds a field. No existing score changes."""
+        self._check_writable()
+        field = named_field(name, kind)
+        while not self._replace_schema(schema := self._schema, schema.plus([field])):
+            pass
+
+    def remove_field(self, name: str) -> None:
+        """Removes a field, and erases its features and what other features had learned about it."""
+        self._check_writable()
+        while not self._replace_schema(schema := self._schema, schema.without(schema.number_of(name))):
+            pass
+        self._table.erase_field(schema.number_of(name))
+
+    def forget(self, field: str, token: Any) -> bool:
+        """Erases the weights of a token, given as it would stand in a row. False if it had none."""
+        self._check_writable()
+        schema, batch = self._schema, Batch()
+        numeric = schema.fields[schema.number_of(field)].kind == "numeric"
+        schema.codec.encode([{field: 1 if numeric else token}], batch)
+        erased = [self._erase(key) for _, key, _, _ in batch.row(0)]
+        return any(erased)
+
+    def freeze(self, dtype: str = "float32") -> "Model":
+        """A copy that only scores, without optimiser state, in "float32", "float16" or "int8"."""
+        dtype = checks.choice("dtype", dtype, layout.DTYPES)
+        with self._image() as image:
+            return assembled(
+                Parts(self._settings, image.schema, image.frozen_table(dtype), plain_metadata(self.metadata))
+            )
+
+    def save(self, path: files.PathArgument) -> None:
+        """Writes the model as it is at this instant. The path holds the old file until the new one is whole."""
+        with self._image() as image, files.replacing(path) as file:
+            modelfile.write(file, image)
+
+    @property
+    def fields(self) -> dict[str, Kind]:
+        """Each field's kind, by name."""
+        return self._schema.kinds()
+
+    @property
+    def n_features(self) -> int:
+        """How many ids the model holds."""
+        return self._table.count
+
+    def stats(self) -> dict[str, int]:
+        """Counters. "unknown_fields" counts ignored values in this process, and is not saved."""
+        table = self._table
+        return {
+            "rows": table.totals["rows"],
+            "features": table.count,
+            "fields": len(self._schema.numbers),
+            "unknown_fields": self._unknown_count,
+            "evictions": 0,
+            "bytes": table.bytes,
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file = io.BytesIO()
+        with self._image() as image:
+            modelfile.write(file, image)
+        return _from_bytes, (file.getvalue(),)
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "_settings"):
+            return super().__repr__()
+        table, settings = self._table, self._settings
+        frozen = f", read-only {layout.DTYPES[table.storage]}" if table.read_only else ""
+        return (
+            f"<{type(self).__name__} k={settings.k}, {settings.task}, {len(self.fields):,} fields, "
+            f"{table.count:,} features, {table.totals['rows']:,} rows learned{frozen}>"
+        )
+
+
+class FM(Model):
+    """A factorization machine: one vector for each feature. `k` is 8 by default, and 0 is the linear model.
+
+    See `Model` for the arguments.
+    """
+
+    _kind, _default_k = "fm", 8
+
+
+class FFM(Model):
+    """A field-aware factorization machine: a feature has one vector for each field. `k` is 4 by default.
+
+    See `Model` for the arguments.
+    """
+
+    _kind, _default_k = "ffm", 4
+
+
+def assembled(parts: Parts) -> Model:
+    kind = FFM if parts.settings.kind == "ffm" else FM
+    model = kind.__new__(kind)
+    model._assemble(parts)
+    return model
+
+
+def _from_bytes(data: bytes) -> Model:  # pickles name this function
+    return assembled(modelfile.read(io.BytesIO(data)))
+
+
+def load(path: files.PathArgument, mmap: bool = False, verify: bool = True) -> Model:
+    """Reads a model file.
+
+    With `mmap`, the model is scored in place and only scores, and processes share its memory. Without
+    `verify`, the weights' checksum is not read, so that mapping takes no longer for a larger file.
+    """
+    with modelfile.opened(path) as file:
+        return assembled(modelfile.read(file, checks.flag("mmap", mmap), checks.flag("verify", verify)))

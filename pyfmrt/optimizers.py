@@ -1,0 +1,50 @@
+"""The optimisers' settings. Their steps are in _learning.pyx and _kernels.pyx."""
+
+from dataclasses import dataclass, fields
+
+from pyfmrt import checks
+
+_LARGEST = 1000.0  # with gradients clipped, no weight can then leave float32's range
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    learning_rate: float
+    factor_rate: float
+    l2: float
+    factor_l2: float
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(self, field.name, checks.number(field.name, getattr(self, field.name), 0, _LARGEST))
+
+
+@dataclass(frozen=True)
+class AdaGrad(Optimizer):
+    """Steps that shrink, for each weight, as its gradients add up. The default.
+
+    `learning_rate` and `l2` are for the bias and the linear weights; `factor_rate` and `factor_l2`
+    are for the vectors of the pair terms. L2 applies to the weights that a row uses, and not to the bias.
+    """
+
+    learning_rate: float = 0.05
+    factor_rate: float = 0.5
+    l2: float = 0.0
+    factor_l2: float = 2e-5
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """Steps of a fixed rate: half the memory of AdaGrad, and it never stops adapting. Options as for AdaGrad."""
+
+    learning_rate: float = 0.01
+    factor_rate: float = 0.2
+    l2: float = 0.0
+    factor_l2: float = 2e-5
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {"adagrad": AdaGrad, "sgd": SGD}
+
+
+def name_of(optimizer: Optimizer) -> str:
+    return next(name for name, kind in OPTIMIZERS.items() if isinstance(optimizer, kind))
