@@ -1,0 +1,5 @@
+import sys
+
+from pyfmrt.cli import main
+
+sys.exit(main())

@@ -1,0 +1,58 @@
+"""The pyfmrt command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import pyfmrt
+from pyfmrt.cli import demo, evaluate, inspect, score, train
+from pyfmrt.cli.terminal import note
+
+_COMMANDS = {"train": train, "score": score, "eval": evaluate, "inspect": inspect, "demo": demo}
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports those signals
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        note(f"{self.prog}: {message} (see {self.prog} --help)")
+        sys.exit(2)
+
+
+def _parser() -> argparse.ArgumentParser:
+    # Without abbreviations, a later option cannot take a spelling that scripts rely on.
+    parser = _Parser(prog="pyfmrt", description=pyfmrt.__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"pyfmrt {pyfmrt.__version__} ({pyfmrt.simd()})")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            _COMMANDS[options.command].run(options)
+        sys.stdout.flush()
+    except pyfmrt.Error as error:
+        note(f"pyfmrt: {error}")
+    except MemoryError:
+        note("pyfmrt: out of memory")
+    except KeyboardInterrupt:
+        note("pyfmrt: interrupted")
+        return _INTERRUPTED
+    except OSError as error:  # of standard output: other files raise our own errors
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        if isinstance(error, BrokenPipeError):
+            return _BROKEN_PIPE
+        note(f"pyfmrt: {error}")
+    else:
+        return 0
+    return 1

@@ -1,0 +1,94 @@
+"""The whole story, on a generated ad log."""
+
+import argparse
+import os
+import tempfile
+import time
+from typing import Any
+
+import numpy as np
+
+import pyfmrt
+from pyfmrt import metrics
+from pyfmrt.data.generated import CANDIDATE, CONTEXT, AdLog
+
+_TRAIN, _VALID, _LIVE = 100_000, 10_000, 50_000
+_CANDIDATES = 500
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def _log_loss(scores: Any, clicks: list[int]) -> float:
+    return float(metrics.log_losses(np.asarray(scores), np.asarray(clicks, float)).mean())
+
+
+def _train(log: AdLog, folder: str) -> str:
+    print(f"1. Train on {_TRAIN:,} rows of a generated ad log, read from a CSV file.")
+    data = []
+    for name, count, start in (("train.csv", _TRAIN, 0), ("valid.csv", _VALID, _TRAIN)):
+        with open(os.path.join(folder, name), "w") as file:
+            log.write_csv(file, count, start)
+        data.append(pyfmrt.read(file.name, numeric=["bid"], binned=["visits"]))
+    train, valid = data
+    for title, model in (("linear", pyfmrt.FM(train.fields, k=0)), ("FFM", pyfmrt.FFM(train.fields))):
+        epochs = len(model.fit(train, valid=valid))
+        result = pyfmrt.evaluate(model, valid)
+        print(
+            f"   {title:7} valid log loss {result['logloss']:.4f}, AUC {result['auc']:.4f}, stopped after {epochs} epochs"
+        )
+    path = os.path.join(folder, "ctr.fmrt")
+    model.save(path)
+    small = os.path.join(folder, "small.fmrt")
+    model.freeze("int8").save(small)
+    print(
+        f"   {model.n_features:,} ids in {os.path.getsize(path):,} bytes, or {os.path.getsize(small):,} frozen to int8."
+    )
+    return path
+
+
+def _serve(model: pyfmrt.Model, rows: list[dict[str, Any]]) -> None:
+    print(f"\n2. Load the file and score requests, on the {pyfmrt.simd()} kernels.")
+    start = time.perf_counter()
+    for row in rows:
+        model.score(row)
+    print(f"   {(time.perf_counter() - start) / len(rows) * 1e6:.2f} microseconds for a row of {len(rows[0])} fields.")
+    ads = [{name: row[name] for name in (*CANDIDATE, "bid")} for row in rows[:_CANDIDATES]]
+    context, prepared = {name: rows[0][name] for name in (*CONTEXT, "visits")}, model.prepare(ads)
+    start = time.perf_counter()
+    for _ in range(100):
+        scores = model.score_candidates(context, prepared)
+    print(f"   {(time.perf_counter() - start) / 100 * 1e6:.0f} microseconds for an auction of {len(ads)} ads.")
+    best = ads[int(scores.argmax())]
+    pairs = model.explain({**context, **best})["pairs"]
+    pair = max(pairs, key=pairs.get)
+    print(f"   On {context['site']}, {best['ad']} wins at {scores.max():.1%}. Its best pair is {' with '.join(pair)}.")
+
+
+def _learn(model: pyfmrt.Model, rows: list[dict[str, Any]], clicks: list[int]) -> None:
+    print(f"\n3. Learn from {len(rows):,} later clicks in place, as tastes drift and new ads arrive.")
+    frozen, ids = model.freeze(), model.n_features
+    start = time.perf_counter()
+    scores = [model.learn(row, click) for row, click in zip(rows, clicks, strict=True)]
+    print(
+        f"   {(time.perf_counter() - start) / len(rows) * 1e6:.2f} microseconds a row, and {model.n_features - ids:,} new ids."
+    )
+    print(
+        f"   Log loss {_log_loss(scores, clicks):.4f} online, and {_log_loss(frozen.score_many(rows), clicks):.4f} frozen."
+    )
+    print("\n4. Add a field in mid-stream.")
+    before = model.score(rows[0])
+    model.add_field("weather")
+    print(
+        f"   A score of {before:.6f} before is {model.score({**rows[0], 'weather': 'rain'}):.6f} after, until it is learned."
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    log = AdLog(drift=4)
+    with tempfile.TemporaryDirectory() as folder:
+        model = pyfmrt.load(_train(log, folder))
+    rows, clicks = log.rows(_LIVE, _TRAIN + _VALID)
+    _serve(model, rows)
+    _learn(model, rows, clicks)

@@ -1,0 +1,15 @@
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data and peers' models, which are not ours to redistribute."""
+    if not (SHARED / "data").is_dir():
+        reason = "real-data tests need the folder ../shared, which is not there"
+        (pytest.fail if os.environ.get("PYFMRT_REQUIRE_DATA") else pytest.skip)(reason)
+    return SHARED
