@@ -19,7 +19,9 @@ from pyfmrt._learning cimport Example, Training, learn_row
 from pyfmrt._platform cimport prefetch
 from pyfmrt._rows cimport Codec, real_number
 from pyfmrt._sync cimport Ticket, enter, leave
-from pyfmrt._table cimport DONE, Outcome, Table, chunk_of, copy_weights, erase, is_slot, weight_stride, weights_of
+from pyfmrt._table cimport (
+    DONE, Outcome, Table, chunk_of, copy_weights, erase, is_slot, patched_slot, weight_stride, weights_of,
+)
 from pyfmrt._types cimport Entry, Kernels
 
 import warnings
@@ -268,7 +270,7 @@ cdef class Engine:
         cdef Table table = self._table
         cdef unsigned char[::1] row = np.zeros(weight_stride(columns * table.store.k, table.store.storage), np.uint8)
         cdef Ticket ticket = enter(&table.store.readers, True)
-        slot = find(&table.store.index, key)
+        slot = patched_slot(&table.store, key, find(&table.store.index, key))
         cdef bint held = is_slot(&table.store, slot)
         if held:
             copy_weights(

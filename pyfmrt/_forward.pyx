@@ -7,7 +7,7 @@ from libc.stdlib cimport calloc, free
 from pyfmrt._batch cimport Batch
 from pyfmrt._index cimport Probe, probe_for, search
 from pyfmrt._platform cimport prefetch
-from pyfmrt._table cimport Store, chunk_of, is_slot
+from pyfmrt._table cimport Store, chunk_of, is_slot, patched_slot
 from pyfmrt._types cimport NO_FIELD, RAW_ID, Entry, Shape, Term, tail_of
 
 from pyfmrt.errors import CapacityError
@@ -77,6 +77,9 @@ cdef void look_up(const Core* core, const Entry* entries, int count, Work* work)
         prefetch(probes[i].buckets + probes[i].at)
     for i in range(count):
         search(probes[i], capacity, entries[i].key, &work.slots[i])
+    if store.patched:
+        for i in range(count):
+            work.slots[i] = patched_slot(store, entries[i].key, work.slots[i])
 
 
 cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:

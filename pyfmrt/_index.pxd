@@ -32,12 +32,15 @@ cdef struct Index:
     Segment* retired
     Segment* waiting
     Segment* free
+    bint huge_pages  # for new memory; what is full always asks for them
 
 cdef bint open_index(Index* index) noexcept nogil
 cdef bint open_flat_index(Index* index, const Bucket* buckets, uint64_t capacity) noexcept nogil
 cdef void close_index(Index* index) noexcept nogil
 cdef bint insert(Index* index, uint64_t key, uint32_t slot) noexcept nogil
 cdef void reassign(Index* index, uint64_t key, uint32_t slot) noexcept nogil
+cdef void set_huge_pages(Index* index, bint wanted) noexcept nogil
+cdef int gather_cell(const Index* index, uint64_t cell, int depth, Bucket* found, int most) noexcept nogil
 cdef void recycle_segments(Index* index) noexcept nogil
 cdef void place(Bucket* buckets, uint64_t capacity, int depth, uint64_t key, uint32_t slot, uint32_t field) noexcept nogil
 

@@ -8,7 +8,7 @@ hold the lock of _sync.pyx. A model file's index is one segment of any size.
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from pyfmrt._platform cimport map_pages, store_u32, store_u64, unmap_pages
+from pyfmrt._platform cimport load_u32, map_pages, store_u32, store_u64, unmap_pages, use_huge_pages
 
 
 cdef enum:
@@ -31,6 +31,9 @@ cdef char* _take(Index* index, int64_t size) noexcept nogil:
         slab = <Slab*>map_pages(slab_size)
         if slab == NULL:
             return NULL
+        use_huge_pages(slab, slab_size, index.huge_pages)
+        if index.slabs != NULL:
+            use_huge_pages(index.slabs, index.slabs.size, True)
         slab.next, slab.size = index.slabs, slab_size
         index.slabs = slab
         index.mapped_bytes += slab_size
@@ -161,6 +164,38 @@ cdef void reassign(Index* index, uint64_t key, uint32_t slot) noexcept nogil:
     cdef uint32_t old
     cdef Bucket* bucket = search(probe_for(index, key), index.capacity, key, &old)
     store_u32(&bucket.mark, NO_SLOT if slot == NO_SLOT else slot + 1)
+
+
+cdef void set_huge_pages(Index* index, bint wanted) noexcept nogil:
+    index.huge_pages = wanted
+    use_huge_pages(index.slabs, index.slabs.size, wanted)
+
+
+cdef int gather_cell(const Index* index, uint64_t cell, int depth, Bucket* found, int most) noexcept nogil:
+    """The keys whose mixed form starts with these `depth` bits. They lie side by side, whatever the segments are."""
+    cdef uint64_t low = (cell << 32) << (32 - depth), last = low | (~<uint64_t>0 >> depth)
+    cdef uint64_t link, high, first, span, step
+    cdef Bucket bucket
+    cdef Bucket* stored
+    cdef int count = 0, segment_depth
+    while True:
+        link = link_of(index, low)
+        segment_depth = link & DEPTH_BITS
+        high = min(last, low | (~<uint64_t>0 >> segment_depth))
+        first = start_of(low, segment_depth, BUCKETS)
+        span = start_of(high, segment_depth, BUCKETS) - first
+        for step in range(<uint64_t>BUCKETS):
+            stored = buckets_of(link) + (first + step) % BUCKETS
+            bucket.mark = load_u32(&stored.mark)
+            bucket.key = stored.key
+            if bucket.mark == 0 and step >= span:
+                break
+            if bucket.mark != 0 and bucket.mark != NO_SLOT and low <= spread(bucket.key) <= high and count < most:
+                found[count] = bucket
+                count += 1
+        if high == last:
+            return count
+        low = high + 1
 
 
 cdef void recycle_segments(Index* index) noexcept nogil:

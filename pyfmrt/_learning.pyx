@@ -1,17 +1,18 @@
 """One gradient step on one row. Learners take no lock on the weights, and are readers of the table."""
 
 from libc.math cimport fabs, sqrtf
-from libc.stdint cimport UINT32_MAX, int64_t, uint32_t
+from libc.stdint cimport UINT32_MAX, int64_t, uint32_t, uint64_t
 from libc.string cimport memset
 
+from pyfmrt._admission cimport evict_for, seen_enough
 from pyfmrt._forward cimport Core, Work, fetch, fill_term, linear_scale, linked, pair_scale, raw_score, sums_of
 from pyfmrt._index cimport NO_SLOT, find, spread
 from pyfmrt._platform cimport add_ordered
 from pyfmrt._table cimport (
-    DONE, FIELD_REMOVED, OVERTAKEN, Outcome, Store, Usage, chunk_of, copy_state, copy_weights, erase, owner_of, publish,
-    state_of, take_slot, usage_in, weights_of,
+    DONE, LEFT_OUT, OVERTAKEN, TOO_MANY_IDS, Outcome, Store, Usage, chunk_of, copy_state, copy_weights, erase, owner_of,
+    publish, state_of, take_slot, usage_in, weights_of,
 )
-from pyfmrt._types cimport NO_FIELD, Entry, Step, Term, tail_of
+from pyfmrt._types cimport NO_FIELD, RAW_ID, Entry, Step, Term, tail_of
 
 
 cdef double GRADIENT_LIMIT = 100  # times the row's weight and label, where those are above 1
@@ -34,22 +35,35 @@ cdef void _start_feature(const Core* core, const Training* training, const Entry
     copy_state(core.store, NULL, 0, state_of(core.store, slot), columns)
 
 
+cdef inline Usage* _usage_of(const Store* store, uint32_t slot) noexcept nogil:
+    return usage_in(store, state_of(store, slot), chunk_of(store, slot).columns)
+
+
 cdef Outcome _claim(const Core* core, const Training* training, const Entry* entry, uint32_t* slot) noexcept nogil:
     """A slot that may be changed: a new feature's, or a copy of one that is too narrow or in a snapshot."""
     cdef Store* store = core.store
     cdef Outcome outcome = OVERTAKEN
+    cdef uint64_t now = store.totals.rows + 1
     cdef uint32_t old
     cdef int had, columns
-    while outcome == OVERTAKEN:
+    cdef bint admitted = store.min_count <= 1
+    while outcome == OVERTAKEN or outcome == TOO_MANY_IDS and store.capped:
         slot[0] = old = find(&store.index, entry.key)
         if _is_writable(core, old):
             return DONE
+        if old == NO_SLOT:
+            admitted = admitted or seen_enough(store, entry.key)
+            if not admitted or store.capped and store.count >= store.most_ids and not evict_for(
+                store, entry.key, now, core.holds_gil
+            ):
+                return LEFT_OUT
         had = 0 if old == NO_SLOT else chunk_of(store, old).columns
         outcome = take_slot(store, max(had, core.shape.columns), core.holds_gil, slot)
         if outcome != DONE:
             break
         if old == NO_SLOT:
             _start_feature(core, training, entry, slot[0])
+            _usage_of(store, slot[0]).stamp = now
         else:
             columns = chunk_of(store, slot[0]).columns
             copy_weights(store, weights_of(store, old), had, weights_of(store, slot[0]), columns)
@@ -60,20 +74,38 @@ cdef Outcome _claim(const Core* core, const Training* training, const Entry* ent
     return outcome
 
 
-cdef Outcome _claim_terms(const Core* core, const Training* training, Example example, Work* work) noexcept nogil:
+cdef void _shield(const Core* core, const Training* training, Example example, Work* work) noexcept nogil:
+    """Stamps the features that the row has already, so that its new ones do not evict them."""
+    cdef uint32_t slot
+    cdef int i
+    for i in range(example.count):
+        slot = work.slots[i]
+        if slot == NO_SLOT or example.entries[i].field == NO_FIELD:
+            continue
+        if _is_writable(core, slot) or _claim(core, training, &example.entries[i], &slot) == DONE:
+            _usage_of(core.store, slot).stamp = core.store.totals.rows + 1
+
+
+cdef Outcome _claim_terms(
+    const Core* core, const Training* training, Example example, Work* work, double* squares
+) noexcept nogil:
     """Turns the slots that scoring found into writable terms. On failure, the row's new features are erased."""
     cdef const Entry* entry
     cdef Term* term
     cdef Outcome outcome
     cdef uint32_t slot
     cdef int i, undone
+    if core.store.capped and core.store.count + example.count > core.store.most_ids:
+        _shield(core, training, example, work)
     work.term_count = 0
     for i in range(example.count):
         entry, slot = &example.entries[i], work.slots[i]
-        if entry.field == NO_FIELD:
-            continue
-        outcome = DONE if _is_writable(core, slot) else _claim(core, training, entry, &slot)
-        if outcome == FIELD_REMOVED:
+        outcome = LEFT_OUT
+        if entry.field != NO_FIELD:
+            outcome = DONE if _is_writable(core, slot) else _claim(core, training, entry, &slot)
+        if outcome == DONE or entry.flags & RAW_ID:
+            squares[0] += <double>entry.value * entry.value
+        if outcome == LEFT_OUT:
             continue
         if outcome != DONE:
             for undone in range(i):
@@ -106,14 +138,11 @@ cdef Outcome learn_row(const Core* core, const Training* training, Example examp
     raw[0] = raw_score(core, sums_of(core, example.entries, example.count, work))
     if example.weight == 0:
         return DONE
-    cdef Outcome outcome = _claim_terms(core, training, example, work)
+    cdef Outcome outcome = _claim_terms(core, training, example, work, &squares)
     if outcome != DONE:
         return outcome
     if store.totals.pair_scale == 0 and work.term_count:
         store.totals.pair_scale = 1.0 / max(core.fields, work.term_count)
-    if core.rules.normalize_linear or core.rules.pair_norm_power:
-        for i in range(example.count):
-            squares += <double>example.entries[i].value * example.entries[i].value
     cdef int64_t stamp = add_ordered(&store.totals.rows, 1)
     cdef double error = example.weight * max(-1e100, min(linked(core.rules, raw[0]) - example.label, 1e100))
     cdef Step step = Step(

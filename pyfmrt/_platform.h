@@ -35,7 +35,14 @@ static inline size_t whole_pages(size_t bytes) {
     return (bytes + page - 1) & ~(page - 1);
 }
 
-/* Zeroed memory, or NULL. Large areas ask for huge pages: weights are read all over them. */
+/* Weights are read all over their memory, so huge pages pay. But faulting one in can stall for milliseconds. */
+static inline void use_huge_pages(void *area, size_t bytes, int wanted) {
+#ifdef MADV_HUGEPAGE
+    if (bytes >= HUGE_PAGE) madvise(area, whole_pages(bytes), wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+#endif
+}
+
+/* Zeroed memory, or NULL. */
 static inline void *map_pages(size_t bytes) {
     size_t size = whole_pages(bytes), slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
     char *area = mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
@@ -45,9 +52,6 @@ static inline void *map_pages(size_t bytes) {
         if (lead) munmap(area, lead);
         area += lead;
         munmap(area + size, slack - lead);
-#ifdef MADV_HUGEPAGE
-        madvise(area, size, MADV_HUGEPAGE);
-#endif
     }
     return area;
 }

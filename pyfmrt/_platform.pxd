@@ -16,5 +16,6 @@ cdef extern from "_platform.h" nogil:
     bint cpu_has_avx512()
 
     void* map_pages(size_t size)
+    void use_huge_pages(void* area, size_t size, bint wanted)
     void unmap_pages(void* area, size_t size)
     void discard_pages(void* area, size_t size)

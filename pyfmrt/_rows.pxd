@@ -26,6 +26,8 @@ cdef class Codec:
     cdef bint _takes_numbered
     cdef bint _takes_pairs
 
+    cdef int _known_number(self, PyObject* name) noexcept
+    cdef int _add_dict(self, dict row, Batch batch) except -1
     cdef int _number_of(self, object name) except -2
     cdef int add_row(self, object row, Batch batch) except -1
     cdef int add_value(self, int number, object value, Batch batch) except -1

@@ -2,10 +2,10 @@
 
 cimport cython
 from cpython.dict cimport PyDict_CheckExact, PyDict_GetItemWithError, PyDict_Next
-from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
-from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check, PyFloat_CheckExact
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check, PyLong_CheckExact
 from cpython.object cimport PyObject
-from cpython.ref cimport Py_INCREF, Py_XDECREF
+from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_Check, PyUnicode_CheckExact
 from libc.stdint cimport int64_t, uint16_t, uint64_t
 from libc.stdlib cimport calloc, free
@@ -28,11 +28,16 @@ from pyfmrt.errors import InputError, shown
 
 
 cdef extern from "Python.h":
-    bint PyUnicode_IS_COMPACT_ASCII(object text)
-    void* PyUnicode_DATA(object text)
-    Py_ssize_t PyUnicode_GET_LENGTH(object text)
+    """
+    #define is_ascii_str(value) (PyUnicode_CheckExact(value) && PyUnicode_IS_COMPACT_ASCII(value))
+    """
+    bint is_ascii_str(PyObject* value)
+    void* PyUnicode_DATA(PyObject* text)
+    Py_ssize_t PyUnicode_GET_LENGTH(PyObject* text)
+    long long exact_int_value "PyLong_AsLongLongAndOverflow"(PyObject* number, int* overflow)
 
 cdef enum:
+    BORROWED = 512
     UNUSABLE = 100  # beyond the verdicts: the value's type means nothing to the field
 
 KINDS = ("categorical", "numeric", "binned", "edges", "id")  # in the order of Kind
@@ -41,11 +46,9 @@ cdef Field _ID_FIELD
 _ID_FIELD.kind = ID
 
 
-cdef inline int _from_str(const Field* field, object text, Entry* entry) except -1:
+cdef int _from_str(const Field* field, object text, Entry* entry) except -1:
     cdef Py_ssize_t size
     cdef const char* data
-    if PyUnicode_IS_COMPACT_ASCII(text):
-        return from_text(field, <const char*>PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text), entry)
     try:
         data = PyUnicode_AsUTF8AndSize(text, &size)
     except UnicodeEncodeError:
@@ -101,6 +104,45 @@ cdef int _from_scalar(const Field* field, object value, Entry* entry) except -1:
     if type(value).__name__ in ("NAType", "NaTType"):
         return MISSING
     return UNUSABLE
+
+
+cdef inline int _from_plain(const Field* field, PyObject* value, Entry* entry) noexcept:
+    """The types that can be read without running or allocating anything; UNUSABLE for the rest."""
+    cdef int overflow
+    cdef int64_t number
+    if is_ascii_str(value):
+        return from_text(field, <const char*>PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value), entry)
+    if value == <PyObject*>None:
+        return MISSING
+    if PyFloat_CheckExact(<object>value):
+        return from_float(field, PyFloat_AS_DOUBLE(<object>value), entry)
+    if not PyLong_CheckExact(<object>value):
+        return UNUSABLE
+    number = exact_int_value(value, &overflow)
+    return UNUSABLE if overflow else from_signed(field, number, entry)
+
+
+cdef list _owned(PyObject** names, PyObject** values, Py_ssize_t count):
+    """Names and values in turn. They are held first, as making the list may start the garbage collector."""
+    cdef Py_ssize_t i
+    cdef list items
+    for i in range(count):
+        Py_XINCREF(names[i])
+        Py_XINCREF(values[i])
+    try:
+        items = []
+        for i in range(count):
+            items.append(<object>names[i])
+            items.append(<object>values[i])
+        return items
+    finally:
+        for i in range(count):
+            Py_XDECREF(names[i])
+            Py_XDECREF(values[i])
+
+
+cdef inline uint64_t _recent_place(PyObject* name) noexcept:
+    return (<uint64_t>name * <uint64_t>0x9E3779B97F4A7C15ULL) >> (64 - RECENT_BITS)
 
 
 cdef double real_number(object value, str what) except? -1:
@@ -176,9 +218,14 @@ cdef class Codec:
     cdef int refuse(self, int number, str reason) except -1:
         raise InputError(f"field {shown(self.names[number])}: {reason}")
 
-    cdef inline int _number_of(self, object name) except -2:
-        """-1 if there is no such field. Callers tend to reuse their key objects, so those are remembered."""
-        cdef Recent* recent = &self._recent[(<uint64_t><PyObject*>name * <uint64_t>0x9E3779B97F4A7C15ULL) >> (64 - RECENT_BITS)]
+    cdef inline int _known_number(self, PyObject* name) noexcept:
+        """Callers tend to reuse their key objects, so those are remembered by address. -1 if this one is not."""
+        cdef Recent* recent = &self._recent[_recent_place(name)]
+        return recent.number if recent.name == name else -1
+
+    cdef int _number_of(self, object name) except -2:
+        """-1 if there is no such field."""
+        cdef Recent* recent = &self._recent[_recent_place(<PyObject*>name)]
         if recent.name == <PyObject*>name:
             return recent.number
         if not PyUnicode_Check(name):
@@ -224,14 +271,11 @@ cdef class Codec:
             batch.size += verdict == TOKEN and multiplier != 0
         return 0
 
-    cdef inline int add_value(self, int number, object value, Batch batch) except -1:
+    cdef int add_value(self, int number, object value, Batch batch) except -1:
         cdef int verdict
         if batch.size == batch.capacity:
             batch.reserve(1)
-        if PyUnicode_CheckExact(value):
-            verdict = _from_str(&self.fields[number], value, &batch.entries[batch.size])
-        else:
-            verdict = _from_scalar(&self.fields[number], value, &batch.entries[batch.size])
+        verdict = _from_scalar(&self.fields[number], value, &batch.entries[batch.size])
         if verdict == TOKEN:
             batch.size += 1
         elif verdict == UNUSABLE:
@@ -240,7 +284,7 @@ cdef class Codec:
             self.refuse(number, complaint(<Verdict>verdict, value))
         return 0
 
-    cdef inline int _add_named(self, object name, object value, Batch batch) except -1:
+    cdef int _add_named(self, object name, object value, Batch batch) except -1:
         cdef int64_t before = batch.size
         cdef int number = self._number_of(name)
         if number < 0:
@@ -288,19 +332,51 @@ cdef class Codec:
             raise InputError(complaint(NOT_AN_ID, key))
         return self.add_id(position.key, entry.key, _multiplier(parts[len(parts) - 1]), batch)
 
+    cdef inline int _add_dict(self, dict row, Batch batch) except -1:
+        """The items are borrowed for as long as no Python code can run, which might change the dict."""
+        cdef PyObject* names[BORROWED]
+        cdef PyObject* values[BORROWED]
+        cdef Py_ssize_t at = 0, i, done = 0, count = len(row)
+        cdef int number, verdict
+        cdef Entry* entry
+        if count <= BORROWED and not batch.marks_absent:
+            for i in range(count):
+                PyDict_Next(row, &at, &names[i], &values[i])
+                prefetch(values[i])  # a request's values lie all over the heap
+                prefetch(<char*>values[i] + 56)
+            if batch.size + count > batch.capacity:
+                batch.reserve(count)
+            entry = batch.entries + batch.size
+            while done < count:
+                number = self._known_number(names[done])
+                if number < 0:
+                    if not PyUnicode_CheckExact(<object>names[done]):
+                        break
+                    number = self._number_of(<object>names[done])
+                    if number < 0:
+                        batch.note_unknown(<object>names[done])
+                        done += 1
+                        continue
+                verdict = _from_plain(&self.fields[number], values[done], entry)
+                if verdict != TOKEN and verdict != MISSING:
+                    break
+                entry += verdict == TOKEN
+                done += 1
+            batch.size = entry - batch.entries
+            if done == count:
+                return 0
+            rest = _owned(names + done, values + done, count - done)
+            for i in range(0, len(rest), 2):
+                self._add_named(rest[i], rest[i + 1], batch)
+            return 0
+        for name, value in row.copy().items():
+            self._add_named(name, value, batch)
+        return 0
+
     cdef int add_row(self, object row, Batch batch) except -1:
-        cdef Py_ssize_t at = 0
         cdef int64_t first = batch.size
-        cdef PyObject* key
-        cdef PyObject* held
         if PyDict_CheckExact(row):
-            while PyDict_Next(row, &at, &key, &held):  # a request's values lie all over the heap
-                prefetch(held)
-                prefetch(<char*>held + 56)
-            at = 0
-            while PyDict_Next(row, &at, &key, &held):
-                name, value = <object>key, <object>held  # owned: an odd value's methods may change the dict
-                self._add_named(name, value, batch)
+            self._add_dict(<dict>row, batch)
         elif not isinstance(row, (list, tuple)) and isinstance(row, Mapping):
             for name, value in row.items():
                 self._add_named(name, value, batch)

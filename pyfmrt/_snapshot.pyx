@@ -7,15 +7,55 @@ it first changes it, and the snapshot, being a reader, keeps the old slot from r
 cimport cython
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
-from pyfmrt._index cimport Bucket, buckets_of, link_of, place
+from pyfmrt._index cimport Bucket, Index, buckets_of, link_of, place
 from pyfmrt._platform cimport add_ordered, load_u32
 from pyfmrt._sync cimport Ticket, enter, leave, lock, unlock
 from pyfmrt._table cimport (
-    CHUNK_BITS, Owner, Store, Table, Totals, chunk_of, copy_state, copy_weights, is_slot, recycle, state_of,
-    state_stride, weight_stride, weights_of,
+    CHUNK_BITS, Owner, Store, Table, Totals, chunk_of, copy_state, copy_weights, is_slot, patched_slot, recycle,
+    state_of, state_stride, usage_in, weight_stride, weights_of,
 )
 
 import numpy as np
+
+
+cdef struct Found:
+    uint64_t* keys
+    uint16_t* fields
+    uint32_t* slots
+    int64_t count
+    int64_t most
+
+
+cdef uint64_t _address(object array) except? 0:
+    return array.ctypes.data
+
+
+cdef inline void _note(Found* found, uint64_t key, uint16_t field, uint32_t slot) noexcept nogil:
+    if found.count < found.most:
+        found.keys[found.count], found.fields[found.count], found.slots[found.count] = key, field, slot
+        found.count += 1
+
+
+cdef void _find_owned(const Store* store, int chunks, uint32_t epoch, Found* found) noexcept nogil:
+    cdef Owner* owner
+    cdef uint32_t chunk, position, born, vacated
+    for chunk in range(<uint32_t>chunks):
+        for position in range(store.chunks[chunk].capacity):
+            owner = &store.chunks[chunk].owners[position]
+            vacated = load_u32(&owner.vacated)
+            born = load_u32(&owner.born)
+            if 0 < born <= epoch and not 0 < vacated <= epoch:
+                _note(found, owner.key, owner.field, (chunk << CHUNK_BITS) + position)
+
+
+cdef void _find_indexed(const Store* store, const Index* index, uint32_t first_slot, Found* found) noexcept nogil:
+    cdef Bucket* buckets = buckets_of(link_of(index, 0))
+    cdef uint32_t slot
+    cdef uint64_t i
+    for i in range(index.capacity):
+        slot = first_slot + buckets[i].mark - 1
+        if buckets[i].mark and is_slot(store, slot) and patched_slot(store, buckets[i].key, slot) == slot:
+            _note(found, buckets[i].key, buckets[i].field, slot)
 
 
 @cython.final
@@ -57,30 +97,30 @@ cdef class Snapshot:
 
     def features(self) -> tuple:
         """The keys, fields and slots, in no order."""
-        cdef uint64_t[::1] keys = np.empty(self._count, np.uint64)
-        cdef uint16_t[::1] fields = np.empty(self._count, np.uint16)
-        cdef uint32_t[::1] slots = np.empty(self._count, np.uint32)
         cdef Store* store = &self.table.store
-        cdef Bucket* buckets = buckets_of(link_of(&store.index, 0))
-        cdef Owner* owner
-        cdef uint32_t born, vacated
-        cdef int64_t chunk, i, found = 0
+        keys, fields, slots = (np.empty(self._count, dtype) for dtype in (np.uint64, np.uint16, np.uint32))
+        cdef Found found = Found(
+            keys=<uint64_t*>_address(keys), fields=<uint16_t*>_address(fields), slots=<uint32_t*>_address(slots),
+            count=0, most=self._count,
+        )
         with nogil:
-            if store.read_only:
-                for i in range(<int64_t>store.index.capacity):
-                    if is_slot(store, buckets[i].mark - 1) and found < self._count:
-                        keys[found], fields[found], slots[found] = buckets[i].key, buckets[i].field, buckets[i].mark - 1
-                        found += 1
+            if not store.read_only:
+                _find_owned(store, self._chunks, self._epoch, &found)
             else:
-                for chunk in range(self._chunks):
-                    for i in range(store.chunks[chunk].capacity):
-                        owner = &store.chunks[chunk].owners[i]
-                        vacated = load_u32(&owner.vacated)
-                        born = load_u32(&owner.born)
-                        if 0 < born <= self._epoch and not 0 < vacated <= self._epoch and found < self._count:
-                            keys[found], fields[found], slots[found] = owner.key, owner.field, (chunk << CHUNK_BITS) + i
-                            found += 1
-        return np.asarray(keys)[:found], np.asarray(fields)[:found], np.asarray(slots)[:found]
+                _find_indexed(store, &store.index, 0, &found)
+                if store.patched:
+                    _find_indexed(store, &store.patch, store.first_patch_slot, &found)
+        return keys[:found.count], fields[:found.count], slots[:found.count]
+
+    def stamps(self, const uint32_t[::1] slots):
+        cdef Store* store = &self.table.store
+        cdef uint64_t[::1] stamps = np.zeros(slots.shape[0], np.uint64)
+        cdef int64_t i
+        with nogil:
+            for i in range(0 if store.read_only else slots.shape[0]):
+                if is_slot(store, slots[i]):
+                    stamps[i] = usage_in(store, state_of(store, slots[i]), chunk_of(store, slots[i]).columns).stamp
+        return np.asarray(stamps)
 
     def rows(self, const uint32_t[::1] slots, int columns, bint state):
         """Those slots' weights, or their state, as rows of bytes of this width."""

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
-from pyfmrt._index cimport Index
+from pyfmrt._index cimport NO_SLOT, Index, find
 from pyfmrt._sync cimport Readers
 
 
@@ -12,7 +12,7 @@ cdef enum:
 cdef enum Outcome:
     DONE
     OVERTAKEN  # another thread added, moved or erased the key first
-    FIELD_REMOVED
+    LEFT_OUT  # not admitted, or its field was removed
     NO_MEMORY
     TOO_MANY_IDS
 
@@ -47,6 +47,7 @@ cdef struct Totals:
     float bias_sum
     double pair_scale  # 0 until the first row is learned
     int64_t rows
+    int64_t evictions
 
 cdef struct Store:
     # The padding keeps what every learner writes off the cache lines that every scorer reads.
@@ -58,6 +59,13 @@ cdef struct Store:
     bint has_sums
     bint read_only
     uint8_t* removed  # a flag for each field
+    bint patched  # a read-only table may have a second index, which is looked in first
+    Index patch
+    uint32_t first_patch_slot
+    bint capped  # whether reaching `most_ids` evicts
+    uint32_t min_count
+    uint32_t* sightings
+    int64_t sighting_count
     char _gap1[64]
     Readers readers
     uint32_t epoch
@@ -79,8 +87,10 @@ cdef struct Store:
 @cython.final
 cdef class Table:
     cdef Store store
-    cdef object _buffers
+    cdef list _buffers
+    cdef readonly object sightings
 
+    cdef int _add_flat_chunks(self, list chunks, int columns) except -1
     cdef int raise_for(self, Outcome outcome) except -1
 
 
@@ -107,6 +117,12 @@ cdef inline int64_t position_of(const Store* store, uint32_t slot) noexcept nogi
 cdef inline bint is_slot(const Store* store, uint32_t slot) noexcept nogil:
     """False for NO_SLOT, and for whatever a damaged file's index holds."""
     return (slot >> store.chunk_bits) < MOST_CHUNKS and position_of(store, slot) < chunk_of(store, slot).capacity
+
+
+cdef inline uint32_t patched_slot(const Store* store, uint64_t key, uint32_t slot) noexcept nogil:
+    """The key's slot, given the one in the first index. The patch erases a key by pointing past its rows."""
+    cdef uint32_t row = find(&store.patch, key) if store.patched else NO_SLOT
+    return slot if row == NO_SLOT else store.first_patch_slot + row
 
 
 cdef inline char* weights_of(const Store* store, uint32_t slot) noexcept nogil:

@@ -11,11 +11,14 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from pyfmrt._index cimport (
-    NO_SLOT, Bucket, close_index, find, insert, open_flat_index, open_index, reassign, recycle_segments,
+    NO_SLOT, Bucket, Index, close_index, find, insert, open_flat_index, open_index, reassign, recycle_segments,
+    set_huge_pages,
 )
-from pyfmrt._platform cimport discard_pages, map_pages, store_u32, unmap_pages
+from pyfmrt._platform cimport discard_pages, map_pages, store_u32, unmap_pages, use_huge_pages
 from pyfmrt._sync cimport Ticket, advance, enter, leave, lock, unlock
 from pyfmrt._types cimport FLOAT32, NO_FIELD, vector_bytes
+
+import numpy as np
 
 from pyfmrt import limits
 from pyfmrt.errors import CapacityError
@@ -87,6 +90,7 @@ cdef void recycle(Store* store) noexcept nogil:
 
 cdef Outcome _add_chunk(Store* store, int columns) noexcept nogil:
     cdef Chunk chunk
+    cdef Chunk* previous
     chunk.columns = columns
     chunk.weight_stride = weight_stride(columns * store.k, FLOAT32)
     chunk.state_stride = state_stride(columns * store.k, store.has_sums)
@@ -100,10 +104,13 @@ cdef Outcome _add_chunk(Store* store, int columns) noexcept nogil:
     if chunk.weights == NULL:
         store.refused_bytes = chunk.size
         return NO_MEMORY
+    use_huge_pages(chunk.weights, chunk.size, store.index.huge_pages)
     chunk.state = chunk.weights + chunk.capacity * chunk.weight_stride
     chunk.owners = <Owner*>(chunk.state + chunk.capacity * chunk.state_stride)
     if store.chunk_count:
-        _abandon(store, store.chunk_count - 1, store.chunks[store.chunk_count - 1].capacity - store.newest_used)
+        previous = &store.chunks[store.chunk_count - 1]
+        use_huge_pages(previous.weights, previous.size, True)
+        _abandon(store, store.chunk_count - 1, previous.capacity - store.newest_used)
     store.chunks[store.chunk_count] = chunk
     store.chunk_count += 1
     store.newest_used = 0
@@ -138,7 +145,13 @@ cdef Outcome _take_slot(Store* store, int columns, uint32_t* slot) noexcept nogi
 
 cdef Outcome take_slot(Store* store, int columns, bint holds_gil, uint32_t* slot) noexcept nogil:
     """A slot at least this wide, for the caller to fill and then publish."""
+    cdef Chunk* newest
     lock(holds_gil)
+    # Batches fault in huge pages. Single rows must not stall, so theirs are merged by the system later.
+    if store.index.huge_pages == holds_gil:
+        newest = &store.chunks[max(store.chunk_count - 1, 0)]
+        use_huge_pages(newest.weights, newest.size, not holds_gil)
+        set_huge_pages(&store.index, not holds_gil)
     cdef Outcome outcome = _take_slot(store, columns, slot)
     unlock()
     return outcome
@@ -158,7 +171,7 @@ cdef Outcome _publish(Store* store, uint64_t key, uint16_t field, uint32_t slot,
     if find(&store.index, key) != replaced:
         return OVERTAKEN
     if store.removed[field]:
-        return FIELD_REMOVED
+        return LEFT_OUT
     if replaced != NO_SLOT:
         reassign(&store.index, key, slot)
         _vacate(store, replaced)
@@ -200,6 +213,14 @@ cdef bint erase(Store* store, uint64_t key, bint holds_gil) noexcept nogil:
     return slot != NO_SLOT
 
 
+cdef int _open_flat(Index* index, const unsigned char[::1] buckets) except -1:
+    if buckets.shape[0] < <int64_t>sizeof(Bucket) or <uint64_t>&buckets[0] % CACHE_LINE:
+        raise ValueError("an index must be aligned, and not empty")
+    if not open_flat_index(index, <const Bucket*>&buckets[0], buckets.shape[0] // sizeof(Bucket)):
+        raise CapacityError("out of memory for a new model")
+    return 0
+
+
 @cython.final
 @cython.auto_pickle(False)
 cdef class Table:
@@ -222,34 +243,72 @@ cdef class Table:
             for i in range(self.store.chunk_count):
                 unmap_pages(self.store.chunks[i].weights, self.store.chunks[i].size)
         close_index(&self.store.index)
+        close_index(&self.store.patch)
         free(self.store.chunks)
         free(self.store.abandoned)
         free(self.store.removed)
+
+    def limit(self, max_features, uint32_t min_count, int64_t sighting_count) -> None:
+        """For a new table. `max_features` may be None."""
+        cdef uint32_t[::1] sightings
+        if max_features is not None:
+            self.store.capped, self.store.most_ids = True, max_features
+        if min_count > 1:
+            sightings = np.zeros(sighting_count, np.uint32)
+            self.sightings = np.asarray(sightings)
+            self.store.min_count, self.store.sightings, self.store.sighting_count = min_count, &sightings[0], sighting_count
+
+    cdef int _add_flat_chunks(self, list chunks, int columns) except -1:
+        cdef Store* store = &self.store
+        cdef const unsigned char[::1] rows
+        cdef int64_t stride = weight_stride(columns * store.k, store.storage)
+        if store.chunk_count + len(chunks) > MOST_CHUNKS:
+            raise CapacityError("the model is too large")
+        for rows in chunks:
+            self._buffers.append(rows)
+            store.chunks[store.chunk_count] = Chunk(
+                weights=<char*>&rows[0], weight_stride=stride, capacity=rows.shape[0] // stride, columns=columns,
+                state=NULL, state_stride=0, owners=NULL, size=rows.shape[0],
+            )
+            store.chunk_count += 1
+            store.row_bytes += rows.shape[0]
+        return 0
 
     @staticmethod
     def flat(int k, int columns, int storage, const unsigned char[::1] index, list chunks, int64_t chunk_rows):
         """A read-only table over a model file's arrays, as bytes. The index's contents are not trusted."""
         cdef Table table = Table(k, False, storage)
         cdef Store* store = &table.store
-        cdef const unsigned char[::1] rows
-        cdef int64_t stride = weight_stride(columns * k, storage)
-        if index.shape[0] < <int64_t>sizeof(Bucket) or <uint64_t>&index[0] % CACHE_LINE or len(chunks) > MOST_CHUNKS:
-            raise ValueError("the index must be aligned and not empty, and the chunks few")
-        store.read_only, store.chunk_bits = True, (<object>chunk_rows).bit_length() - 1
-        table._buffers = [index]
-        for rows in chunks:
-            table._buffers.append(rows)
-            store.chunks[store.chunk_count] = Chunk(
-                weights=<char*>&rows[0], weight_stride=stride, capacity=rows.shape[0] // stride, columns=columns,
-                state=NULL, state_stride=0, owners=NULL, size=rows.shape[0],
-            )
-            store.chunk_count += 1
-            store.count += rows.shape[0] // stride
-            store.row_bytes += rows.shape[0]
-        if not open_flat_index(&store.index, <const Bucket*>&index[0], index.shape[0] // sizeof(Bucket)):
-            raise CapacityError("out of memory for a new model")
+        store.read_only, store.chunk_bits, table._buffers = True, (<object>chunk_rows).bit_length() - 1, [index]
+        table._add_flat_chunks(chunks, columns)
+        _open_flat(&store.index, index)
+        store.count = store.row_bytes // weight_stride(columns * k, storage)
         store.row_bytes += index.shape[0]
         return table
+
+    def with_patch(self, const uint64_t[::1] keys, const unsigned char[::1] index, list chunks, int columns):
+        """A table that shares this flat one's memory. `index` gives key i row i; keys past the rows are erased."""
+        cdef Store* base = &self.store
+        if not base.read_only or base.patched:
+            raise ValueError("only a read-only table without a patch can be patched")
+        cdef Table table = Table(base.k, False, base.storage)
+        cdef Store* store = &table.store
+        cdef int64_t i
+        store.read_only, store.patched, store.chunk_bits, table._buffers = True, True, base.chunk_bits, [self, index]
+        store.index.directory, store.index.capacity = base.index.directory, base.index.capacity
+        memcpy(store.chunks, base.chunks, base.chunk_count * sizeof(Chunk))
+        store.chunk_count, store.count, store.row_bytes = base.chunk_count, base.count, base.row_bytes + index.shape[0]
+        store.first_patch_slot = <uint32_t>base.chunk_count << base.chunk_bits
+        table._add_flat_chunks(chunks, columns)
+        _open_flat(&store.patch, index)
+        with nogil:
+            for i in range(keys.shape[0]):
+                store.count += is_slot(store, store.first_patch_slot + i) - is_slot(base, find(&base.index, keys[i]))
+        return table
+
+    @property
+    def chunk_rows(self) -> int:
+        return 1 << self.store.chunk_bits
 
     cdef int raise_for(self, Outcome outcome) except -1:
         if outcome == TOO_MANY_IDS:
@@ -350,4 +409,4 @@ cdef class Table:
 
     @totals.setter
     def totals(self, totals: dict) -> None:
-        self.store.totals = totals
+        self.store.totals = {**self.totals, **totals}

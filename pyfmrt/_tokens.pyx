@@ -14,7 +14,7 @@ from pyfmrt.errors import shown
 
 cdef enum:
     MOST_DIGITS = 40  # further ones cannot change a float32, and hardly ever a double
-    SMALL_BINS = 52
+    SMALL_BINS = 88
 
 cdef double MAX_MAGNITUDE = limits.MAX_MAGNITUDE
 cdef double EXACT_INTEGERS = 2.0 ** 53
@@ -51,13 +51,16 @@ cdef inline uint64_t _log_bin(double count) noexcept nogil:
 
 # For whole counts, the logarithm and the hash are looked up: 0, 1 and 2, then 3 plus the bin.
 cdef uint8_t _small_bins[SMALL_COUNTS]
-_small_bins[:] = [count if count <= 2 else 3 + _log_bin(count) for count in range(SMALL_COUNTS)]
+cdef int _count
+for _count in range(SMALL_COUNTS):
+    _small_bins[_count] = _count if _count <= 2 else 3 + _log_bin(_count)
 
 
 cdef bint open_field(Field* field) noexcept nogil:
     cdef int i
     if field.kind != BINNED:
         return True
+    field.small_bins = _small_bins
     field.bin_keys = <uint64_t*>malloc(SMALL_BINS * sizeof(uint64_t))
     if field.bin_keys == NULL:
         return False

@@ -94,10 +94,11 @@ class Header(NamedTuple):
                     "bias_sum": checks.number("bias_sum", totals["bias_sum"], 1e-30, _FLOAT32_MAX),
                     "pair_scale": checks.number("pair_scale", totals["pair_scale"], 0, limits.MAX_MAGNITUDE),
                     "rows": checks.whole_number("rows", totals["rows"], 0, 2**62),
+                    "evictions": checks.whole_number("evictions", totals["evictions"], 0, 2**62),
                 },
                 dtype,
                 checks.flag("has_state", stored["has_state"]),
-                checks.whole_number("features", stored["features"], 0, limits.MAX_IDS),
+                checks.whole_number("features", stored["features"], 0, settings.max_features or limits.MAX_IDS),
                 plain_metadata(stored["metadata"]),
             )
         except InputError:

@@ -42,6 +42,38 @@ def piece_rows(row_bytes: int) -> int:
     return max(1, _PIECE_BYTES // row_bytes)
 
 
+def _flat_index(keys: NDArray[np.uint64], fields: NDArray[np.uint16]) -> Bytes:
+    index = layout.page_memory(index_buckets(len(keys)) * layout.BUCKET.itemsize)
+    fill_index(keys, fields, index)
+    return index
+
+
+def _chunks(rows: Bytes, step: int) -> list[Bytes]:
+    return [rows[start : start + step].reshape(-1) for start in range(0, len(rows), step)]
+
+
+def patched_table(
+    base: Table,
+    keys: NDArray[np.uint64],
+    fields: NDArray[np.uint16],
+    weights: Records,
+    erased: NDArray[np.uint64],
+    totals: dict[str, Any],
+) -> Table:
+    """A read-only table with these rows laid over `base`, whose memory it shares. It keeps `weights`, uncopied."""
+    columns, padded_k = weights["vectors"].shape[1:]
+    if weights.dtype != layout.weight_record(columns, padded_k, layout.DTYPES[base.storage]) or len(weights) != len(
+        keys
+    ):
+        raise ValueError("these rows do not fit this table")
+    erased = np.setdiff1d(erased, keys)
+    all_keys = np.concatenate([keys, erased])
+    index = _flat_index(all_keys, np.concatenate([fields, np.zeros(len(erased), np.uint16)]))
+    table = base.with_patch(all_keys, index, _chunks(layout.as_bytes(weights), base.chunk_rows), columns)
+    table.totals = totals
+    return table
+
+
 class Image:
     """Features in rising order of key, all as wide as the schema, with nothing left of removed fields.
 
@@ -53,6 +85,7 @@ class Image:
         self.settings, self.schema, table, self.metadata = parts
         self._snapshot = Snapshot(table)
         self.totals = self._snapshot.totals
+        self.sightings = None if table.sightings is None else table.sightings.copy()
         self.dtype = layout.DTYPES[table.storage]
         self.has_state = not table.read_only
         self.columns = self.settings.columns(self.schema)
@@ -84,6 +117,11 @@ class Image:
     def fields(self) -> NDArray[np.uint16]:
         return self._features[1]
 
+    @cached_property
+    def stamps(self) -> NDArray[np.uint64]:
+        """How many rows the model had learned when each feature last changed; 0 if it is read-only."""
+        return self._snapshot.stamps(self._features[2])
+
     def weight_record(self, dtype: str) -> np.dtype[np.void]:
         return layout.weight_record(self.columns, self.settings.padded_k, dtype)
 
@@ -106,9 +144,7 @@ class Image:
         return state
 
     def index(self) -> Bytes:
-        index = layout.page_memory(index_buckets(len(self.keys)) * layout.BUCKET.itemsize)
-        fill_index(self.keys, self.fields, index)
-        return index
+        return _flat_index(self.keys, self.fields)
 
     def live_table(self) -> Table:
         """A table of its own that can learn, with fresh optimiser state if this image has none."""
@@ -116,6 +152,8 @@ class Image:
         for piece in self.pieces():
             state = layout.as_bytes(self.state(piece)) if self.has_state else None
             table.adopt(self.keys[piece], self.fields[piece], self.columns, layout.as_bytes(self.weights(piece)), state)
+        if table.sightings is not None and self.sightings is not None:
+            table.sightings[:] = self.sightings
         table.totals = self.totals
         return table
 
@@ -125,7 +163,7 @@ class Image:
         for piece in self.pieces():
             rows[piece] = layout.as_bytes(self.weights(piece, dtype))
         step = chunk_rows(row_bytes)
-        chunks = [rows[start : start + step].reshape(-1) for start in range(0, len(rows), step)]
+        chunks = _chunks(rows, step)
         table = Table.flat(self.settings.padded_k, self.columns, layout.DTYPES.index(dtype), self.index(), chunks, step)
         table.totals = self.totals
         return table

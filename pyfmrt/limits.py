@@ -6,6 +6,7 @@ MAX_K = 1_024
 MAX_ROW_FLOATS = 65_536  # fields times k, which bounds the scratch memory of one FFM row
 MAX_TOKENS = 1_000_000  # in one row
 MAX_IDS = 150_000_000  # the file's index must fit one msgpack bin of 4 GiB
+MAX_MIN_COUNT = 4_095  # sightings are counted in 12 bits
 MAX_MAGNITUDE = 1e15  # of a value, label or weight: its square must fit a float32
 MAX_LINE_BYTES = 16 << 20
 MAX_NESTING = 32  # of metadata

@@ -28,7 +28,8 @@ class Model(Engine):
 
     `k` is the length of the vectors. `task` is "binary" or "regression". `normalize` scales each row to
     unit length. `on_unknown_field` is "warn", "ignore", "add" or "error". `negative_rate` is the share
-    of negatives that the training log kept; scores are corrected for it.
+    of negatives that the training log kept; scores are corrected for it. An id gets weights at its
+    `min_count`-th sighting, and at `max_features` ids the rare and the stale make room.
 
     Any number of threads may score, learn and save at once.
     """
@@ -47,6 +48,8 @@ class Model(Engine):
         optimizer: Optimizer | None = None,
         normalize: bool = False,
         seed: int = 0,
+        max_features: int | None = None,
+        min_count: int = 1,
         on_unknown_field: str | None = None,
         negative_rate: float = 1.0,
     ) -> None:
@@ -63,6 +66,8 @@ class Model(Engine):
             seed=seed,
             on_unknown_field=("warn" if declared else "add") if on_unknown_field is None else on_unknown_field,
             negative_rate=negative_rate,
+            max_features=max_features,
+            min_count=min_count,
         )
         self._assemble(Parts(settings, settings.new_schema(declared), settings.new_table(), {}))
 
@@ -184,7 +189,7 @@ class Model(Engine):
             "features": table.count,
             "fields": len(self._schema.numbers),
             "unknown_fields": self._unknown_count,
-            "evictions": 0,
+            "evictions": table.totals["evictions"],
             "bytes": table.bytes,
         }
 

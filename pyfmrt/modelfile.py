@@ -31,6 +31,8 @@ def _extents(header: Header) -> dict[str, Extent]:
     extents = {"index": Extent(buckets, layout.BUCKET.itemsize, buckets)}
     for name, record in _records(header).items():
         extents[name] = Extent(header.features, record.itemsize, chunk_rows(record.itemsize))
+    if header.has_state and (counters := header.settings.sighting_count):
+        extents["sightings"] = Extent(counters, 4, counters)
     return extents
 
 
@@ -50,6 +52,7 @@ def write(file: BinaryIO, image: Image, dtype: str | None = None) -> None:
         "index": (image.index() for _ in range(1)),
         "weights": (layout.as_bytes(image.weights(piece, header.dtype)) for piece in image.pieces()),
         "state": (layout.as_bytes(image.state(piece)) for piece in image.pieces()),
+        "sightings": (counters.view(np.uint8) for counters in [image.sightings] if counters is not None),
     }
     container.write(file, header.to_map(), {name: (extent, pieces[name]) for name, extent in _extents(header).items()})
 
@@ -101,6 +104,8 @@ def _live_table(reader: Reader, header: Header) -> Table:
     table = header.settings.new_table()
     for piece, (weights, state) in _checked_pieces(reader, header, ["weights", "state"]):
         table.adopt(keys[piece], fields[piece], header.settings.columns(header.schema), weights, state)
+    if table.sightings is not None:
+        reader.read_into(reader.chunks_of("sightings")[0].start, table.sightings.view(np.uint8))
     return table
 
 

@@ -60,6 +60,8 @@ class Settings:
     seed: int = 0
     on_unknown_field: str = "warn"
     negative_rate: float = 1.0
+    max_features: int | None = None
+    min_count: int = 1
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, tuple(OPTIMIZERS.values())):
@@ -71,7 +73,10 @@ class Settings:
             seed=checks.whole_number("seed", self.seed, 0, 2**64 - 1),
             on_unknown_field=checks.choice("on_unknown_field", self.on_unknown_field, POLICIES),
             negative_rate=checks.number("negative_rate", self.negative_rate, 1e-12, 1),
+            min_count=checks.whole_number("min_count", self.min_count, 1, limits.MAX_MIN_COUNT),
         )
+        if self.max_features is not None:
+            _keep(self, max_features=checks.whole_number("max_features", self.max_features, 1, limits.MAX_IDS))
         if self.negative_rate != 1 and self.rules.link != "logistic":
             raise InputError("negative_rate is for binary models with the logistic link")
 
@@ -96,6 +101,11 @@ class Settings:
         return isinstance(self.optimizer, AdaGrad)
 
     @property
+    def sighting_count(self) -> int:
+        """How many ids can be on their way to `min_count` at once."""
+        return 0 if self.min_count == 1 else 1 << 22 if (self.max_features or 0) > 1 << 20 else 1 << 20
+
+    @property
     def offset(self) -> float:
         """What undoes the down-sampling of negatives, in log odds."""
         return math.log(self.negative_rate)
@@ -113,7 +123,9 @@ class Settings:
         return Schema(fields, most, self.field_aware, grows=self.on_unknown_field == "add")
 
     def new_table(self) -> Table:
-        return Table(self.padded_k, self.has_sums)
+        table = Table(self.padded_k, self.has_sums)
+        table.limit(self.max_features, self.min_count, self.sighting_count)
+        return table
 
     def rules_struct(self) -> dict[str, Any]:
         low, high = self.rules.clip or (-math.inf, math.inf)

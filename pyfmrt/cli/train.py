@@ -15,7 +15,7 @@ from pyfmrt.optimizers import OPTIMIZERS, Optimizer
 from pyfmrt.training import Epoch, Observer, Trainer
 
 _OPTIMIZER_OPTIONS = [field.name for field in dataclasses.fields(Optimizer)]
-_MODEL_OPTIONS = ["k", "task", "normalize", "seed", "negative_rate"]
+_MODEL_OPTIONS = ["k", "task", "normalize", "seed", "negative_rate", "max_features", "min_count"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--normalize", action="store_const", const=True, help="scale each row to unit length")
     group.add_argument("--seed", type=int, metavar="N")
     group.add_argument("--negative-rate", type=float, metavar="R", help="the share of negatives that the log kept")
+    group.add_argument("--max-features", type=int, metavar="N", help="evict rare and stale ids beyond this many")
+    group.add_argument("--min-count", type=int, metavar="N", help="give an id weights at its Nth sighting")
     group.add_argument("--optimizer", choices=OPTIMIZERS, help="by default adagrad")
     group.add_argument("--learning-rate", type=float, metavar="X", help="of the bias and the linear weights")
     group.add_argument("--factor-rate", type=float, metavar="X", help="of the vectors")

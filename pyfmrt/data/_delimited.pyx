@@ -7,7 +7,7 @@ from libc.string cimport memchr, memcmp, memcpy
 
 from pyfmrt._tokens cimport (
     CATEGORICAL, ID, MISSING, NOT_A_NUMBER, TOKEN, Field, Verdict, complaint, from_numeric_text, from_text,
-    is_digit, parse_number,
+    is_digit, parse_number, small_count,
 )
 from pyfmrt._types cimport Entry
 from pyfmrt.data._text cimport Parser, Text, decoded, refuse
@@ -200,6 +200,8 @@ cdef class DelimitedParser(Parser):
         if field.kind == CATEGORICAL:
             if self._mark == c',':
                 text = self._with_point(text)
+            verdict = from_text(field, text.start, text.size, entry)
+        elif small_count(text.start, text.size) >= 0:
             verdict = from_text(field, text.start, text.size, entry)
         else:
             verdict = from_numeric_text(field, text.start, text.size, self._mark_for(text), entry)
