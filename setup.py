@@ -13,7 +13,7 @@ CHECKED = os.environ.get("PYFMRT_CHECKED") == "1"
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"] if CHECKED else []
 # Without contraction, a product is fused only where the source asks for it.
 FLAGS = ["-O1" if CHECKED else "-O3", "-g1" if CHECKED else "-g0", "-ffp-contract=off", "-fno-math-errno"]
-FLAGS += ["-fno-strict-aliasing", "-fno-plt", *SANITIZERS]
+FLAGS += ["-fno-strict-aliasing", "-fno-plt", "-DNDEBUG", *SANITIZERS]
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": CHECKED,

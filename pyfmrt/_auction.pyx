@@ -14,7 +14,7 @@ from pyfmrt._batch cimport Batch
 from pyfmrt._forward cimport Core, Sums, Work, fetch, fill_term, look_up, output, raw_score, reserve, sums_of
 from pyfmrt._platform cimport prefetch
 from pyfmrt._table cimport chunk_of, is_slot, weights_of
-from pyfmrt._types cimport ABSENT, FLOAT32, NO_FIELD, RAW_ID, Entry, Shape, Term, tail_of
+from pyfmrt._types cimport ABSENT, FLOAT32, NO_FIELD, RAW_ID, Entry, Shape, Term, partner_stride, tail_of
 
 from pyfmrt.errors import CapacityError
 
@@ -87,7 +87,7 @@ cdef void _fill_shares(
     cdef Share* share
     cdef Term term
     cdef uint32_t slot
-    cdef int64_t i, width = core.shape.columns * core.shape.k
+    cdef int64_t i, width = partner_stride(&core.shape)
     cdef bint held
     look_up(core, memo.features, memo.count, work)
     for i in range(memo.count):
@@ -204,7 +204,7 @@ cdef class Candidates:
         cdef int32_t only_column = 0
         cdef const int32_t* columns = self._columns if core.field_aware else &only_column
         cdef Shape own = Shape(k=core.shape.k, columns=max(self._column_count, 1) if core.field_aware else 1, storage=FLOAT32)
-        cdef int64_t kept_floats = own.columns * own.k, partner_floats = <int64_t>own.columns * core.shape.columns * own.k
+        cdef int64_t kept_floats = own.columns * own.k, partner_floats = own.columns * partner_stride(&core.shape)
         cdef int64_t capacity = max(min(count * self._longest, ROUND_ENTRIES, ROUND_FLOATS // (kept_floats + 1)), self._longest, 1)
         cdef int64_t i, j, row, used, first, stop = 0
         cdef Memo memo

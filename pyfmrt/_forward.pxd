@@ -62,11 +62,18 @@ cdef int score_rows(const Core* core, Batch batch, int64_t start, int64_t stop, 
 
 
 cdef inline void fetch(const char* row, int64_t size) noexcept nogil:
-    cdef int64_t at = 0
-    while at < size:
-        prefetch(row + at)
-        at += 64
-    prefetch(row + size - 1)
+    cdef const char* last = row + size - 1
+    while row + 256 <= last:
+        prefetch(row)
+        prefetch(row + 64)
+        prefetch(row + 128)
+        prefetch(row + 192)
+        prefetch(row + 256)
+        row += 320
+    while row <= last:
+        prefetch(row)
+        row += 64
+    prefetch(last)
 
 
 cdef inline void fill_term(const Core* core, const Entry* entry, uint32_t slot, Term* term) noexcept nogil:

@@ -1,14 +1,14 @@
 """Entries to a score: key, slot, kernel. Callers are readers of the table while they are in here."""
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from pyfmrt._batch cimport Batch
-from pyfmrt._index cimport Probe, probe_for, search
-from pyfmrt._platform cimport prefetch
-from pyfmrt._table cimport Store, chunk_of, is_slot, patched_slot
-from pyfmrt._types cimport NO_FIELD, RAW_ID, Entry, Shape, Term, tail_of
+from pyfmrt._index cimport Probe, probe_in, search
+from pyfmrt._platform cimport load_u64, prefetch
+from pyfmrt._table cimport MOST_CHUNKS, Chunk, Store, is_slot, patched_slot
+from pyfmrt._types cimport NO_FIELD, RAW_ID, Earlier, Entry, Shape, Term, partner_stride, tail_of
 
 from pyfmrt.errors import CapacityError
 
@@ -37,12 +37,14 @@ cdef inline void* _carve(char** at, int64_t size) noexcept nogil:
 
 cdef int64_t _lay_out(Work* work, char* area, int64_t k) noexcept nogil:
     cdef char* at = area
-    cdef int64_t row = work.columns * k * sizeof(float), field_rows = min(work.capacity, work.columns) * row
+    cdef Shape widest = Shape(k=k, columns=work.columns, storage=0)
+    cdef int64_t row = partner_stride(&widest) * sizeof(float), field_rows = min(work.capacity, work.columns) * row
     work.probes = <Probe*>_carve(&at, work.capacity * sizeof(Probe))
     work.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
     work.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
     work.scratch.rows = <const float**>_carve(&at, work.columns * sizeof(float*))
     work.scratch.present = <int32_t*>_carve(&at, work.columns * sizeof(int32_t))
+    work.scratch.earlier = <Earlier*>_carve(&at, work.columns * sizeof(Earlier))
     work.scratch.zeros = <float*>_carve(&at, row)
     work.scratch.totals = <float*>_carve(&at, field_rows)
     work.scratch.partners = <float*>_carve(&at, field_rows)
@@ -70,44 +72,62 @@ cdef void look_up(const Core* core, const Entry* entries, int count, Work* work)
     """Fills work.slots. Every bucket is asked for before any is read, so the cache misses overlap."""
     cdef const Store* store = core.store
     cdef Probe* probes = work.probes
-    cdef uint64_t capacity = store.index.capacity
-    cdef int i
+    cdef uint32_t* slots = work.slots
+    cdef uint64_t capacity = store.index.capacity, directory = load_u64(&store.index.directory)
+    cdef Probe probe
+    cdef int64_t i
     for i in range(count):
-        probes[i] = probe_for(&store.index, entries[i].key)
-        prefetch(probes[i].buckets + probes[i].at)
+        probe = probe_in(directory, capacity, entries[i].key)
+        prefetch(probe.buckets + probe.at)
+        probes[i] = probe
     for i in range(count):
-        search(probes[i], capacity, entries[i].key, &work.slots[i])
+        search(probes[i], capacity, entries[i].key, &slots[i])
     if store.patched:
         for i in range(count):
-            work.slots[i] = patched_slot(store, entries[i].key, work.slots[i])
+            slots[i] = patched_slot(store, entries[i].key, slots[i])
 
 
 cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
     """The three sums that a score is made of. Leaves the slots and the terms in `work`."""
-    cdef const Store* store = core.store
-    cdef const Entry* entry
-    cdef Term* terms = work.terms
+    # The loop works on local copies: its stores could otherwise be to any of them.
+    cdef const Chunk* chunks = core.store.chunks
+    cdef const Chunk* chunk
+    cdef const uint32_t* slots = work.slots
+    cdef Shape shape = core.shape
+    cdef Entry entry
+    cdef Term* term = work.terms
     cdef Sums sums = Sums(linear=0, pairs=0, squares=0)
-    cdef int i, found = 0
-    cdef bint held
+    cdef int bits = core.store.chunk_bits
+    cdef uint32_t slot, position, position_mask = (<uint32_t>1 << bits) - 1
+    cdef uint16_t column_mask = 0xFFFF if core.field_aware else 0
+    cdef int64_t i, stride
+    cdef char* weights
     look_up(core, entries, count, work)
     for i in range(count):
-        entry = &entries[i]
-        held = is_slot(store, work.slots[i])
-        if held or entry.flags & RAW_ID:
-            sums.squares += <double>entry.value * entry.value
-        if not held or entry.field == NO_FIELD and not core.rules.keep_strays:
+        entry, slot = entries[i], slots[i]
+        chunk, position = &chunks[min(slot >> bits, <uint32_t>MOST_CHUNKS)], slot & position_mask
+        if position >= chunk.capacity:
             continue
-        fill_term(core, entry, work.slots[i], &terms[found])
-        if entry.field == NO_FIELD and core.field_aware:
-            sums.linear += <double>entry.value * tail_of(&core.shape, &terms[found])[0]
-        else:
-            fetch(terms[found].weights, chunk_of(store, work.slots[i]).weight_stride)
-            found += 1
-    work.term_count = found
-    sums.pairs = core.kernels.pair_sum(&core.shape, terms, found, &work.scratch)
-    for i in range(found):
-        sums.linear += <double>terms[i].value * tail_of(&core.shape, &terms[i])[0]
+        stride = chunk.weight_stride
+        weights = chunk.weights + position * stride
+        fetch(weights, stride)
+        term.weights, term.value, term.column, term.columns = weights, entry.value, entry.field & column_mask, chunk.columns
+        if entry.field == NO_FIELD:
+            if not core.rules.keep_strays:
+                continue
+            if core.field_aware:
+                sums.linear += <double>entry.value * tail_of(&shape, term)[0]
+                continue
+        term += 1
+    work.term_count = term - work.terms
+    if core.rules.normalize_linear or core.rules.pair_norm_power:
+        for i in range(count):
+            if entries[i].flags & RAW_ID or is_slot(core.store, slots[i]):
+                sums.squares += <double>entries[i].value * entries[i].value
+    sums.pairs = core.kernels.pair_sum(&core.shape, work.terms, work.term_count, &work.scratch)
+    term = work.terms
+    for i in range(work.term_count):
+        sums.linear += <double>term[i].value * tail_of(&shape, &term[i])[0]
     return sums
 
 

@@ -59,10 +59,13 @@ cdef inline uint64_t start_of(uint64_t mixed, int depth, uint64_t capacity) noex
     return (((mixed << depth) >> 32) * capacity) >> 32
 
 
-cdef inline uint64_t link_of(const Index* index, uint64_t mixed) noexcept nogil:
+cdef inline uint64_t link_in(uint64_t directory, uint64_t mixed) noexcept nogil:
     """The address of the key's segment, with the segment's depth."""
-    cdef uint64_t directory = load_u64(&index.directory)
     return load_u64(<uint64_t*>(directory & ~<uint64_t>DEPTH_BITS) + prefix_of(mixed, directory & DEPTH_BITS))
+
+
+cdef inline uint64_t link_of(const Index* index, uint64_t mixed) noexcept nogil:
+    return link_in(load_u64(&index.directory), mixed)
 
 
 cdef inline Bucket* buckets_of(uint64_t link) noexcept nogil:
@@ -74,12 +77,16 @@ cdef struct Probe:  # where the search for one key starts
     uint64_t at
 
 
-cdef inline Probe probe_for(const Index* index, uint64_t key) noexcept nogil:
-    cdef uint64_t mixed = spread(key), link = link_of(index, mixed)
+cdef inline Probe probe_in(uint64_t directory, uint64_t capacity, uint64_t key) noexcept nogil:
+    cdef uint64_t mixed = spread(key), link = link_in(directory, mixed)
     cdef Probe probe
     probe.buckets = buckets_of(link)
-    probe.at = start_of(mixed, link & DEPTH_BITS, index.capacity)
+    probe.at = start_of(mixed, link & DEPTH_BITS, capacity)
     return probe
+
+
+cdef inline Probe probe_for(const Index* index, uint64_t key) noexcept nogil:
+    return probe_in(load_u64(&index.directory), index.capacity, key)
 
 
 cdef inline Bucket* search(Probe probe, uint64_t capacity, uint64_t key, uint32_t* slot) noexcept nogil:

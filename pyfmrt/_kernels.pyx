@@ -8,7 +8,9 @@ Kernels allocate nothing and cannot fail.
 from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport int8_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
 
-from pyfmrt._types cimport FLOAT16, FLOAT32, INT8, Kernels, Scratch, Shape, Step, Term, tail_of, vector_bytes
+from pyfmrt._types cimport (
+    BLOCK, FLOAT16, FLOAT32, INT8, Earlier, Kernels, Scratch, Shape, Step, Term, partner_stride, tail_of, vector_bytes,
+)
 
 
 cdef extern from "_simd.h" nogil:
@@ -27,10 +29,10 @@ cdef extern from "_simd.h" nogil:
     float vec_sum(vec v)
 
 cdef enum:
-    MOST_QUADS = 4
+    QUADS = 4  # groups of four floats in a BLOCK
 
 
-cdef inline vec _stored(const char* weights, int storage, int at, int left) noexcept nogil:
+cdef inline vec _stored(const char* weights, int storage, int64_t at, int left) noexcept nogil:
     if storage == FLOAT32:
         return vec_load(<const float*>weights + at, left)
     if storage == FLOAT16:
@@ -55,12 +57,15 @@ cdef inline void _add_scaled(
     float* out, const float* base, const char* weights, int storage, vec factor, int size
 ) noexcept nogil:
     """out = base + factor * weights, where a NULL base is zero."""
-    cdef int i = 0
+    cdef int64_t i = 0
     cdef vec scaled
-    while i < size:
+    while i + LANES <= size:
+        scaled = factor * _stored(weights, storage, i, LANES)
+        vec_store(out + i, scaled if base == NULL else vec_load(base + i, LANES) + scaled, LANES)
+        i += LANES
+    if i < size:
         scaled = factor * _stored(weights, storage, i, size - i)
         vec_store(out + i, scaled if base == NULL else vec_load(base + i, size - i) + scaled, size - i)
-        i += LANES
 
 
 cdef inline void _add_term(float* out, const float* base, const Shape* shape, const Term* term) noexcept nogil:
@@ -74,6 +79,13 @@ cdef inline void _add_term(float* out, const float* base, const Shape* shape, co
         _add_scaled(out, base, term.weights, INT8, factor, size)
     for i in range(size, shape.columns * shape.k):
         out[i] = <float>0 if base == NULL else base[i]
+
+
+cdef inline void _copy(float* out, const float* source, int64_t size) noexcept nogil:
+    cdef int64_t i = 0
+    while i < size:
+        vec_store(out + i, vec_load(source + i, 4), 4)
+        i += 4
 
 
 cdef inline vec _dot(const float* a, const char* weights, int storage, int start, int end) noexcept nogil:
@@ -114,56 +126,82 @@ cdef float _sum_fields(const Shape* shape, const Term* terms, int count, Scratch
                 continue
             _add_term(unused, so_far, shape, term)
         rows[column] = unused
-        unused += columns * k
+        unused += partner_stride(shape)
     return vec_sum(inside)
 
 
 cdef inline int _list_present(const Shape* shape, Scratch* scratch) noexcept nogil:
+    cdef const float** rows = scratch.rows
+    cdef const float* zeros = scratch.zeros
+    cdef int32_t* present = scratch.present
     cdef int column, count = 0
     for column in range(shape.columns):
-        scratch.present[count] = column
-        count += scratch.rows[column] != scratch.zeros
+        present[count] = column
+        count += rows[column] != zeros
     return count
 
 
-cdef inline float _across_fields(Scratch* scratch, int count, int columns, int k) noexcept nogil:
-    """The sum of S[f][g] . S[g][f] over f < g.
+cdef inline vec _within_block(const float** rows, int64_t first, int64_t end, int64_t k) noexcept nogil:
+    cdef vec total = vec_splat(0)
+    cdef int64_t f, g
+    for g in range(first + 1, end):
+        for f in range(first, g):
+            total += _dot(rows[f] + g * k, <const char*>(rows[g] + f * k), FLOAT32, 0, k)
+    return total
 
-    Where a register holds several fields' vectors, one load from row f meets a register joined from
-    the rows of that many neighbouring fields.
+
+cdef inline float _across_fields(Scratch* scratch, int64_t columns, int64_t k) noexcept nogil:
+    """The sum of S[f][g] . S[g][f] over f < g, for a k that divides BLOCK.
+
+    Fields are taken in blocks of a cache line. One line of row f meets as many floats, joined from the
+    rows of the block's fields. The odd fields come first, where they have no earlier ones to meet.
     """
     cdef const float** rows = scratch.rows
-    cdef const int32_t* present = scratch.present
-    cdef const float* mirror[MOST_QUADS]
-    cdef vec even = vec_splat(0), odd = vec_splat(0)
-    cdef int span = LANES // k if k < LANES and LANES % k == 0 else 1
-    cdef int i, q, done = 0
-    cdef int64_t f, g, first
-    while done < count:
-        first = present[done]
-        if span == 1 or first + span > columns:
-            for i in range(done):
-                f = present[i]
-                even += _dot(rows[f] + first * k, <const char*>(rows[first] + f * k), FLOAT32, 0, k)
-            done += 1
+    cdef const float* zeros = scratch.zeros
+    cdef Earlier* earlier = scratch.earlier
+    cdef const float* mirror[QUADS]
+    cdef const float* line
+    cdef vec totals[QUADS]
+    cdef int64_t i, q, at, span = BLOCK // k, first = 0, end = columns % span, listed = 0, before
+    for q in range(BLOCK // LANES):
+        totals[q] = vec_splat(0)
+    totals[0] = _within_block(rows, 0, end, k)
+    for i in range(end):
+        earlier[listed] = Earlier(row=rows[i], at=i * k)
+        listed += rows[i] != zeros
+    while end < columns:
+        first, end, before = end, end + span, listed
+        for i in range(span):
+            earlier[listed] = Earlier(row=rows[first + i], at=(first + i) * k)
+            listed += rows[first + i] != zeros
+        if listed == before:
             continue
-        for q in range(LANES // 4):
+        for q in range(QUADS):
             mirror[q] = rows[first + q * 4 // k] + q * 4 % k
-        i = 0
-        while i + 1 < done:
-            f, g = present[i], present[i + 1]
-            even = vec_fma(vec_load(rows[f] + first * k, LANES), vec_join_quads(mirror, f * k), even)
-            odd = vec_fma(vec_load(rows[g] + first * k, LANES), vec_join_quads(mirror, g * k), odd)
-            i += 2
-        if i < done:
-            f = present[i]
-            even = vec_fma(vec_load(rows[f] + first * k, LANES), vec_join_quads(mirror, f * k), even)
-        for g in range(first + 1, first + span):
-            for f in range(first, g):
-                odd = vec_fma(vec_load(rows[f] + g * k, k), vec_load(rows[g] + f * k, k), odd)
-        for g in range(first, first + span):
-            done += rows[g] != scratch.zeros
-    return vec_sum(even + odd)
+        for i in range(before):
+            line, at = earlier[i].row + first * k, earlier[i].at
+            for q in range(BLOCK // LANES):
+                totals[q] = vec_fma(
+                    vec_load(line + q * LANES, LANES),
+                    vec_load(mirror[q * LANES // 4] + at, LANES) if k >= LANES
+                    else vec_join_quads(mirror + q * LANES // 4, at),
+                    totals[q],
+                )
+        totals[0] += _within_block(rows, first, first + span, k)
+    for q in range(1, BLOCK // LANES):
+        totals[0] += totals[q]
+    return vec_sum(totals[0])
+
+
+cdef float _across_any_k(const Shape* shape, Scratch* scratch) noexcept nogil:
+    cdef vec total = vec_splat(0)
+    cdef int64_t i, j, f, g, k = shape.k
+    for j in range(_list_present(shape, scratch)):
+        g = scratch.present[j]
+        for i in range(j):
+            f = scratch.present[i]
+            total += _dot(scratch.rows[f] + g * k, <const char*>(scratch.rows[g] + f * k), FLOAT32, 0, k)
+    return vec_sum(total)
 
 
 cdef inline float _fm_pairs(const Shape* shape, const Term* terms, int count, int storage) noexcept nogil:
@@ -187,62 +225,65 @@ cdef float pair_sum(const Shape* shape, const Term* terms, int count, Scratch* s
             return _fm_pairs(shape, terms, count, FLOAT32)
         return _fm_pairs(shape, terms, count, shape.storage)
     cdef float inside = _sum_fields(shape, terms, count, scratch)
-    cdef int present = _list_present(shape, scratch)
-    if shape.k == 4:  # the common sizes get their own unrolled copy
-        return inside + _across_fields(scratch, present, shape.columns, 4)
+    if shape.k == 4:  # each gets its own unrolled copy
+        return inside + _across_fields(scratch, shape.columns, 4)
     if shape.k == 8:
-        return inside + _across_fields(scratch, present, shape.columns, 8)
+        return inside + _across_fields(scratch, shape.columns, 8)
     if shape.k == 16:
-        return inside + _across_fields(scratch, present, shape.columns, 16)
-    return inside + _across_fields(scratch, present, shape.columns, shape.k)
+        return inside + _across_fields(scratch, shape.columns, 16)
+    return inside + _across_any_k(shape, scratch)
 
 
 cdef void _transpose(const Shape* shape, const int32_t* wanted, int count, Scratch* scratch) noexcept nogil:
-    """Row i of scratch.partners becomes S[g][wanted[i]] for every field g."""
-    cdef const float* mirror[MOST_QUADS]
+    """Row i of scratch.partners becomes S[g][wanted[i]] for every field g. Its rows are whole cache lines."""
+    cdef const float* mirror[QUADS]
     cdef float* out
-    cdef int64_t k = shape.k
-    cdef int i, q, at = 0, column = 0, lane = 0, size = shape.columns * shape.k
-    while at < size:
-        for q in range(LANES // 4):
+    cdef int64_t i, q, own, at = 0, column = 0, lane = 0, k = shape.k, stride = partner_stride(shape)
+    while at < stride:
+        for q in range(QUADS):
             mirror[q] = scratch.rows[column] + lane if column < shape.columns else scratch.zeros
             lane += 4
             if lane == k:
                 column, lane = column + 1, 0
         out = scratch.partners + at
-        if size - at >= LANES:
-            for i in range(count):
-                vec_store(out + <int64_t>i * size, vec_join_quads(mirror, wanted[i] * k), LANES)
-        else:
-            for i in range(count):
-                vec_store(out + <int64_t>i * size, vec_join_quads(mirror, wanted[i] * k), size - at)
-        at += LANES
+        for i in range(count):
+            own = wanted[i] * k
+            for q in range(BLOCK // LANES):
+                vec_store(out + q * LANES, vec_join_quads(mirror + q * LANES // 4, own), LANES)
+            out += stride
+        at += BLOCK
 
 
-cdef inline void _step_row(const Term* term, const float* partners, int size, const Step* step) noexcept nogil:
+cdef inline void _step_lanes(
+    float* weights, float* sums, const float* partners, int left, vec slope, const Step* step
+) noexcept nogil:
+    cdef vec partner = vec_load(partners, left), weight = vec_load(weights, left), total
+    cdef vec gradient = vec_clamp(
+        vec_fma(slope, partner, vec_splat(step.l2) * weight), vec_splat(-step.limit), vec_splat(step.limit)
+    )
+    # A weight without a partner stays as it is: L2 alone would erase the vectors kept for rare
+    # fields, and drive idle ones into denormals.
+    gradient = vec_where_above(partner * partner, vec_splat(1e-24), gradient)
+    if step.adaptive:
+        total = vec_fma(gradient, gradient, vec_load(sums, left))
+        vec_store(sums, total, left)
+        gradient *= vec_rsqrt(total)
+    vec_store(weights, vec_fma(vec_splat(-step.rate), gradient, weight), left)
+
+
+cdef inline void _step_row(const Term* term, const float* partners, int64_t size, const Step* step) noexcept nogil:
     cdef float* weights = <float*>term.weights
-    cdef float* sums = <float*>term.state if step.adaptive else NULL
+    cdef float* sums = <float*>term.state
     cdef vec slope = vec_splat(<float>max(-1e30, min(1e30, step.slope * term.value)))
-    cdef vec rate = vec_splat(-step.rate), l2 = vec_splat(step.l2)
-    cdef vec low = vec_splat(-step.limit), high = vec_splat(step.limit), tiny = vec_splat(1e-24)
-    cdef vec partner, weight, gradient, total
-    cdef int i = 0
-    while i < size:
-        partner = vec_load(partners + i, size - i)
-        weight = vec_load(weights + i, size - i)
-        gradient = vec_clamp(vec_fma(slope, partner, l2 * weight), low, high)
-        # A weight without a partner stays as it is: L2 alone would erase the vectors kept for rare
-        # fields, and drive idle ones into denormals.
-        gradient = vec_where_above(partner * partner, tiny, gradient)
-        if sums != NULL:
-            total = vec_fma(gradient, gradient, vec_load(sums + i, size - i))
-            vec_store(sums + i, total, size - i)
-            gradient *= vec_rsqrt(total)
-        vec_store(weights + i, vec_fma(rate, gradient, weight), size - i)
+    cdef int64_t i = 0
+    while i + LANES <= size:
+        _step_lanes(weights + i, sums + i, partners + i, LANES, slope, step)
         i += LANES
+    if i < size:
+        _step_lanes(weights + i, sums + i, partners + i, size - i, slope, step)
 
 
-cdef void _descend_fm(int k, const Term* terms, int count, const Step* step, float* peers) noexcept nogil:
+cdef inline void _descend_fm(int k, const Term* terms, int count, const Step* step, float* peers) noexcept nogil:
     cdef vec total, scaled
     cdef float* own
     cdef int64_t t
@@ -261,8 +302,9 @@ cdef void _descend_fm(int k, const Term* terms, int count, const Step* step, flo
         _step_row(&terms[t], peers + t * k, k, step)
 
 
-cdef void descend(const Shape* shape, const Term* terms, int count, const Step* step, Scratch* scratch) noexcept nogil:
+cdef void descend(const Shape* shape, const Term* terms, int count, Step own_step, Scratch* scratch) noexcept nogil:
     """One step on every pair weight, with all gradients taken first. Rows are float32 and full width."""
+    cdef const Step* step = &own_step  # a copy, which the compiler knows that no store can change
     if shape.columns == 1:
         _descend_fm(shape.k, terms, count, step, scratch.peers)
         return
@@ -280,11 +322,11 @@ cdef void descend(const Shape* shape, const Term* terms, int count, const Step* 
             FLOAT32, vec_splat(-term.value), k,
         )
     for t in range(present):
-        scratch.rows[scratch.present[t]] = scratch.partners + t * size
+        scratch.rows[scratch.present[t]] = scratch.partners + t * partner_stride(shape)
     for t in range(count):
         term = &terms[t]
         partners = <float*>scratch.rows[term.column]
-        _add_scaled(partners + term.column * k, NULL, <char*>(scratch.peers + t * k), FLOAT32, vec_splat(1), k)
+        _copy(partners + term.column * k, scratch.peers + t * k, k)
         _step_row(term, partners, size, step)
 
 

@@ -152,7 +152,7 @@ cdef Outcome learn_row(const Core* core, const Training* training, Example examp
         limit=<float>min(GRADIENT_LIMIT * max(example.weight, 1) * max(fabs(example.label), 1), LARGEST_GRADIENT),
         adaptive=store.has_sums,
     )
-    core.kernels.descend(&core.shape, work.terms, work.term_count, &step, &work.scratch)
+    core.kernels.descend(&core.shape, work.terms, work.term_count, step, &work.scratch)
     step.rate, step.l2 = training.learning_rate, 0
     if core.rules.linear_terms:
         _step_weight(&store.totals.bias, &store.totals.bias_sum, error, &step)

@@ -231,7 +231,7 @@ cdef class Table:
         self.store.chunk_bits, self.store.epoch, self.store.most_ids = CHUNK_BITS, 1, limits.MAX_IDS
         self.store.retired.first = self.store.waiting.first = self.store.free.first = NO_SLOT
         self.store.totals.bias_sum = 1
-        self.store.chunks = <Chunk*>calloc(MOST_CHUNKS, sizeof(Chunk))
+        self.store.chunks = <Chunk*>calloc(MOST_CHUNKS + 1, sizeof(Chunk))  # the last stays empty, for bad slots
         self.store.abandoned = <uint32_t*>calloc(MOST_CHUNKS, sizeof(uint32_t))
         self.store.removed = <uint8_t*>calloc(NO_FIELD + 1, 1)
         if not (self.store.chunks and self.store.abandoned and self.store.removed and open_index(&self.store.index)):

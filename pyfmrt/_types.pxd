@@ -5,6 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 
 cdef enum:
     NO_FIELD = 0xFFFF
+    BLOCK = 16  # floats in a cache line
 
 cdef enum:  # Entry.flags
     RAW_ID = 1  # counts in the norm even if the model does not hold it
@@ -33,6 +34,10 @@ cdef struct Shape:
     int32_t columns  # an FM is an FFM with one column
     int32_t storage
 
+cdef struct Earlier:  # a field that is present, for later fields to meet
+    const float* row
+    int64_t at  # where other rows keep their vector for it
+
 cdef struct Scratch:  # working memory; `_lay_out` in _forward.pyx gives the sizes
     const float* zeros
     float* totals
@@ -40,6 +45,7 @@ cdef struct Scratch:  # working memory; `_lay_out` in _forward.pyx gives the siz
     float* peers
     const float** rows
     int32_t* present
+    Earlier* earlier
 
 cdef struct Step:  # one gradient step
     double slope  # of the loss, by the sum of the pair terms; kernels only
@@ -50,7 +56,7 @@ cdef struct Step:  # one gradient step
 
 cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
     float (*pair_sum)(const Shape*, const Term*, int, Scratch*) noexcept nogil
-    void (*descend)(const Shape*, const Term*, int, const Step*, Scratch*) noexcept nogil
+    void (*descend)(const Shape*, const Term*, int, Step, Scratch*) noexcept nogil
     void (*face)(const Shape*, const Term*, int, const int32_t*, int, Scratch*) noexcept nogil
     float (*cross)(const Shape*, const Term*, const float*, const int32_t*, int, float*) noexcept nogil
     void (*randomize)(float*, int, int, int, uint64_t, float) noexcept nogil
@@ -58,6 +64,11 @@ cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
 
 cdef inline int64_t vector_bytes(int64_t floats, int storage) noexcept nogil:
     return (floats * 4) >> storage
+
+
+cdef inline int64_t partner_stride(const Shape* shape) noexcept nogil:
+    """Floats from one row of scratch memory to the next."""
+    return (<int64_t>shape.columns * shape.k + BLOCK - 1) & -BLOCK
 
 
 cdef inline float* tail_of(const Shape* shape, const Term* term) noexcept nogil:
