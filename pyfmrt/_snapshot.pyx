@@ -143,11 +143,11 @@ cdef class Snapshot:
         return np.asarray(rows)
 
 
-def fill_index(const uint64_t[::1] keys, const uint16_t[::1] fields, unsigned char[::1] index) -> None:
-    """Writes a file's index, in which key i has row i, into zeroed memory."""
+def fill_index(const uint64_t[::1] keys, const uint16_t[::1] fields, unsigned char[::1] index, int first=0) -> None:
+    """Adds keys to a file's index, which starts as zeroed memory. Key i gets row `first` + i."""
     cdef int64_t i, capacity = index.shape[0] // sizeof(Bucket)
-    if capacity <= keys.shape[0] or fields.shape[0] != keys.shape[0]:
+    if capacity <= first + keys.shape[0] or fields.shape[0] != keys.shape[0]:
         raise ValueError("the index has no room for these keys")
     with nogil:
         for i in range(keys.shape[0]):
-            place(<Bucket*>&index[0], capacity, 0, keys[i], i, fields[i])
+            place(<Bucket*>&index[0], capacity, 0, keys[i], first + i, fields[i])

@@ -2,7 +2,7 @@
 
 import contextlib
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO
 
 import numpy as np
@@ -54,6 +54,11 @@ def write(file: BinaryIO, image: Image, dtype: str | None = None) -> None:
         "state": (layout.as_bytes(image.state(piece)) for piece in image.pieces()),
         "sightings": (counters.view(np.uint8) for counters in [image.sightings] if counters is not None),
     }
+    write_arrays(file, header, pieces)
+
+
+def write_arrays(file: BinaryIO, header: Header, pieces: Mapping[str, Iterable[layout.Bytes]]) -> None:
+    """`pieces` yields the bytes of "index", "weights" and, if the header has it, "state"."""
     container.write(file, header.to_map(), {name: (extent, pieces[name]) for name, extent in _extents(header).items()})
 
 
