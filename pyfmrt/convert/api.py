@@ -1,0 +1,50 @@
+"""The converter as Python calls on a live model."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from pyfmrt import files
+from pyfmrt.convert import formats, native
+from pyfmrt.convert.options import Options
+from pyfmrt.errors import InputError, shown
+from pyfmrt.model import Model
+from pyfmrt.optimizers import AdaGrad
+
+
+def import_model(
+    path: files.PathArgument,
+    format: str | None = None,
+    *,
+    fields: Sequence[str] | None = None,
+    normalize: bool | None = None,
+    link: str | None = None,
+    clip: tuple[float, float] | None = None,
+    optimizer: AdaGrad | None = None,
+) -> Model:
+    """Reads a "libffm", "xlearn", "libfm", "json" or "pyfmrt" file. The format is detected if not given.
+
+    `fields` names the numbered fields, in order. The other options give what the file does not record:
+    whether rows were normalised, the link ("logistic", "probit" or "identity"), the range that a regression
+    value is clipped to, and the rates to go on learning at. What was assumed in their place is listed in
+    `model.metadata["pyfmrt.converted"]["assumed"]`.
+    """
+    if optimizer is not None and not isinstance(optimizer, AdaGrad):
+        raise InputError(f"optimizer must be an AdaGrad(...), not {shown(optimizer)}")
+    rates = {} if optimizer is None else dataclasses.asdict(optimizer)
+    with formats.opened(path, format, Options(fields, normalize, link, clip, rates)) as contents:
+        return native.model_of(contents)
+
+
+def export_model(
+    model: Model, path: files.PathArgument, format: str | None = None, *, dtype: str | None = None
+) -> list[str]:
+    """Writes a "libffm", "xlearn", "libfm", "json" or "pyfmrt" file, or says why that cannot give the same scores.
+
+    The default is "json" for a path that ends in .json, and otherwise "pyfmrt". `dtype` freezes those two.
+    Returns what the file cannot record and its user must know, such as the flags to predict with.
+    """
+    if not isinstance(model, Model):
+        raise InputError(f"the first argument must be a model, not {shown(model)}")
+    target = formats.target(files.path_text(path), format, dtype)
+    with model._image() as image, files.replacing(path) as file:
+        return target.write(file, native.contents_of(image))

@@ -1,0 +1,81 @@
+"""pyfmrt's own files and live models, to contents and back."""
+
+import tempfile
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from pyfmrt import container, files, layout, modelfile
+from pyfmrt._snapshot import fill_index
+from pyfmrt.convert.contents import Contents, state_record, weight_record
+from pyfmrt.convert.options import Options
+from pyfmrt.convert.source import Source, scratch_file
+from pyfmrt.errors import ModelFileError
+from pyfmrt.image import Image, Parts, index_buckets
+from pyfmrt.layout import Records
+from pyfmrt.model import Model, assembled
+
+
+def recognises(source: Source) -> bool:
+    return container.is_container(source.start)
+
+
+def read(source: Source, options: Options) -> Contents:
+    options.refuse_all_but_fields()
+    with source.blamed():
+        reader, header = modelfile.read_header(source.file, verify=True)
+        keys, fields = modelfile.read_features(reader, header)
+
+    def records(array: str, record: np.dtype[np.void], piece: slice) -> Records:
+        with source.blamed():
+            return modelfile.check_numbers(reader.rows(array, piece.start, piece.stop - piece.start).view(record)[:, 0])
+
+    return Contents(
+        header,
+        lambda piece: (keys[piece], fields[piece]),
+        lambda piece: records("weights", weight_record(header), piece),
+        lambda piece: records("state", state_record(header), piece),
+        "pyfmrt",
+    )
+
+
+def _index(contents: Contents) -> Iterator[layout.Bytes]:
+    index = layout.page_memory(index_buckets(contents.header.features) * layout.BUCKET.itemsize)
+    for piece in contents.pieces():
+        fill_index(*contents.features(piece), index, piece.start)
+    yield index
+
+
+def write(file: BinaryIO, contents: Contents) -> list[str]:
+    pieces = {
+        "index": _index(contents),
+        "weights": (layout.as_bytes(contents.weights(piece)) for piece in contents.pieces()),
+        "state": (layout.as_bytes(contents.state(piece)) for piece in contents.pieces()),
+    }
+    modelfile.write_arrays(file, contents.header, pieces)
+    return []
+
+
+def contents_of(image: Image) -> Contents:
+    return Contents(
+        modelfile.header_of(image),
+        lambda piece: (image.keys[piece], image.fields[piece]),
+        lambda piece: image.weights(piece, image.dtype),
+        image.state,
+        "pyfmrt",
+    )
+
+
+def model_of(contents: Contents) -> Model:
+    header = contents.header
+    if not header.has_state:  # a frozen table is a file's arrays as they stand
+        with scratch_file() as file, files.reporting(tempfile.gettempdir(), ModelFileError):
+            write(file, contents)
+            return assembled(modelfile.read(file, verify=False))
+    table, columns = header.settings.new_table(), header.settings.columns(header.schema)
+    for piece in contents.pieces():
+        weights, state = layout.as_bytes(contents.weights(piece)), layout.as_bytes(contents.state(piece))
+        table.adopt(*contents.features(piece), columns, weights, state)
+    table.totals = header.totals
+    return assembled(Parts(header.settings, header.schema, table, header.metadata))
