@@ -58,7 +58,7 @@ def write(file: BinaryIO, image: Image, dtype: str | None = None) -> None:
 
 
 def write_arrays(file: BinaryIO, header: Header, pieces: Mapping[str, Iterable[layout.Bytes]]) -> None:
-    """`pieces` yields the bytes of "index", "weights" and, if the header has it, "state"."""
+    """`pieces` yields the bytes of each array that the header calls for, by name."""
     container.write(file, header.to_map(), {name: (extent, pieces[name]) for name, extent in _extents(header).items()})
 
 

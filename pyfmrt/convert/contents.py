@@ -40,13 +40,16 @@ class Contents:
     state: Callable[[slice], Records]  # only if the header has state
     origin: str  # the kind of file, in words
     assumed: tuple[str, ...] = ()
+    sightings: NDArray[np.uint32] | None = None  # the counters behind min_count, which are part of the state
 
     def pieces(self) -> Iterator[slice]:
         return slices(self.header.features, state_record(self.header).itemsize + weight_record(self.header).itemsize)
 
     def frozen(self, dtype: str) -> "Contents":
         header = self.header._replace(dtype=dtype, has_state=False)
-        return replace(self, header=header, weights=lambda piece: layout.stored_as(self.weights(piece), dtype))
+        return replace(
+            self, header=header, weights=lambda piece: layout.stored_as(self.weights(piece), dtype), sightings=None
+        )
 
     def named(self, names: list[Field]) -> "Contents":
         """With new names for the id fields. No key changes, because an id is its own key."""

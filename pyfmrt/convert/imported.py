@@ -116,7 +116,7 @@ def contents_of(source: Source, model: Foreign, options: Options) -> Contents:
         unchecked = Header(
             settings,
             settings.new_schema(Field(str(number), "id") for number in range(model.columns)),
-            {"bias": model.bias, "bias_sum": model.bias_sum, "pair_scale": 1.0, "rows": 0},
+            {**settings.new_table().totals, "bias": model.bias, "bias_sum": model.bias_sum, "pair_scale": 1.0},
             "float32",
             True,
             model.ids,

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt import layout, modelfile
+from pyfmrt import checks, layout, modelfile
 from pyfmrt.convert import jsonstream
 from pyfmrt.convert.contents import Contents, state_record, weight_record
 from pyfmrt.convert.options import Options
@@ -20,8 +20,8 @@ from pyfmrt.header import Header
 from pyfmrt.layout import Records
 
 _SIGNATURE = {"format": "pyfmrt-json", "version": 1}
-_MEMBERS = (*_SIGNATURE, "header", "features")
-_START = re.compile(rf'\{{\s*"({"|".join(_MEMBERS)})"')
+_HEAD, _ARRAYS = (*_SIGNATURE, "header"), ("features", "sightings")
+_START = re.compile(rf'\{{\s*"({"|".join(_HEAD + _ARRAYS)})"')
 _KEY = re.compile(r"[0-9]{1,20}")
 _FEATURE = np.dtype([("key", "u8"), ("field", "u2")])
 _SHORTEST_FEATURE = len('{"key":"0","field":"a","linear":0}')
@@ -83,23 +83,30 @@ def _feature_lines(contents: Contents) -> Iterator[str]:
         yield from (encode(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True))
 
 
+def _write_array(file: BinaryIO, name: str, lines: Iterator[str]) -> None:
+    file.write(f',\n  "{name}": ['.encode())
+    file.writelines(f"{',' if number else ''}\n    {line}".encode() for number, line in enumerate(lines))
+    file.write(b"\n  ]")
+
+
 def write(file: BinaryIO, contents: Contents) -> list[str]:
     header = contents.header._replace(metadata=_tagged(contents.header.metadata)).to_map()
     start = json.dumps({**_SIGNATURE, "header": header}, indent=2, ensure_ascii=False).removesuffix("\n}")
-    file.write(f'{start},\n  "features": ['.encode())
-    for number, line in enumerate(_feature_lines(contents)):
-        file.write(f"{',' if number else ''}\n    {line}".encode())
-    file.write(b"\n  ]\n}\n")
+    file.write(start.encode())
+    _write_array(file, "features", _feature_lines(contents))
+    if (sightings := contents.sightings) is not None:
+        _write_array(file, "sightings", (f"[{place}, {sightings[place]}]" for place in np.flatnonzero(sightings)))
+    file.write(b"\n}\n")
     return []
 
 
 def _read_header(source: Source) -> Header:
     """Wherever it stands: a tool that sorts keys puts it after the features."""
     found = {}
-    for name, value in jsonstream.members(source, "features"):
-        if name in _MEMBERS[:-1]:
+    for name, value in jsonstream.members(source, _ARRAYS):
+        if name in _HEAD:
             found[name] = value
-        if len(found) == len(_MEMBERS[:-1]):
+        if len(found) == len(_HEAD):
             break
     if found.get("format") != _SIGNATURE["format"] or not isinstance(found.get("header"), dict):
         raise source.refusal("this is not the JSON form of a pyfmrt model")
@@ -113,12 +120,19 @@ def _read_header(source: Source) -> Header:
         return Header.from_map({**found["header"], "metadata": metadata})
 
 
-def _features(source: Source) -> Iterator[Any]:
-    for name, value in jsonstream.members(source, "features"):
-        if name not in _MEMBERS:
+def _features(source: Source, sightings: NDArray[np.uint32]) -> Iterator[Any]:
+    """Fills in `sightings` on the way."""
+    for name, value in jsonstream.members(source, _ARRAYS):
+        if name not in _HEAD + _ARRAYS:
             raise source.refusal(f"it has the unknown member {shown(name)}")
         if name == "features":
             yield value
+        elif name == "sightings":
+            if not isinstance(value, list) or len(value) != 2:
+                raise source.refusal(f"a sighting is a place and a counter, unlike {shown(value)}")
+            with source.blamed():
+                place = checks.whole_number("a sighting's place", value[0], 0, len(sightings) - 1)
+                sightings[place] = checks.whole_number("a sighting's counter", value[1], 0, 2**32 - 1)
 
 
 def _assign(target: NDArray[Any], values: Any) -> bool:
@@ -170,7 +184,8 @@ def read(source: Source, options: Options) -> Contents:
     if not source.last_text.rstrip().endswith(b"}") or header.features * _SHORTEST_FEATURE > source.size:
         raise source.refusal(f"it is cut short or padded: its header describes {header.features:,} features")
     spools = [source.spool(record) for record in (_FEATURE, weight_record(header), state_record(header))]
-    items, count, last_key = _features(source), 0, -1
+    sightings = np.zeros(header.settings.sighting_count if header.has_state else 0, np.uint32)
+    items, count, last_key = _features(source, sightings), 0, -1
     step = max(1, (1 << 18) // state_record(header).itemsize)
     while batch := list(itertools.islice(items, step)):
         with source.blamed():
@@ -186,5 +201,10 @@ def read(source: Source, options: Options) -> Contents:
         raise source.refusal(f"it has {count:,} features, where its header describes {header.features:,}")
     features, weights, state = (spool.rows.read for spool in spools)
     return Contents(
-        header, lambda piece: (features(piece)["key"].copy(), features(piece)["field"].copy()), weights, state, "JSON"
+        header,
+        lambda piece: (features(piece)["key"].copy(), features(piece)["field"].copy()),
+        weights,
+        state,
+        "JSON",
+        sightings=sightings if sightings.size else None,
     )

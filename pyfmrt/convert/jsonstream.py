@@ -78,13 +78,13 @@ class _Cursor:
             yield
 
 
-def members(source: Source, long_array: str) -> Iterator[tuple[str, Any]]:
-    """Each member's name and value. For `long_array`, its name with each item in turn."""
+def members(source: Source, long_arrays: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    """Each member's name and value. For one of `long_arrays`, its name with each item in turn."""
     cursor = _Cursor(source)
     for _ in cursor.items("{", "}"):
         name = str(cursor.value())
         cursor.take(":")
-        if name == long_array:
+        if name in long_arrays:
             yield from ((name, cursor.value()) for _ in cursor.items("[", "]"))
         else:
             yield name, cursor.value()

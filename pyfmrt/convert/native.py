@@ -1,7 +1,7 @@
 """pyfmrt's own files and live models, to contents and back."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -26,6 +26,8 @@ def read(source: Source, options: Options) -> Contents:
     with source.blamed():
         reader, header = modelfile.read_header(source.file, verify=True)
         keys, fields = modelfile.read_features(reader, header)
+        counters = header.settings.sighting_count if header.has_state else 0
+        sightings = reader.rows("sightings", 0, counters).view(np.uint32)[:, 0] if counters else None
 
     def records(array: str, record: np.dtype[np.void], piece: slice) -> Records:
         with source.blamed():
@@ -37,6 +39,7 @@ def read(source: Source, options: Options) -> Contents:
         lambda piece: records("weights", weight_record(header), piece),
         lambda piece: records("state", state_record(header), piece),
         "pyfmrt",
+        sightings=sightings,
     )
 
 
@@ -48,10 +51,11 @@ def _index(contents: Contents) -> Iterator[layout.Bytes]:
 
 
 def write(file: BinaryIO, contents: Contents) -> list[str]:
-    pieces = {
+    pieces: dict[str, Iterable[layout.Bytes]] = {
         "index": _index(contents),
         "weights": (layout.as_bytes(contents.weights(piece)) for piece in contents.pieces()),
         "state": (layout.as_bytes(contents.state(piece)) for piece in contents.pieces()),
+        "sightings": [] if contents.sightings is None else [contents.sightings.view(np.uint8)],
     }
     modelfile.write_arrays(file, contents.header, pieces)
     return []
@@ -64,6 +68,7 @@ def contents_of(image: Image) -> Contents:
         lambda piece: image.weights(piece, image.dtype),
         image.state,
         "pyfmrt",
+        sightings=image.sightings,
     )
 
 
@@ -77,5 +82,7 @@ def model_of(contents: Contents) -> Model:
     for piece in contents.pieces():
         weights, state = layout.as_bytes(contents.weights(piece)), layout.as_bytes(contents.state(piece))
         table.adopt(*contents.features(piece), columns, weights, state)
+    if table.sightings is not None and contents.sightings is not None:
+        table.sightings[:] = contents.sightings
     table.totals = header.totals
     return assembled(Parts(header.settings, header.schema, table, header.metadata))
