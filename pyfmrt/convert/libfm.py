@@ -51,12 +51,12 @@ def read(source: Source, options: Options) -> Contents:
         raise text.unexpected(quoted([_VECTORS]))
     k = len(text.words)
     rows, lines = text.table(k, _is_number)
-    if linear is None:
-        ids = lines
-    # With k = 0, each id's vector is an empty line.
-    text.finish(lines if k else min(text.blank_lines, ids), ids)
-    if not (k or text.blank_lines):
+    if k == 0:  # each id's vector is then an empty line
+        lines = text.blank_lines if linear is None else min(text.blank_lines, ids)
+    if lines == 0:
         raise text.unexpected("the vectors")
+    ids = lines if linear is None else ids
+    text.finish(lines, ids)
     model = Foreign(
         "libFM",
         "fm",
