@@ -1,0 +1,1 @@
+"""The sections of tools/bench. Each is a module with `run(report)`."""
