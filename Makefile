@@ -22,7 +22,7 @@ lint: .venv/.group-test .venv/.group-lint
 
 # xLearn's build script is older than current CMake accepts by default.
 bench: build .venv/.group-bench
-	CMAKE_POLICY_VERSION_MINIMUM=3.5 $(BIN)/pip install --quiet xlearn || echo "xLearn did not build, so it is left out"
+	CMAKE_POLICY_VERSION_MINIMUM=3.5 $(BIN)/pip install --quiet --no-build-isolation xlearn || echo "xLearn did not build, so it is left out"
 	$(BIN)/python tools/bench
 
 clean:

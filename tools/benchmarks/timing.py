@@ -15,6 +15,11 @@ def seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def stream(call: Callable[..., object], arguments: Iterable[tuple[Any, ...]]) -> None:
+    for given in arguments:
+        call(*given)
+
+
 def medians(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """Each job's median seconds. The jobs take turns, so drift falls on all alike. A first round warms up."""
     times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds + 1)]

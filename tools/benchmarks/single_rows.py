@@ -1,0 +1,47 @@
+"""One row at a time from Python, beside Vowpal Wabbit's linear model."""
+
+import importlib.util
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.report import Report
+from benchmarks.timing import call_micros, medians, stream
+from benchmarks.workloads import Workload, criteo
+
+Calls = tuple[Callable[..., object], list[tuple[Any, ...]]]
+
+
+def _vowpal_wabbit(workload: Workload) -> dict[str, Calls]:
+    if not importlib.util.find_spec("vowpalwabbit"):
+        return {}
+    from vowpalwabbit import Workspace
+
+    space = Workspace("--loss_function logistic --link logistic -b 22 --quiet")
+    lines = ["| " + " ".join(token for _, token in row) for row in workload.tokens]
+    labelled = [(f"{2 * label - 1} {line}",) for label, line in zip(workload.labels, lines, strict=True)]
+    stream(space.learn, labelled)
+    return {"score": (space.predict, [(line,) for line in lines]), "learn": (space.learn, labelled)}
+
+
+def run(report: Report) -> None:
+    workload = criteo(report)
+    model, peer = workload.trained(), _vowpal_wabbit(workload)
+    ours: dict[str, Calls] = {
+        "score": (model.score, [(row,) for row in workload.rows]),
+        "learn": (model.learn, list(zip(workload.rows, workload.labels, strict=True))),
+    }
+    table = []
+    for job in ours:
+        systems = {"pyfmrt FFM": ours[job], **({"Vowpal Wabbit, linear": peer[job]} if peer else {})}
+        seconds = medians({name: partial(stream, *calls) for name, calls in systems.items()}, 5)
+        for name, calls in systems.items():
+            median, tail = np.percentile(call_micros(*calls), [50, 99])
+            mean, ratio = seconds[name] / len(workload.rows) * 1e6, seconds[name] / seconds["pyfmrt FFM"]
+            table.append([job, name, f"{mean:.2f}", f"{median:.2f}", f"{tail:.2f}", f"{ratio:.1f}"])
+    title = f"One row from Python, in µs: {len(workload.rows):,} {workload.title}, {model.n_features:,} ids"
+    report.table(title, ["call", "system", "mean", "p50", "p99", "times ours"], table)
+    bars = {f"{job}: {name}": float(mean) for job, name, mean, *_ in table}
+    report.bars("single-rows", f"One row from Python, {workload.title}", "µs (lower is better)", bars)

@@ -1,0 +1,46 @@
+"""Epochs, and a text file to a model, beside xLearn and libffm."""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import pyfmrt
+from benchmarks.programs import launch, launch_peer, peer_commands
+from benchmarks.report import Report
+from benchmarks.timing import medians
+from benchmarks.workloads import criteo
+
+
+def _epochs(report: Report, path: Path, rows: int) -> None:
+    data, table = pyfmrt.read(path, "libffm").load(), []
+    for kind, k in ((pyfmrt.FFM, 4), (pyfmrt.FM, 16)):
+        model, title = kind(data.fields, k=k), f"{kind.__name__}, k = {k}"
+        seconds = medians({"pyfmrt": partial(model.fit, data)}, 3)
+        for name, command in peer_commands(kind.__name__.lower(), k, 2, path, report.folder / "model").items():
+            seconds[name] = launch_peer(command, path).last_epoch_seconds
+        for name, time in seconds.items():
+            table.append([title, name, f"{time / rows * 1e6:.2f}", f"{time / seconds['pyfmrt']:.1f}"])
+    report.table(f"An epoch after the first, of {rows:,} rows", ["model", "system", "µs a row", "times ours"], table)
+
+
+def _text_to_model(report: Report, path: Path, rows: int) -> None:
+    output = report.folder / "model"
+    train = [sys.executable, "-m", "pyfmrt", "train", str(path), "-o", str(output)]
+    runs = {"pyfmrt": launch(train), "pyfmrt, `--threads 2`": launch([*train, "--threads", "2"])}
+    runs |= {name: launch_peer(command, path) for name, command in peer_commands("ffm", 4, 1, path, output).items()}
+    ours = runs["pyfmrt"]
+    report.table(
+        f"A libffm text file of {rows:,} rows to a saved FFM, one epoch",
+        ["system", "seconds", "times ours", "peak MB", "times ours"],
+        [
+            [name, f"{time:.1f}", f"{time / ours.seconds:.1f}", f"{peak / 1e6:.0f}", f"{peak / ours.peak_bytes:.1f}"]
+            for name, (time, peak, _) in runs.items()
+        ],
+    )
+
+
+def run(report: Report) -> None:
+    workload = criteo(report)
+    report.note(f"On {workload.title}, several times over.")
+    for measure, times in ((_epochs, 5), (_text_to_model, 20)):
+        measure(report, workload.write_libffm(report.folder / "rows.ffm", times), times * len(workload.rows))
