@@ -14,6 +14,8 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"]
 # Without contraction, a product is fused only where the source asks for it.
 FLAGS = ["-O1" if CHECKED else "-O3", "-g1" if CHECKED else "-g0", "-ffp-contract=off", "-fno-math-errno"]
 FLAGS += ["-fno-strict-aliasing", "-fno-plt", "-DNDEBUG", *SANITIZERS]
+# Hot loops are unrolled for constant arguments, which needs `cdef inline` to be more than a hint.
+FLAGS += ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": CHECKED,

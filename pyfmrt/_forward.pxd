@@ -14,7 +14,7 @@ cdef enum:  # Rules.link
     PROBIT
     IDENTITY
 
-cdef struct Rules:  # see rules.py
+cdef struct Rules:  # see settings.py
     int link
     bint normalize_linear
     int pair_norm_power
@@ -58,7 +58,10 @@ cdef class Workspace:
 cdef int reserve(Work* work, const Shape* shape, int64_t count) except -1 nogil
 cdef void look_up(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil
 cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil
-cdef int score_rows(const Core* core, Batch batch, int64_t start, int64_t stop, bint raw, double* out, Work* work) except -1 nogil
+cdef Sums sums_for_learning(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil
+cdef int score_rows(
+    const Core* core, Batch batch, int64_t start, int64_t stop, bint raw, double* out, Work* work
+) except -1 nogil
 
 
 cdef inline void fetch(const char* row, int64_t size) noexcept nogil:

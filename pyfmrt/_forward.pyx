@@ -8,7 +8,7 @@ from pyfmrt._batch cimport Batch
 from pyfmrt._index cimport Probe, probe_in, search
 from pyfmrt._platform cimport load_u64, prefetch
 from pyfmrt._table cimport MOST_CHUNKS, Chunk, Store, is_slot, patched_slot
-from pyfmrt._types cimport NO_FIELD, RAW_ID, Earlier, Entry, Shape, Term, partner_stride, tail_of
+from pyfmrt._types cimport NO_FIELD, RAW_ID, Earlier, Entry, Move, Shape, Term, partner_stride, tail_of
 
 from pyfmrt.errors import CapacityError
 
@@ -45,6 +45,7 @@ cdef int64_t _lay_out(Work* work, char* area, int64_t k) noexcept nogil:
     work.scratch.rows = <const float**>_carve(&at, work.columns * sizeof(float*))
     work.scratch.present = <int32_t*>_carve(&at, work.columns * sizeof(int32_t))
     work.scratch.earlier = <Earlier*>_carve(&at, work.columns * sizeof(Earlier))
+    work.scratch.moves = <Move*>_carve(&at, work.capacity * sizeof(Move))
     work.scratch.zeros = <float*>_carve(&at, row)
     work.scratch.totals = <float*>_carve(&at, field_rows)
     work.scratch.partners = <float*>_carve(&at, field_rows)
@@ -87,8 +88,7 @@ cdef void look_up(const Core* core, const Entry* entries, int count, Work* work)
             slots[i] = patched_slot(store, entries[i].key, slots[i])
 
 
-cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
-    """The three sums that a score is made of. Leaves the slots and the terms in `work`."""
+cdef inline Sums _sums_of(const Core* core, const Entry* entries, int count, Work* work, bint with_state) noexcept nogil:
     # The loop works on local copies: its stores could otherwise be to any of them.
     cdef const Chunk* chunks = core.store.chunks
     cdef const Chunk* chunk
@@ -112,6 +112,10 @@ cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work)
         weights = chunk.weights + position * stride
         fetch(weights, stride)
         term.weights, term.value, term.column, term.columns = weights, entry.value, entry.field & column_mask, chunk.columns
+        if with_state:
+            term.state = chunk.state + position * chunk.state_stride
+            prefetch(term.state)
+            prefetch(term.state + chunk.state_stride - 1)
         if entry.field == NO_FIELD:
             if not core.rules.keep_strays:
                 continue
@@ -131,7 +135,19 @@ cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work)
     return sums
 
 
-cdef int score_rows(const Core* core, Batch batch, int64_t start, int64_t stop, bint raw, double* out, Work* work) except -1 nogil:
+cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
+    """The three sums that a score is made of. Leaves the slots and the terms in `work`."""
+    return _sums_of(core, entries, count, work, False)
+
+
+cdef Sums sums_for_learning(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
+    """The same, and the terms point at their state."""
+    return _sums_of(core, entries, count, work, True)
+
+
+cdef int score_rows(
+    const Core* core, Batch batch, int64_t start, int64_t stop, bint raw, double* out, Work* work
+) except -1 nogil:
     cdef int64_t row, count
     for row in range(start, stop):
         count = batch.starts[row + 1] - batch.starts[row]

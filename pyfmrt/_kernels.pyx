@@ -6,10 +6,13 @@ Kernels allocate nothing and cannot fail.
 """
 
 from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport sqrt, sqrtf
 from libc.stdint cimport int8_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
 
+from pyfmrt._platform cimport prefetch
 from pyfmrt._types cimport (
-    BLOCK, FLOAT16, FLOAT32, INT8, Earlier, Kernels, Scratch, Shape, Step, Term, partner_stride, tail_of, vector_bytes,
+    BLOCK, FLOAT16, FLOAT32, INT8, Earlier, Kernels, Move, Scratch, Shape, Step, Term, partner_stride, tail_of,
+    vector_bytes,
 )
 
 
@@ -30,6 +33,7 @@ cdef extern from "_simd.h" nogil:
 
 cdef enum:
     QUADS = 4  # groups of four floats in a BLOCK
+    ROWS_AHEAD = 3
 
 
 cdef inline vec _stored(const char* weights, int storage, int64_t at, int left) noexcept nogil:
@@ -154,7 +158,7 @@ cdef inline float _across_fields(Scratch* scratch, int64_t columns, int64_t k) n
     """The sum of S[f][g] . S[g][f] over f < g, for a k that divides BLOCK.
 
     Fields are taken in blocks of a cache line. One line of row f meets as many floats, joined from the
-    rows of the block's fields. The odd fields come first, where they have no earlier ones to meet.
+    rows of the block's fields. The odd fields at the end are listed first, so that every block is whole.
     """
     cdef const float** rows = scratch.rows
     cdef const float* zeros = scratch.zeros
@@ -162,14 +166,14 @@ cdef inline float _across_fields(Scratch* scratch, int64_t columns, int64_t k) n
     cdef const float* mirror[QUADS]
     cdef const float* line
     cdef vec totals[QUADS]
-    cdef int64_t i, q, at, span = BLOCK // k, first = 0, end = columns % span, listed = 0, before
+    cdef int64_t i, q, at, first, before, span = BLOCK // k, whole = columns - columns % span, end = 0, listed = 0
     for q in range(BLOCK // LANES):
         totals[q] = vec_splat(0)
-    totals[0] = _within_block(rows, 0, end, k)
-    for i in range(end):
+    totals[0] = _within_block(rows, whole, columns, k)
+    for i in range(whole, columns):
         earlier[listed] = Earlier(row=rows[i], at=i * k)
         listed += rows[i] != zeros
-    while end < columns:
+    while end < whole:
         first, end, before = end, end + span, listed
         for i in range(span):
             earlier[listed] = Earlier(row=rows[first + i], at=(first + i) * k)
@@ -204,16 +208,18 @@ cdef float _across_any_k(const Shape* shape, Scratch* scratch) noexcept nogil:
     return vec_sum(total)
 
 
-cdef inline float _fm_pairs(const Shape* shape, const Term* terms, int count, int storage) noexcept nogil:
+cdef inline float _fm_pairs(const Term* terms, int count, int k, int storage) noexcept nogil:
     # Each term meets the sum of those before it. The usual (sum^2 - squares) / 2 cancels badly.
-    cdef vec before, scaled, total = vec_splat(0)
-    cdef int t, i = 0
-    while i < shape.k:
-        before = vec_splat(0)
+    cdef Shape shape = Shape(k=k, columns=1, storage=storage)
+    cdef vec before, scaled, total = vec_splat(0), part
+    cdef int64_t t, i = 0
+    while i < k:
+        before = part = vec_splat(0)
         for t in range(count):
-            scaled = _factor(shape, &terms[t]) * _stored(terms[t].weights, storage, i, shape.k - i)
-            total = vec_fma(before, scaled, total)
+            scaled = _factor(&shape, &terms[t]) * _stored(terms[t].weights, storage, i, k - i)
+            part = vec_fma(before, scaled, part)
             before += scaled
+        total += part
         i += LANES
     return vec_sum(total)
 
@@ -222,8 +228,8 @@ cdef float pair_sum(const Shape* shape, const Term* terms, int count, Scratch* s
     """The sum of all pair terms."""
     if shape.columns == 1:
         if shape.storage == FLOAT32:
-            return _fm_pairs(shape, terms, count, FLOAT32)
-        return _fm_pairs(shape, terms, count, shape.storage)
+            return _fm_pairs(terms, count, shape.k, FLOAT32)
+        return _fm_pairs(terms, count, shape.k, shape.storage)
     cdef float inside = _sum_fields(shape, terms, count, scratch)
     if shape.k == 4:  # each gets its own unrolled copy
         return inside + _across_fields(scratch, shape.columns, 4)
@@ -254,40 +260,94 @@ cdef void _transpose(const Shape* shape, const int32_t* wanted, int count, Scrat
         at += BLOCK
 
 
-cdef inline void _step_lanes(
+cdef inline float _long_dot(const float* a, const char* weights, int storage, int64_t size) noexcept nogil:
+    cdef vec even = vec_splat(0), odd = vec_splat(0)
+    cdef int64_t i = 0
+    while i + 2 * LANES <= size:
+        even = vec_fma(vec_load(a + i, LANES), _stored(weights, storage, i, LANES), even)
+        odd = vec_fma(vec_load(a + i + LANES, LANES), _stored(weights, storage, i + LANES, LANES), odd)
+        i += 2 * LANES
+    return vec_sum(even + odd + _dot(a, weights, storage, i, size))
+
+
+cdef inline vec _if_partnered(vec partner, vec change) noexcept nogil:
+    """L2 alone would erase the vectors kept for rare fields, and drive idle ones into denormals."""
+    return vec_where_above(partner * partner, vec_splat(1e-24), change)
+
+
+cdef inline Move _move_for(const Term* term, const float* partners, int64_t size, const Step* step) noexcept nogil:
+    """The step of a feature whose vectors share one rate."""
+    cdef float length = _long_dot(partners, <const char*>partners, FLOAT32, size), rate = step.rate
+    cdef float* total = <float*>term.state
+    cdef double slope = max(-1e30, min(1e30, step.slope * term.value))
+    cdef double mean_square = slope * slope * length * step.share, most = <double>step.limit * step.limit
+    if not mean_square <= most:
+        if not length < 3e38:
+            return Move(pull=0, decay=-1)
+        slope, mean_square = slope * sqrt(most / mean_square), most
+    if step.adaptive:
+        total[0] += <float>mean_square
+        rate /= sqrtf(total[0])
+    return Move(pull=<float>(rate * slope), decay=min(rate * step.l2, <float>1))
+
+
+cdef inline void _move_lanes(float* weights, const float* partners, int left, vec pull, vec decay) noexcept nogil:
+    cdef vec partner = vec_load(partners, left), weight = vec_load(weights, left)
+    vec_store(weights, weight - _if_partnered(partner, vec_fma(pull, partner, decay * weight)), left)
+
+
+cdef inline void _move_row(float* weights, const float* partners, int64_t size, Move move) noexcept nogil:
+    cdef vec pull = vec_splat(move.pull), decay = vec_splat(move.decay)
+    cdef int64_t q, i = 0
+    if move.decay < 0:  # the partners overflowed
+        return
+    while i + BLOCK <= size:
+        for q in range(BLOCK // LANES):
+            _move_lanes(weights + i + q * LANES, partners + i + q * LANES, LANES, pull, decay)
+        i += BLOCK
+    while i < size:
+        _move_lanes(weights + i, partners + i, size - i, pull, decay)
+        i += LANES
+
+
+cdef inline void _adapt_lanes(
     float* weights, float* sums, const float* partners, int left, vec slope, const Step* step
 ) noexcept nogil:
-    cdef vec partner = vec_load(partners, left), weight = vec_load(weights, left), total
-    cdef vec gradient = vec_clamp(
+    cdef vec partner = vec_load(partners, left), weight = vec_load(weights, left)
+    cdef vec gradient = _if_partnered(partner, vec_clamp(
         vec_fma(slope, partner, vec_splat(step.l2) * weight), vec_splat(-step.limit), vec_splat(step.limit)
-    )
-    # A weight without a partner stays as it is: L2 alone would erase the vectors kept for rare
-    # fields, and drive idle ones into denormals.
-    gradient = vec_where_above(partner * partner, vec_splat(1e-24), gradient)
-    if step.adaptive:
-        total = vec_fma(gradient, gradient, vec_load(sums, left))
-        vec_store(sums, total, left)
-        gradient *= vec_rsqrt(total)
-    vec_store(weights, vec_fma(vec_splat(-step.rate), gradient, weight), left)
+    ))
+    cdef vec total = vec_fma(gradient, gradient, vec_load(sums, left))
+    vec_store(sums, total, left)
+    vec_store(weights, vec_fma(vec_splat(-step.rate), gradient * vec_rsqrt(total), weight), left)
 
 
-cdef inline void _step_row(const Term* term, const float* partners, int64_t size, const Step* step) noexcept nogil:
+cdef inline void _adapt_row(
+    const Term* term, const float* partners, int64_t size, const Step* step, const Term* later
+) noexcept nogil:
+    """The step of a feature with an AdaGrad sum for each weight. The sums of `later` are fetched meanwhile."""
     cdef float* weights = <float*>term.weights
     cdef float* sums = <float*>term.state
+    cdef const float* coming = <const float*>later.state
     cdef vec slope = vec_splat(<float>max(-1e30, min(1e30, step.slope * term.value)))
-    cdef int64_t i = 0
-    while i + LANES <= size:
-        _step_lanes(weights + i, sums + i, partners + i, LANES, slope, step)
+    cdef int64_t q, at, i = 0
+    while i + BLOCK <= size:
+        prefetch(coming + i)
+        for q in range(BLOCK // LANES):
+            at = i + q * LANES
+            _adapt_lanes(weights + at, sums + at, partners + at, LANES, slope, step)
+        i += BLOCK
+    while i < size:
+        _adapt_lanes(weights + i, sums + i, partners + i, size - i, slope, step)
         i += LANES
-    if i < size:
-        _step_lanes(weights + i, sums + i, partners + i, size - i, slope, step)
 
 
-cdef inline void _descend_fm(int k, const Term* terms, int count, const Step* step, float* peers) noexcept nogil:
+cdef inline void _descend_fm(int64_t k, const Term* terms, int count, const Step* step, Scratch* scratch) noexcept nogil:
     cdef vec total, scaled
+    cdef float* peers = scratch.peers
+    cdef Move* moves = scratch.moves
     cdef float* own
-    cdef int64_t t
-    cdef int i = 0
+    cdef int64_t t, i = 0
     while i < k:
         total = vec_splat(0)
         for t in range(count):
@@ -298,36 +358,72 @@ cdef inline void _descend_fm(int k, const Term* terms, int count, const Step* st
             own = peers + t * k + i
             vec_store(own, total - vec_load(own, k - i), k - i)
         i += LANES
+    if step.per_weight:
+        for t in range(count):
+            _adapt_row(&terms[t], peers + t * k, k, step, &terms[t])
+        return
+    for t in range(count):  # in a loop of their own, the square roots overlap
+        moves[t] = _move_for(&terms[t], peers + t * k, k, step)
     for t in range(count):
-        _step_row(&terms[t], peers + t * k, k, step)
+        _move_row(<float*>terms[t].weights, peers + t * k, k, moves[t])
+
+
+cdef inline void _descend_ffm(
+    int64_t k, const Shape* shape, const Term* terms, int count, const Step* step, Scratch* scratch
+) noexcept nogil:
+    cdef const Term* term
+    cdef float* partners
+    cdef const float** rows = scratch.rows
+    cdef float* peers = scratch.peers
+    cdef Move* moves = scratch.moves
+    cdef int64_t t, own, size = shape.columns * k, stride = partner_stride(shape)
+    _sum_fields(shape, terms, count, scratch)
+    cdef int present = _list_present(shape, scratch)
+    cdef bint alone = present == count  # no field has two tokens
+    _transpose(shape, scratch.present, present, scratch)
+    if not alone:
+        for t in range(count):  # in its own field, a term's partner is the sum of the other tokens
+            term, own = &terms[t], terms[t].column * k
+            _add_scaled(
+                peers + t * k, rows[term.column] + own, term.weights + own * sizeof(float), FLOAT32,
+                vec_splat(-term.value), k,
+            )
+    for t in range(present):
+        partners = scratch.partners + t * stride
+        rows[scratch.present[t]] = partners
+        _copy(partners + scratch.present[t] * k, scratch.zeros, k)
+    if alone and not step.per_weight:
+        for t in range(count):
+            moves[t] = _move_for(&terms[t], rows[terms[t].column], size, step)
+        for t in reversed(range(count)):  # the last partners are still in the nearest cache
+            _move_row(<float*>terms[t].weights, rows[terms[t].column], size, moves[t])
+        return
+    for t in range(count):
+        term, partners = &terms[t], <float*>rows[terms[t].column]
+        if not alone:
+            _copy(partners + term.column * k, peers + t * k, k)
+        if step.per_weight:
+            _adapt_row(term, partners, size, step, &terms[min(t + ROWS_AHEAD, count - 1)])
+        else:
+            _move_row(<float*>term.weights, partners, size, _move_for(term, partners, size, step))
 
 
 cdef void descend(const Shape* shape, const Term* terms, int count, Step own_step, Scratch* scratch) noexcept nogil:
-    """One step on every pair weight, with all gradients taken first. Rows are float32 and full width."""
+    """One step on every pair weight, with all partners taken first. Rows are float32 and full width."""
     cdef const Step* step = &own_step  # a copy, which the compiler knows that no store can change
-    if shape.columns == 1:
-        _descend_fm(shape.k, terms, count, step, scratch.peers)
+    if shape.k == 0:
         return
-    cdef const Term* term
-    cdef float* partners
-    cdef int64_t t, own, k = shape.k, size = shape.columns * shape.k
-    _sum_fields(shape, terms, count, scratch)
-    cdef int present = _list_present(shape, scratch)
-    _transpose(shape, scratch.present, present, scratch)
-    for t in range(count):  # in its own field, a term's partner is the sum of the other tokens
-        term = &terms[t]
-        own = term.column * k
-        _add_scaled(
-            scratch.peers + t * k, scratch.rows[term.column] + own, term.weights + own * sizeof(float),
-            FLOAT32, vec_splat(-term.value), k,
-        )
-    for t in range(present):
-        scratch.rows[scratch.present[t]] = scratch.partners + t * partner_stride(shape)
-    for t in range(count):
-        term = &terms[t]
-        partners = <float*>scratch.rows[term.column]
-        _copy(partners + term.column * k, scratch.peers + t * k, k)
-        _step_row(term, partners, size, step)
+    if shape.columns > 1:
+        if shape.k == 4:  # the usual sizes get unrolled copies
+            _descend_ffm(4, shape, terms, count, step, scratch)
+        else:
+            _descend_ffm(shape.k, shape, terms, count, step, scratch)
+    elif shape.k == 8:
+        _descend_fm(8, terms, count, step, scratch)
+    elif shape.k == 16:
+        _descend_fm(16, terms, count, step, scratch)
+    else:
+        _descend_fm(shape.k, terms, count, step, scratch)
 
 
 cdef void face(
@@ -336,16 +432,6 @@ cdef void face(
     """Row i of scratch.partners becomes what these terms offer to a feature of column wanted[i]."""
     _sum_fields(shape, terms, count, scratch)
     _transpose(shape, wanted, wanted_count, scratch)
-
-
-cdef inline float _long_dot(const float* a, const char* weights, int storage, int size) noexcept nogil:
-    cdef vec even = vec_splat(0), odd = vec_splat(0)
-    cdef int i = 0
-    while i + 2 * LANES <= size:
-        even = vec_fma(vec_load(a + i, LANES), _stored(weights, storage, i, LANES), even)
-        odd = vec_fma(vec_load(a + i + LANES, LANES), _stored(weights, storage, i + LANES, LANES), odd)
-        i += 2 * LANES
-    return vec_sum(even + odd + _dot(a, weights, storage, i, size))
 
 
 cdef float cross(

@@ -10,6 +10,7 @@ cdef struct Training:  # see optimizers.py
     float factor_rate
     float l2
     float factor_l2
+    bint adaptive
     float init_reach
     int k  # before padding
     uint64_t seed
@@ -21,4 +22,6 @@ cdef struct Example:
     double weight
 
 
-cdef Outcome learn_row(const Core* core, const Training* training, Example example, Work* work, double* raw) noexcept nogil
+cdef Outcome learn_row(
+    const Core* core, const Training* training, Example example, Work* work, double* raw
+) noexcept nogil

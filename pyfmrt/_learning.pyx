@@ -1,18 +1,20 @@
 """One gradient step on one row. Learners take no lock on the weights, and are readers of the table."""
 
 from libc.math cimport fabs, sqrtf
-from libc.stdint cimport UINT32_MAX, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from pyfmrt._admission cimport evict_for, seen_enough
-from pyfmrt._forward cimport Core, Work, fetch, fill_term, linear_scale, linked, pair_scale, raw_score, sums_of
+from pyfmrt._forward cimport (
+    Core, Sums, Work, fill_term, linear_scale, linked, pair_scale, raw_score, sums_for_learning,
+)
 from pyfmrt._index cimport NO_SLOT, find, spread
 from pyfmrt._platform cimport add_ordered
 from pyfmrt._table cimport (
     DONE, LEFT_OUT, OVERTAKEN, TOO_MANY_IDS, Outcome, Store, Usage, chunk_of, copy_state, copy_weights, erase, owner_of,
     publish, state_of, take_slot, usage_in, weights_of,
 )
-from pyfmrt._types cimport NO_FIELD, RAW_ID, Entry, Step, Term, tail_of
+from pyfmrt._types cimport NO_FIELD, RAW_ID, Entry, Step, Term
 
 
 cdef double GRADIENT_LIMIT = 100  # times the row's weight and label, where those are above 1
@@ -115,9 +117,20 @@ cdef Outcome _claim_terms(
         term = &work.terms[work.term_count]
         fill_term(core, entry, slot, term)
         term.state = state_of(core.store, slot)
-        fetch(term.state, chunk_of(core.store, slot).state_stride)
         work.term_count += 1
     return DONE
+
+
+cdef inline bint _are_ready(const Core* core, Example example, const Work* work) noexcept nogil:
+    """Whether scoring has left a writable term for every entry, as it does for most rows."""
+    cdef const Term* terms = work.terms
+    cdef bint ready = True
+    cdef int64_t i
+    if work.term_count != example.count or core.store.readers.snapshots or core.rules.keep_strays:
+        return False
+    for i in range(example.count):
+        ready &= terms[i].columns >= core.shape.columns
+    return ready
 
 
 cdef inline void _step_weight(float* weight, float* total, double slope, const Step* step) noexcept nogil:
@@ -128,41 +141,56 @@ cdef inline void _step_weight(float* weight, float* total, double slope, const S
     weight[0] -= step.rate * gradient
 
 
-cdef Outcome learn_row(const Core* core, const Training* training, Example example, Work* work, double* raw) noexcept nogil:
+cdef inline void _step_linear(
+    const Core* core, const Term* terms, int count, Step step, double error, int64_t stamp
+) noexcept nogil:
+    """Also counts the use. The loop works on local copies: its stores could otherwise be to any of them."""
+    cdef int64_t i, k = core.shape.k, sums = k if step.per_weight else 0
+    cdef bint learned = core.rules.linear_terms
+    cdef Usage* usage
+    cdef Term term
+    for i in range(count):
+        term = terms[i]
+        usage = <Usage*>(<float*>term.state + term.columns * sums)
+        usage.uses += 1
+        usage.stamp = stamp
+        if learned:
+            _step_weight(<float*>term.weights + term.columns * k, &usage.linear_sum, error * term.value, &step)
+
+
+cdef Outcome learn_row(
+    const Core* core, const Training* training, Example example, Work* work, double* raw
+) noexcept nogil:
     """Sets `raw` to the row's score from before the step, which is also what the error is taken from."""
     cdef Store* store = core.store
-    cdef Usage* usage
-    cdef Term* term
-    cdef double squares = 0
-    cdef int i
-    raw[0] = raw_score(core, sums_of(core, example.entries, example.count, work))
+    cdef Outcome outcome
+    cdef Sums sums = sums_for_learning(core, example.entries, example.count, work)
+    raw[0] = raw_score(core, sums)
     if example.weight == 0:
         return DONE
-    cdef Outcome outcome = _claim_terms(core, training, example, work, &squares)
-    if outcome != DONE:
-        return outcome
+    if not _are_ready(core, example, work):
+        sums.squares = 0
+        outcome = _claim_terms(core, training, example, work, &sums.squares)
+        if outcome != DONE:
+            return outcome
     if store.totals.pair_scale == 0 and work.term_count:
         store.totals.pair_scale = 1.0 / max(core.fields, work.term_count)
     cdef int64_t stamp = add_ordered(&store.totals.rows, 1)
     cdef double error = example.weight * max(-1e100, min(linked(core.rules, raw[0]) - example.label, 1e100))
     cdef Step step = Step(
-        slope=error * pair_scale(core, squares),
+        slope=error * pair_scale(core, sums.squares),
         rate=training.factor_rate,
         l2=training.factor_l2,
         limit=<float>min(GRADIENT_LIMIT * max(example.weight, 1) * max(fabs(example.label), 1), LARGEST_GRADIENT),
-        adaptive=store.has_sums,
+        share=<float>1 / max(core.shape.columns * training.k, 1),
+        adaptive=training.adaptive,
+        per_weight=store.has_sums,
     )
     core.kernels.descend(&core.shape, work.terms, work.term_count, step, &work.scratch)
     step.rate, step.l2 = training.learning_rate, 0
     if core.rules.linear_terms:
         _step_weight(&store.totals.bias, &store.totals.bias_sum, error, &step)
     step.l2 = training.l2
-    error *= linear_scale(core, squares)
-    for i in range(work.term_count):
-        term = &work.terms[i]
-        usage = usage_in(store, term.state, term.columns)
-        usage.uses += usage.uses != UINT32_MAX
-        usage.stamp = stamp
-        if core.rules.linear_terms:
-            _step_weight(tail_of(&core.shape, term), &usage.linear_sum, error * term.value, &step)
+    error *= linear_scale(core, sums.squares)
+    _step_linear(core, work.terms, work.term_count, step, error, stamp)
     return DONE

@@ -16,9 +16,10 @@ cdef enum Outcome:
     NO_MEMORY
     TOO_MANY_IDS
 
-cdef struct Usage:  # ends each state row, after AdaGrad's sums for the vectors
+cdef struct Usage:  # ends each state row, after the vectors' AdaGrad sums if each weight has one
+    float factor_sum
     float linear_sum
-    uint32_t uses
+    uint64_t uses
     uint64_t stamp  # how many rows the model had learned when this feature last changed
 
 cdef struct Owner:
@@ -56,7 +57,7 @@ cdef struct Store:
     int chunk_bits
     int k
     int storage
-    bint has_sums
+    bint has_sums  # one for each weight
     bint read_only
     uint8_t* removed  # a flag for each field
     bint patched  # a read-only table may have a second index, which is looked in first

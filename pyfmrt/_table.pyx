@@ -64,7 +64,7 @@ cdef void copy_state(const Store* store, const char* source, int had, char* targ
         for i in range(kept, columns * store.k):
             (<float*>target)[i] = 1
     if source == NULL:
-        usage.linear_sum, usage.uses, usage.stamp = 1, 0, 0
+        usage[0] = Usage(factor_sum=1, linear_sum=1, uses=0, stamp=0)
     else:
         memcpy(usage, usage_in(store, source, had), sizeof(Usage))
 

@@ -24,7 +24,7 @@ cdef struct Entry:  # one token of a row
 
 cdef struct Term:  # an entry, joined to its feature's weights
     char* weights  # `columns` vectors of k, the linear weight, and a scale unless FLOAT32
-    char* state  # set only for learning; starts with AdaGrad's sums, laid out like the vectors
+    char* state  # set only for learning; starts with AdaGrad's sum, or its sums laid out like the vectors
     float value
     uint16_t column  # the column that other features keep for this one's field; 0 in an FM
     uint16_t columns  # a row made before a field was added is narrower than the model
@@ -38,6 +38,10 @@ cdef struct Earlier:  # a field that is present, for later fields to meet
     const float* row
     int64_t at  # where other rows keep their vector for it
 
+cdef struct Move:  # of one feature's vectors: w -= pull * partner + decay * w
+    float pull
+    float decay
+
 cdef struct Scratch:  # working memory; `_lay_out` in _forward.pyx gives the sizes
     const float* zeros
     float* totals
@@ -46,13 +50,16 @@ cdef struct Scratch:  # working memory; `_lay_out` in _forward.pyx gives the siz
     const float** rows
     int32_t* present
     Earlier* earlier
+    Move* moves
 
 cdef struct Step:  # one gradient step
     double slope  # of the loss, by the sum of the pair terms; kernels only
     float rate
     float l2
-    float limit  # on each gradient
+    float limit  # on a gradient, or on the root mean square of a feature's gradients
+    float share  # 1 over the number of weights in a feature's vectors
     bint adaptive  # AdaGrad rather than SGD
+    bint per_weight  # each weight has an AdaGrad sum of its own
 
 cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
     float (*pair_sum)(const Shape*, const Term*, int, Scratch*) noexcept nogil

@@ -32,7 +32,7 @@ def weight_record(columns: int, padded_k: int, dtype: str = "float32") -> np.dty
 
 def state_record(columns: int, padded_k: int, has_sums: bool) -> np.dtype[np.void]:
     parts: list[tuple[Any, ...]] = [("vector_sums", "<f4", (columns, padded_k if has_sums else 0))]
-    usage = [("linear_sum", "<f4"), ("uses", "<u4"), ("stamp", "<u8")]
+    usage = [("factor_sum", "<f4"), ("linear_sum", "<f4"), ("uses", "<u8"), ("stamp", "<u8")]
     return _record(parts + usage, state_stride(columns * padded_k, has_sums))
 
 

@@ -15,27 +15,35 @@ class Optimizer:
     factor_l2: float
 
     def __post_init__(self) -> None:
-        for field in fields(self):
+        for field in fields(Optimizer):
             object.__setattr__(self, field.name, checks.number(field.name, getattr(self, field.name), 0, _LARGEST))
 
 
 @dataclass(frozen=True)
 class AdaGrad(Optimizer):
-    """Steps that shrink, for each weight, as its gradients add up. The default.
+    """Steps that shrink, for each feature, as its gradients add up. The default.
 
     `learning_rate` and `l2` are for the bias and the linear weights; `factor_rate` and `factor_l2`
     are for the vectors of the pair terms. L2 applies to the weights that a row uses, and not to the bias.
+
+    A feature's vectors share one sum of squared gradients. With `per_weight`, each weight has its own, as in
+    libffm and xLearn, which doubles the memory and slows learning.
     """
 
     learning_rate: float = 0.05
     factor_rate: float = 0.5
     l2: float = 0.0
     factor_l2: float = 2e-5
+    per_weight: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "per_weight", checks.flag("per_weight", self.per_weight))
 
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """Steps of a fixed rate: half the memory of AdaGrad, and it never stops adapting. Options as for AdaGrad."""
+    """Steps of a fixed rate, which never stop adapting to drift. The rates and L2 are as for AdaGrad."""
 
     learning_rate: float = 0.01
     factor_rate: float = 0.2

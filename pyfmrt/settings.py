@@ -98,7 +98,8 @@ class Settings:
 
     @property
     def has_sums(self) -> bool:
-        return isinstance(self.optimizer, AdaGrad)
+        """Whether each weight of the vectors has an AdaGrad sum."""
+        return isinstance(self.optimizer, AdaGrad) and self.optimizer.per_weight
 
     @property
     def sighting_count(self) -> int:
@@ -140,7 +141,8 @@ class Settings:
     def training_struct(self) -> dict[str, Any]:
         # The vectors start as long as they would with k = 4, so that k does not change the pair terms' noise much.
         reach = _INIT_DEVIATION * math.sqrt(3) * (4 / max(self.k, 4)) ** 0.25
-        return {**asdict(self.optimizer), "init_reach": reach, "k": self.k, "seed": self.seed}
+        adaptive = isinstance(self.optimizer, AdaGrad)
+        return {**asdict(self.optimizer), "adaptive": adaptive, "init_reach": reach, "k": self.k, "seed": self.seed}
 
     def to_map(self) -> dict[str, Any]:
         return {**asdict(self), "optimizer": {"name": name_of(self.optimizer), **asdict(self.optimizer)}}
