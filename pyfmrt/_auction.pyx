@@ -2,17 +2,18 @@
 
 A merged row's pairs lie within the context, within the candidate, or across the two. The first are
 summed once. The third are one dot product for each feature, computed once however many candidates
-share that feature; its few columns that the second kind needs are copied out on the way.
+share that feature; its few columns that the second kind needs are copied out on the way. The
+second kind is kept from one auction of all the candidates to the next, until the model changes.
 """
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
 from pyfmrt._batch cimport Batch
 from pyfmrt._forward cimport Core, Sums, Work, fetch, fill_term, look_up, output, raw_score, reserve, sums_of
-from pyfmrt._platform cimport prefetch
+from pyfmrt._platform cimport load_ordered, prefetch, swap_ordered
 from pyfmrt._table cimport chunk_of, is_slot, weights_of
 from pyfmrt._types cimport ABSENT, FLOAT32, NO_FIELD, RAW_ID, Entry, Shape, Term, partner_stride, tail_of
 
@@ -24,42 +25,25 @@ cdef enum:
     ROUND_FLOATS = 1 << 20
     AHEAD = 6
 
-cdef struct Share:  # what one feature adds to any candidate that has it, for a value of 1
-    float linear
-    float cross
-    int32_t seat  # -1 if it takes part in no pair
-    bint in_norm
-
-cdef struct Memo:
-    Entry* features  # the round's distinct ones
-    Share* shares
-    float* kept
-    float* partners
-    int32_t* feature_of  # for each of the round's entries
-    int32_t* table
-    int bits
-    int32_t count
-    int64_t capacity
-
 
 cdef int _no_memory(int64_t size) except -1 with gil:
     raise CapacityError(f"out of memory: these candidates need {size:,} bytes to work in")
 
 
 cdef int _open_memo(Memo* memo, int64_t capacity, int64_t kept_floats, int64_t partner_floats) except -1 nogil:
-    memo.capacity, memo.bits = capacity, 4
+    memo.capacity, memo.bits, memo.count = capacity, 4, 0
     while (<int64_t>1 << memo.bits) < 2 * capacity:
         memo.bits += 1
     cdef int64_t size = (
         capacity * (sizeof(Entry) + sizeof(Share) + 4 * kept_floats + 4) + 4 * partner_floats + (<int64_t>4 << memo.bits)
     )
-    memo.features = <Entry*>malloc(size)
+    memo.features = <Entry*>malloc(size + 64)
     if memo.features == NULL:
         _no_memory(size)
     memo.shares = <Share*>(memo.features + capacity)
-    memo.kept = <float*>(memo.shares + capacity)
-    memo.partners = memo.kept + capacity * kept_floats
-    memo.feature_of = <int32_t*>(memo.partners + partner_floats)
+    memo.partners = <float*>((<uint64_t>(memo.shares + capacity) + 63) & ~<uint64_t>63)
+    memo.kept = memo.partners + partner_floats
+    memo.feature_of = <int32_t*>(memo.kept + capacity * kept_floats)
     memo.table = memo.feature_of + capacity
     return 0
 
@@ -96,7 +80,7 @@ cdef void _fill_shares(
             fetch(weights_of(core.store, slot), chunk_of(core.store, slot).weight_stride)
         feature, share, slot = &memo.features[i], &memo.shares[i], work.slots[i]
         held = is_slot(core.store, slot) and not feature.flags & ABSENT
-        share[0] = Share(linear=0, cross=0, seat=-1, in_norm=held or feature.flags & RAW_ID)
+        share[0] = Share(linear=0, cross=0, seat=-1, in_norm=held or (feature.flags & RAW_ID) != 0)
         if not held or feature.field == NO_FIELD and not core.rules.keep_strays:
             continue
         fill_term(core, feature, slot, &term)
@@ -109,24 +93,47 @@ cdef void _fill_shares(
             )
 
 
-cdef inline Sums _add_candidate(
-    const Core* core, const Shape* shape, const Memo* memo, const Entry* entries, const int32_t* features, int count,
-    Sums sums, Work* work,
+cdef inline Sums _add_shares(
+    const Memo* memo, const Entry* entries, const int32_t* features, int count, bint plain, Sums sums
 ) noexcept nogil:
     cdef const Share* share
-    cdef Term* term = work.terms
+    cdef float linear = 0, cross = 0
     cdef double value
-    cdef int i
+    cdef int64_t i, in_norm = 0
+    if plain:
+        for i in range(count):
+            share = &memo.shares[features[i]]
+            linear, cross, in_norm = linear + share.linear, cross + share.cross, in_norm + share.in_norm
+        return Sums(linear=sums.linear + linear, pairs=sums.pairs + cross, squares=sums.squares + in_norm)
     for i in range(count):
         share, value = &memo.shares[features[i]], entries[i].value
         sums.linear += value * share.linear
         sums.pairs += value * share.cross
         sums.squares += value * value * share.in_norm
-        term.weights = <char*>(memo.kept + <int64_t>features[i] * shape.columns * shape.k)
-        term.value, term.column, term.columns = entries[i].value, share.seat, shape.columns
-        term += share.seat >= 0
-    sums.pairs += core.kernels.pair_sum(shape, work.terms, term - work.terms, &work.scratch)
     return sums
+
+
+cdef inline float _own_pairs(
+    const Core* core, const Shape* shape, const Memo* memo, const Entry* entries, const int32_t* features, int count,
+    bint plain, Work* work,
+) noexcept nogil:
+    cdef const float** rows = work.scratch.rows
+    cdef Term* term = work.terms
+    cdef int64_t i, seat, width = shape.columns * shape.k
+    if plain and core.field_aware:  # its kept columns are its fields' sums as they stand
+        for i in range(shape.columns):
+            rows[i] = work.scratch.zeros
+        for i in range(count):
+            seat = memo.shares[features[i]].seat
+            if seat >= 0:
+                rows[seat] = memo.kept + features[i] * width
+        return core.kernels.across_fields(shape, &work.scratch)
+    for i in range(count):
+        seat = memo.shares[features[i]].seat
+        term.weights, term.value = <char*>(memo.kept + features[i] * width), entries[i].value
+        term.column, term.columns = seat, shape.columns
+        term += seat >= 0
+    return core.kernels.pair_sum(shape, work.terms, term - work.terms, &work.scratch)
 
 
 @cython.final
@@ -138,26 +145,38 @@ cdef class Candidates:
         cdef int fields = len(schema)
         cdef int64_t row, i
         cdef int field, previous
+        cdef bint plain
         self.batch, self.schema = batch, schema
         self._namers = <int32_t*>calloc(3 * (fields + 1), sizeof(int32_t))
-        if self._namers == NULL:
+        self._plain = <uint8_t*>malloc(batch.rows + 1)
+        self._own = <float*>malloc((batch.rows + 1) * sizeof(float))
+        if self._namers == NULL or self._plain == NULL or self._own == NULL:
             raise MemoryError
         self._seats, self._columns = self._namers + fields + 1, self._namers + 2 * (fields + 1)
         for row in range(batch.rows):
-            self._longest = max(self._longest, batch.starts[row + 1] - batch.starts[row])
-            previous = NO_FIELD
+            previous, plain = -1, True
             for i in range(batch.starts[row], batch.starts[row + 1]):
                 field = batch.entries[i].field
                 if field < fields and field != previous:
                     self._namers[field] += 1
+                plain &= field > previous and (batch.entries[i].value == 1 or batch.entries[i].flags == ABSENT)
                 previous = field
+            self._plain[row] = plain
         for field in range(fields):
             if self._namers[field]:
                 self._seats[field], self._columns[self._column_count] = self._column_count, field
                 self._column_count += 1
+        if 0 < batch.size <= ROUND_ENTRIES:
+            _open_memo(&self._all, batch.size, 0, 0)
+            memset(self._all.table, 0, sizeof(int32_t) << self._all.bits)
+            for i in range(batch.size):
+                self._all.feature_of[i] = _remember(&self._all, &batch.entries[i])
 
     def __dealloc__(self):
         free(self._namers)
+        free(self._plain)
+        free(self._own)
+        free(self._all.features)
 
     cdef Candidates settle(self, Batch context, const int64_t* select, int64_t count):
         """Gives `{**context, **candidate}` its meaning where both name a field.
@@ -196,48 +215,79 @@ cdef class Candidates:
             merged.end_row()
         return Candidates(merged, self.schema)
 
+    cdef int64_t _remember_round(self, Memo* memo, const int64_t* select, int64_t first, int64_t count) noexcept nogil:
+        """Lists the features of as many candidates as fit, from `first` on, and returns where it stopped."""
+        cdef const Entry* entries = self.batch.entries
+        cdef const int64_t* starts = self.batch.starts
+        cdef int64_t i, j, row, used = 0
+        memo.count = 0
+        memset(memo.table, 0, sizeof(int32_t) << memo.bits)
+        for i in range(first, count):
+            if select != NULL and i + 2 * AHEAD < count:
+                prefetch(starts + select[i + 2 * AHEAD])
+                row = select[i + AHEAD]
+                fetch(<const char*>(entries + starts[row]), (starts[row + 1] - starts[row]) * sizeof(Entry))
+            row = i if select == NULL else select[i]
+            if used + starts[row + 1] - starts[row] > memo.capacity:
+                return i
+            for j in range(starts[row], starts[row + 1]):
+                memo.feature_of[used] = _remember(memo, &entries[j])
+                used += 1
+        return count
+
     cdef int score(
         self, const Core* core, Batch context, const int64_t* select, int64_t count, double* out, Work* work
     ) except -1 nogil:
-        cdef const Entry* entries = self.batch.entries
         cdef const int64_t* starts = self.batch.starts
         cdef int32_t only_column = 0
         cdef const int32_t* columns = self._columns if core.field_aware else &only_column
-        cdef Shape own = Shape(k=core.shape.k, columns=max(self._column_count, 1) if core.field_aware else 1, storage=FLOAT32)
+        cdef Shape own = Shape(
+            k=core.shape.k, columns=max(self._column_count, 1) if core.field_aware else 1, storage=FLOAT32
+        )
         cdef int64_t kept_floats = own.columns * own.k, partner_floats = own.columns * partner_stride(&core.shape)
-        cdef int64_t capacity = max(min(count * self._longest, ROUND_ENTRIES, ROUND_FLOATS // (kept_floats + 1)), self._longest, 1)
-        cdef int64_t i, j, row, used, first, stop = 0
-        cdef Memo memo
-        reserve(work, &core.shape, max(capacity, context.size, own.columns))
-        _open_memo(&memo, capacity, kept_floats, partner_floats)
+        cdef int64_t longest = self.batch.longest, fitting = min(ROUND_ENTRIES, ROUND_FLOATS // (kept_floats + 1))
+        cdef bint listed = select == NULL and 0 < self._all.count <= fitting
+        cdef int64_t capacity = self._all.count if listed else max(min(count * longest, fitting), longest, 1)
+        cdef int64_t i, size, row, first, stop = 0
+        cdef const int32_t* features
+        cdef Memo memory, memo
+        cdef const Entry* entries
+        cdef Sums sums
+        cdef float pairs
+        cdef bint plain
+        reserve(work, &core.shape, max(capacity, longest, context.size, own.columns))
+        _open_memo(&memory, capacity, kept_floats, partner_floats)
+        memo = memory
         cdef Sums shared = sums_of(core, context.entries, context.size, work)
         core.kernels.face(&core.shape, work.terms, work.term_count, columns, own.columns, &work.scratch)
         memcpy(memo.partners, work.scratch.partners, partner_floats * sizeof(float))
+        # Another thread that is using the kept sums is not waited for.
+        cdef bint keeps = select == NULL and not swap_ordered(&self._own_in_use, 1)
+        cdef int64_t changes = load_ordered(&core.store.changes)
+        cdef bint known = keeps and self._own_table == core.store.serial and self._own_changes == changes
         while stop < count:
-            first, used, memo.count = stop, 0, 0
-            memset(memo.table, 0, sizeof(int32_t) << memo.bits)
-            while stop < count:
-                if select != NULL and stop + 2 * AHEAD < count:
-                    prefetch(starts + select[stop + 2 * AHEAD])
-                    row = select[stop + AHEAD]
-                    fetch(<const char*>(entries + starts[row]), (starts[row + 1] - starts[row]) * sizeof(Entry))
-                row = stop if select == NULL else select[stop]
-                if used + starts[row + 1] - starts[row] > capacity:
-                    break
-                for j in range(starts[row], starts[row + 1]):
-                    memo.feature_of[used] = _remember(&memo, &entries[j])
-                    used += 1
-                stop += 1
-            _fill_shares(core, &memo, self._seats, columns, own.columns, work)
-            used = 0
+            first = stop
+            if listed:
+                memo.features, memo.count, memo.feature_of = self._all.features, self._all.count, self._all.feature_of
+            stop = count if listed else self._remember_round(&memo, select, first, count)
+            _fill_shares(core, &memo, self._seats, columns, 0 if known else own.columns, work)
+            features = memo.feature_of
             for i in range(first, stop):
                 row = i if select == NULL else select[i]
-                j = starts[row + 1] - starts[row]
-                out[i] = output(core.rules, raw_score(core, _add_candidate(
-                    core, &own, &memo, entries + starts[row], memo.feature_of + used, j, shared, work
-                )), False)
-                used += j
-        free(memo.features)
+                entries, size, plain = self.batch.entries + starts[row], starts[row + 1] - starts[row], self._plain[row]
+                pairs = self._own[row] if known else _own_pairs(core, &own, &memo, entries, features, size, plain, work)
+                if keeps:
+                    self._own[row] = pairs
+                sums = _add_shares(&memo, entries, features, size, plain, shared)
+                sums.pairs += pairs
+                out[i] = raw_score(core, sums)
+                features += size
+        if keeps:
+            self._own_table, self._own_changes = core.store.serial, changes
+            swap_ordered(&self._own_in_use, 0)
+        for i in range(count):
+            out[i] = output(core.rules, out[i], False)
+        free(memory.features)
         return 0
 
 

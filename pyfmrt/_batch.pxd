@@ -10,6 +10,7 @@ cdef class Batch:
     cdef int64_t* starts  # of each row, and of the row being written
     cdef readonly int64_t size
     cdef readonly int64_t rows
+    cdef int64_t longest  # row
     cdef int64_t capacity
     cdef int64_t _row_capacity
     cdef readonly bint marks_absent

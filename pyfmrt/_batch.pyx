@@ -62,7 +62,7 @@ cdef class Batch:
         free(self.starts)
 
     cpdef void clear(self):
-        self.size = self.rows = self.unknown_count = 0
+        self.size = self.rows = self.longest = self.unknown_count = 0
         self._highest_stray = -1
         self.has_named_rows = False
         if self.unknown:
@@ -89,6 +89,7 @@ cdef class Batch:
             if starts == NULL:
                 _no_memory(2 * self.rows * sizeof(int64_t))
             self.starts, self._row_capacity = <int64_t*>starts, 2 * self.rows
+        self.longest = max(self.longest, self.size - self.starts[self.rows])
         self.rows += 1
         self.starts[self.rows] = self.size
         return 0
@@ -99,7 +100,7 @@ cdef class Batch:
         cdef Entry moving
         cdef int64_t i, j, count = self.size - first
         for i in range(1, count):
-            if not _precedes(&entries[i], &entries[i - 1]):
+            if entries[i].field > entries[i - 1].field or not _precedes(&entries[i], &entries[i - 1]):
                 continue
             if count > SHORT_ROW:
                 qsort(entries, count, sizeof(Entry), _compare)

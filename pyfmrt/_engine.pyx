@@ -12,17 +12,16 @@ from pyfmrt._auction cimport Candidates
 from pyfmrt._batch cimport Batch
 from pyfmrt._dispatch cimport chosen_kernels
 from pyfmrt._forward cimport (
-    IDENTITY, Core, Rules, Workspace, fetch, output, raw_score, reserve, score_rows, sums_of,
+    IDENTITY, Core, Rules, Workspace, output, raw_score, reserve, score_rows, sums_of,
 )
 from pyfmrt._index cimport find
-from pyfmrt._learning cimport Example, Training, learn_row
-from pyfmrt._platform cimport prefetch
+from pyfmrt._learning cimport Example, Lessons, Training, learn_row, learn_rows
 from pyfmrt._rows cimport Codec, real_number
 from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport (
     DONE, Outcome, Table, chunk_of, copy_weights, erase, is_slot, patched_slot, weight_stride, weights_of,
 )
-from pyfmrt._types cimport Entry, Kernels
+from pyfmrt._types cimport Kernels
 
 import warnings
 
@@ -206,32 +205,19 @@ cdef class Engine:
         cdef Workspace space = self._borrow()
         cdef Table table = self._table
         cdef Core core = self._core(table, fields, False)
-        cdef bint weighted = weights is not None, shuffled = order is not None
-        cdef Outcome outcome = DONE
-        cdef Example example
-        cdef Ticket ticket
-        cdef int64_t i, row
+        cdef Outcome outcome
+        cdef Lessons lessons
         self._check_writable()
-        if not 0 <= start < stop <= batch.rows == labels.shape[0] == out.shape[0] or weighted and len(weights) != batch.rows:
+        if not 0 <= start < stop <= batch.rows == labels.shape[0] == out.shape[0]:
             raise IndexError(stop)
+        if weights is not None and len(weights) != batch.rows or order is not None and len(order) != batch.rows:
+            raise IndexError(stop)
+        lessons.entries, lessons.starts, lessons.labels = batch.entries, batch.starts, &labels[0]
+        lessons.weights = NULL if weights is None else <double*>&weights[0]
+        lessons.order = NULL if order is None else <int64_t*>&order[0]
+        reserve(&space.work, &core.shape, batch.longest)
         with nogil:
-            for i in range(start, stop):
-                row = order[i] if shuffled else i
-                if shuffled and i + 2 < stop:
-                    prefetch(batch.starts + order[i + 2])
-                    prefetch(&labels[order[i + 2]])
-                    fetch(<char*>(batch.entries + batch.starts[order[i + 1]]), core.fields * sizeof(Entry))
-                example = Example(
-                    entries=batch.entries + batch.starts[row], count=batch.starts[row + 1] - batch.starts[row],
-                    label=labels[row], weight=weights[row] if weighted else 1,
-                )
-                reserve(&space.work, &core.shape, example.count)
-                ticket = enter(&table.store.readers, False)
-                outcome = learn_row(&core, &self._training, example, &space.work, &out[row])
-                leave(&table.store.readers, ticket)
-                if outcome != DONE:
-                    break
-                out[row] = output(core.rules, out[row], False)
+            outcome = learn_rows(&core, &self._training, &lessons, start, stop, &out[0], &space.work)
         table.raise_for(outcome)
         self._give_back(space)
 

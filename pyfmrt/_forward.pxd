@@ -38,12 +38,19 @@ cdef struct Sums:
     double pairs
     double squares
 
+cdef struct Ahead:  # a row that has been looked up before its turn
+    uint32_t* slots
+    Term* terms
+    int term_count
+    Sums sums
+
 cdef struct Work:  # one thread's memory for one row
     Probe* probes
     uint32_t* slots
     Term* terms
     Scratch scratch
     int term_count
+    Ahead ahead
     int64_t capacity
     int columns
     void* area
@@ -58,7 +65,9 @@ cdef class Workspace:
 cdef int reserve(Work* work, const Shape* shape, int64_t count) except -1 nogil
 cdef void look_up(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil
 cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil
-cdef Sums sums_for_learning(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil
+cdef void gather(const Core* core, const Entry* entries, int count, Work* work, bint learning, bint early) noexcept nogil
+cdef Sums take_turn(Work* work) noexcept nogil
+cdef Sums with_terms(const Core* core, Work* work, Sums sums) noexcept nogil
 cdef int score_rows(
     const Core* core, Batch batch, int64_t start, int64_t stop, bint raw, double* out, Work* work
 ) except -1 nogil

@@ -8,9 +8,16 @@ from pyfmrt._batch cimport Batch
 from pyfmrt._index cimport Probe, probe_in, search
 from pyfmrt._platform cimport load_u64, prefetch
 from pyfmrt._table cimport MOST_CHUNKS, Chunk, Store, is_slot, patched_slot
-from pyfmrt._types cimport NO_FIELD, RAW_ID, Earlier, Entry, Move, Shape, Term, partner_stride, tail_of
+from pyfmrt._types cimport (
+    NO_FIELD, RAW_ID, Coming, Earlier, Entry, Move, Shape, Term, fetch_coming, partner_stride, tail_of,
+    vector_bytes,
+)
 
 from pyfmrt.errors import CapacityError
+
+
+cdef enum:
+    NARROW_ROW = 192  # bytes: a row of such features is fetched in one go
 
 
 @cython.final
@@ -42,6 +49,9 @@ cdef int64_t _lay_out(Work* work, char* area, int64_t k) noexcept nogil:
     work.probes = <Probe*>_carve(&at, work.capacity * sizeof(Probe))
     work.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
     work.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
+    work.ahead.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
+    work.ahead.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
+    work.scratch.coming.count = 0
     work.scratch.rows = <const float**>_carve(&at, work.columns * sizeof(float*))
     work.scratch.present = <int32_t*>_carve(&at, work.columns * sizeof(int32_t))
     work.scratch.earlier = <Earlier*>_carve(&at, work.columns * sizeof(Earlier))
@@ -69,11 +79,10 @@ cdef int reserve(Work* work, const Shape* shape, int64_t count) except -1 nogil:
     return 0
 
 
-cdef void look_up(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
-    """Fills work.slots. Every bucket is asked for before any is read, so the cache misses overlap."""
-    cdef const Store* store = core.store
-    cdef Probe* probes = work.probes
-    cdef uint32_t* slots = work.slots
+cdef inline void _find_slots(
+    const Store* store, const Entry* entries, int count, Probe* probes, uint32_t* slots
+) noexcept nogil:
+    """Every bucket is asked for before any is read, so the cache misses overlap."""
     cdef uint64_t capacity = store.index.capacity, directory = load_u64(&store.index.directory)
     cdef Probe probe
     cdef int64_t i
@@ -88,69 +97,103 @@ cdef void look_up(const Core* core, const Entry* entries, int count, Work* work)
             slots[i] = patched_slot(store, entries[i].key, slots[i])
 
 
-cdef inline Sums _sums_of(const Core* core, const Entry* entries, int count, Work* work, bint with_state) noexcept nogil:
-    # The loop works on local copies: its stores could otherwise be to any of them.
+cdef void look_up(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
+    """Fills work.slots."""
+    _find_slots(core.store, entries, count, work.probes, work.slots)
+
+
+cdef inline void _join(
+    const Core* core, const Entry* entries, int count, Ahead* row, bint with_state, bint fetches
+) noexcept nogil:
+    """Slots to terms. The loop works on local copies: its stores could otherwise be to any of them."""
     cdef const Chunk* chunks = core.store.chunks
     cdef const Chunk* chunk
-    cdef const uint32_t* slots = work.slots
-    cdef Shape shape = core.shape
-    cdef Entry entry
-    cdef Term* term = work.terms
-    cdef Sums sums = Sums(linear=0, pairs=0, squares=0)
+    cdef const uint32_t* slots = row.slots
+    cdef Term* term = row.terms
     cdef int bits = core.store.chunk_bits
-    cdef uint32_t slot, position, position_mask = (<uint32_t>1 << bits) - 1
-    cdef uint16_t column_mask = 0xFFFF if core.field_aware else 0
-    cdef int64_t i, stride
+    cdef uint32_t position, position_mask = (<uint32_t>1 << bits) - 1
+    cdef uint16_t field, column_mask = 0xFFFF if core.field_aware else 0
+    cdef int64_t i
     cdef char* weights
-    look_up(core, entries, count, work)
+    cdef char* state
     for i in range(count):
-        entry, slot = entries[i], slots[i]
-        chunk, position = &chunks[min(slot >> bits, <uint32_t>MOST_CHUNKS)], slot & position_mask
+        chunk, position = &chunks[min(slots[i] >> bits, <uint32_t>MOST_CHUNKS)], slots[i] & position_mask
         if position >= chunk.capacity:
             continue
-        stride = chunk.weight_stride
-        weights = chunk.weights + position * stride
-        fetch(weights, stride)
-        term.weights, term.value, term.column, term.columns = weights, entry.value, entry.field & column_mask, chunk.columns
+        weights, field = chunk.weights + position * chunk.weight_stride, entries[i].field
+        if fetches:
+            fetch(weights, chunk.weight_stride)
         if with_state:
-            term.state = chunk.state + position * chunk.state_stride
-            prefetch(term.state)
-            prefetch(term.state + chunk.state_stride - 1)
-        if entry.field == NO_FIELD:
+            term.state = state = chunk.state + position * chunk.state_stride
+            prefetch(state)
+            prefetch(state + chunk.state_stride - 1)
+        term.weights, term.value = weights, entries[i].value
+        term.column, term.columns = field & column_mask, chunk.columns
+        if field == NO_FIELD:
             if not core.rules.keep_strays:
                 continue
             if core.field_aware:
-                sums.linear += <double>entry.value * tail_of(&shape, term)[0]
+                row.sums.linear += <double>term.value * tail_of(&core.shape, term)[0]
                 continue
         term += 1
-    work.term_count = term - work.terms
+    row.term_count = term - row.terms
+
+
+cdef void gather(const Core* core, const Entry* entries, int count, Work* work, bint learning, bint early) noexcept nogil:
+    """Looks a row up, into work.ahead. If that is `early`, the kernels fetch wide weights as they work on another."""
+    cdef Ahead* row = &work.ahead
+    cdef int64_t i, row_bytes = vector_bytes(core.shape.columns * core.shape.k, core.shape.storage) + 8
+    cdef bint left_to_kernels = early and row_bytes > NARROW_ROW
+    row.sums = Sums(linear=0, pairs=0, squares=0)
+    _find_slots(core.store, entries, count, work.probes, row.slots)
+    if left_to_kernels:  # spelled out so that each case gets a loop of its own
+        _join(core, entries, count, row, learning, False)
+        work.scratch.coming = Coming(terms=row.terms, count=row.term_count, row_bytes=row_bytes)
+    elif learning:
+        _join(core, entries, count, row, True, True)
+    else:
+        _join(core, entries, count, row, False, True)
     if core.rules.normalize_linear or core.rules.pair_norm_power:
         for i in range(count):
-            if entries[i].flags & RAW_ID or is_slot(core.store, slots[i]):
-                sums.squares += <double>entries[i].value * entries[i].value
-    sums.pairs = core.kernels.pair_sum(&core.shape, work.terms, work.term_count, &work.scratch)
-    term = work.terms
+            if entries[i].flags & RAW_ID or is_slot(core.store, row.slots[i]):
+                row.sums.squares += <double>entries[i].value * entries[i].value
+
+
+cdef Sums take_turn(Work* work) noexcept nogil:
+    """The gathered row's slots and terms become those of `work`. Returns its sums, so far without the terms."""
+    fetch_coming(&work.scratch.coming, work.scratch.coming.count)
+    work.slots, work.ahead.slots = work.ahead.slots, work.slots
+    work.terms, work.ahead.terms = work.ahead.terms, work.terms
+    work.term_count = work.ahead.term_count
+    return work.ahead.sums
+
+
+cdef Sums with_terms(const Core* core, Work* work, Sums sums) noexcept nogil:
+    cdef const Term* terms = work.terms
+    cdef int64_t i, column_bytes = vector_bytes(core.shape.k, core.shape.storage)
+    sums.pairs = core.kernels.pair_sum(&core.shape, terms, work.term_count, &work.scratch)
     for i in range(work.term_count):
-        sums.linear += <double>term[i].value * tail_of(&shape, &term[i])[0]
+        sums.linear += <double>terms[i].value * (<const float*>(terms[i].weights + terms[i].columns * column_bytes))[0]
     return sums
 
 
 cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
     """The three sums that a score is made of. Leaves the slots and the terms in `work`."""
-    return _sums_of(core, entries, count, work, False)
-
-
-cdef Sums sums_for_learning(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
-    """The same, and the terms point at their state."""
-    return _sums_of(core, entries, count, work, True)
+    gather(core, entries, count, work, False, False)
+    return with_terms(core, work, take_turn(work))
 
 
 cdef int score_rows(
     const Core* core, Batch batch, int64_t start, int64_t stop, bint raw, double* out, Work* work
 ) except -1 nogil:
-    cdef int64_t row, count
+    cdef const int64_t* starts = batch.starts
+    cdef int64_t row
+    cdef Sums sums
+    reserve(work, &core.shape, batch.longest)
+    gather(core, batch.entries + starts[start], starts[start + 1] - starts[start], work, False, False)
     for row in range(start, stop):
-        count = batch.starts[row + 1] - batch.starts[row]
-        reserve(work, &core.shape, count)
-        out[row] = output(core.rules, raw_score(core, sums_of(core, batch.entries + batch.starts[row], count, work)), raw)
+        sums = take_turn(work)
+        if row + 1 < stop:
+            gather(core, batch.entries + starts[row + 1], starts[row + 2] - starts[row + 1], work, False, True)
+        out[row] = output(core.rules, raw_score(core, with_terms(core, work, sums)), raw)
     return 0

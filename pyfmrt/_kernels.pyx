@@ -7,12 +7,12 @@ Kernels allocate nothing and cannot fail.
 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport sqrt, sqrtf
-from libc.stdint cimport int8_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
 
 from pyfmrt._platform cimport prefetch
 from pyfmrt._types cimport (
-    BLOCK, FLOAT16, FLOAT32, INT8, Earlier, Kernels, Move, Scratch, Shape, Step, Term, partner_stride, tail_of,
-    vector_bytes,
+    BLOCK, FLOAT16, FLOAT32, INT8, Earlier, Kernels, Move, Scratch, Shape, Step, Term, fetch_coming, is_one,
+    partner_stride, tail_of, vector_bytes,
 )
 
 
@@ -109,8 +109,8 @@ cdef float _sum_fields(const Shape* shape, const Term* terms, int count, Scratch
     cdef const float* so_far
     cdef const Term* term
     cdef vec inside = vec_splat(0)
-    cdef int t, column, k = shape.k, columns = shape.columns
-    cdef bint in_place = shape.storage == FLOAT32
+    cdef int64_t t, column, k = shape.k, columns = shape.columns
+    cdef int in_place_from = columns if shape.storage == FLOAT32 else INT32_MAX  # the narrowest row that is S[f] itself
     for column in range(columns):
         rows[column] = zeros
     for t in range(count):
@@ -118,7 +118,7 @@ cdef float _sum_fields(const Shape* shape, const Term* terms, int count, Scratch
         column = term.column
         so_far = rows[column]
         if so_far == zeros:
-            if in_place and term.value == 1 and term.columns >= columns:
+            if is_one(&term.value) and term.columns >= in_place_from:
                 rows[column] = <const float*>term.weights
                 continue
             _add_term(unused, NULL, shape, term)
@@ -145,16 +145,20 @@ cdef inline int _list_present(const Shape* shape, Scratch* scratch) noexcept nog
     return count
 
 
-cdef inline vec _within_block(const float** rows, int64_t first, int64_t end, int64_t k) noexcept nogil:
+cdef inline vec _within_block(const float** rows, int64_t first, int64_t count, int64_t k) noexcept nogil:
     cdef vec total = vec_splat(0)
-    cdef int64_t f, g
-    for g in range(first + 1, end):
-        for f in range(first, g):
-            total += _dot(rows[f] + g * k, <const char*>(rows[g] + f * k), FLOAT32, 0, k)
+    cdef const float* a
+    cdef const float* b
+    cdef int64_t f, g, i
+    for g in range(1, count):
+        for f in range(g):
+            a, b = rows[first + f] + (first + g) * k, rows[first + g] + (first + f) * k
+            for i in range((k + LANES - 1) // LANES):
+                total = vec_fma(vec_load(a + i * LANES, k), vec_load(b + i * LANES, k), total)
     return total
 
 
-cdef inline float _across_fields(Scratch* scratch, int64_t columns, int64_t k) noexcept nogil:
+cdef inline float _across_blocks(Scratch* scratch, int64_t columns, int64_t k) noexcept nogil:
     """The sum of S[f][g] . S[g][f] over f < g, for a k that divides BLOCK.
 
     Fields are taken in blocks of a cache line. One line of row f meets as many floats, joined from the
@@ -169,7 +173,7 @@ cdef inline float _across_fields(Scratch* scratch, int64_t columns, int64_t k) n
     cdef int64_t i, q, at, first, before, span = BLOCK // k, whole = columns - columns % span, end = 0, listed = 0
     for q in range(BLOCK // LANES):
         totals[q] = vec_splat(0)
-    totals[0] = _within_block(rows, whole, columns, k)
+    totals[0] = _within_block(rows, whole, columns - whole, k)
     for i in range(whole, columns):
         earlier[listed] = Earlier(row=rows[i], at=i * k)
         listed += rows[i] != zeros
@@ -180,6 +184,8 @@ cdef inline float _across_fields(Scratch* scratch, int64_t columns, int64_t k) n
             listed += rows[first + i] != zeros
         if listed == before:
             continue
+        if scratch.coming.count:
+            fetch_coming(&scratch.coming, span)
         for q in range(QUADS):
             mirror[q] = rows[first + q * 4 // k] + q * 4 % k
         for i in range(before):
@@ -191,7 +197,7 @@ cdef inline float _across_fields(Scratch* scratch, int64_t columns, int64_t k) n
                     else vec_join_quads(mirror + q * LANES // 4, at),
                     totals[q],
                 )
-        totals[0] += _within_block(rows, first, first + span, k)
+        totals[0] += _within_block(rows, first, span, k)
     for q in range(1, BLOCK // LANES):
         totals[0] += totals[q]
     return vec_sum(totals[0])
@@ -202,10 +208,22 @@ cdef float _across_any_k(const Shape* shape, Scratch* scratch) noexcept nogil:
     cdef int64_t i, j, f, g, k = shape.k
     for j in range(_list_present(shape, scratch)):
         g = scratch.present[j]
+        fetch_coming(&scratch.coming, 1)
         for i in range(j):
             f = scratch.present[i]
             total += _dot(scratch.rows[f] + g * k, <const char*>(scratch.rows[g] + f * k), FLOAT32, 0, k)
     return vec_sum(total)
+
+
+cdef float across_fields(const Shape* shape, Scratch* scratch) noexcept nogil:
+    """The pairs of different fields, given each S[f] in scratch.rows, or scratch.zeros for an absent field."""
+    if shape.k == 4:  # each gets its own unrolled copy
+        return _across_blocks(scratch, shape.columns, 4)
+    if shape.k == 8:
+        return _across_blocks(scratch, shape.columns, 8)
+    if shape.k == 16:
+        return _across_blocks(scratch, shape.columns, 16)
+    return _across_any_k(shape, scratch)
 
 
 cdef inline float _fm_pairs(const Term* terms, int count, int k, int storage) noexcept nogil:
@@ -231,20 +249,16 @@ cdef float pair_sum(const Shape* shape, const Term* terms, int count, Scratch* s
             return _fm_pairs(terms, count, shape.k, FLOAT32)
         return _fm_pairs(terms, count, shape.k, shape.storage)
     cdef float inside = _sum_fields(shape, terms, count, scratch)
-    if shape.k == 4:  # each gets its own unrolled copy
-        return inside + _across_fields(scratch, shape.columns, 4)
-    if shape.k == 8:
-        return inside + _across_fields(scratch, shape.columns, 8)
-    if shape.k == 16:
-        return inside + _across_fields(scratch, shape.columns, 16)
-    return inside + _across_any_k(shape, scratch)
+    return inside + across_fields(shape, scratch)
 
 
-cdef void _transpose(const Shape* shape, const int32_t* wanted, int count, Scratch* scratch) noexcept nogil:
+cdef inline void _transpose(
+    int64_t k, const Shape* shape, const int32_t* wanted, int count, Scratch* scratch
+) noexcept nogil:
     """Row i of scratch.partners becomes S[g][wanted[i]] for every field g. Its rows are whole cache lines."""
     cdef const float* mirror[QUADS]
     cdef float* out
-    cdef int64_t i, q, own, at = 0, column = 0, lane = 0, k = shape.k, stride = partner_stride(shape)
+    cdef int64_t i, q, own, at = 0, column = 0, lane = 0, stride = partner_stride(shape)
     while at < stride:
         for q in range(QUADS):
             mirror[q] = scratch.rows[column] + lane if column < shape.columns else scratch.zeros
@@ -275,14 +289,18 @@ cdef inline vec _if_partnered(vec partner, vec change) noexcept nogil:
     return vec_where_above(partner * partner, vec_splat(1e-24), change)
 
 
-cdef inline Move _move_for(const Term* term, const float* partners, int64_t size, const Step* step) noexcept nogil:
-    """The step of a feature whose vectors share one rate."""
-    cdef float length = _long_dot(partners, <const char*>partners, FLOAT32, size), rate = step.rate
+cdef inline float _squares(const float* numbers, int64_t size) noexcept nogil:
+    return _long_dot(numbers, <const char*>numbers, FLOAT32, size)
+
+
+cdef inline Move _move_for(const Term* term, float squares, const Step* step) noexcept nogil:
+    """The step of a feature whose vectors share one rate, from the sum of its partners' squares."""
+    cdef float rate = step.rate
     cdef float* total = <float*>term.state
     cdef double slope = max(-1e30, min(1e30, step.slope * term.value))
-    cdef double mean_square = slope * slope * length * step.share, most = <double>step.limit * step.limit
+    cdef double mean_square = slope * slope * squares * step.share, most = <double>step.limit * step.limit
     if not mean_square <= most:
-        if not length < 3e38:
+        if not squares < 3e38:
             return Move(pull=0, decay=-1)
         slope, mean_square = slope * sqrt(most / mean_square), most
     if step.adaptive:
@@ -362,8 +380,10 @@ cdef inline void _descend_fm(int64_t k, const Term* terms, int count, const Step
         for t in range(count):
             _adapt_row(&terms[t], peers + t * k, k, step, &terms[t])
         return
-    for t in range(count):  # in a loop of their own, the square roots overlap
-        moves[t] = _move_for(&terms[t], peers + t * k, k, step)
+    for t in range(count):  # in short loops of their own, the long chains of one term overlap those of the next
+        moves[t].pull = _squares(peers + t * k, k)
+    for t in range(count):
+        moves[t] = _move_for(&terms[t], moves[t].pull, step)
     for t in range(count):
         _move_row(<float*>terms[t].weights, peers + t * k, k, moves[t])
 
@@ -380,7 +400,7 @@ cdef inline void _descend_ffm(
     _sum_fields(shape, terms, count, scratch)
     cdef int present = _list_present(shape, scratch)
     cdef bint alone = present == count  # no field has two tokens
-    _transpose(shape, scratch.present, present, scratch)
+    _transpose(k, shape, scratch.present, present, scratch)
     if not alone:
         for t in range(count):  # in its own field, a term's partner is the sum of the other tokens
             term, own = &terms[t], terms[t].column * k
@@ -394,18 +414,22 @@ cdef inline void _descend_ffm(
         _copy(partners + scratch.present[t] * k, scratch.zeros, k)
     if alone and not step.per_weight:
         for t in range(count):
-            moves[t] = _move_for(&terms[t], rows[terms[t].column], size, step)
+            moves[t].pull = _squares(rows[terms[t].column], size)
+        for t in range(count):
+            moves[t] = _move_for(&terms[t], moves[t].pull, step)
         for t in reversed(range(count)):  # the last partners are still in the nearest cache
+            fetch_coming(&scratch.coming, 1)
             _move_row(<float*>terms[t].weights, rows[terms[t].column], size, moves[t])
         return
     for t in range(count):
         term, partners = &terms[t], <float*>rows[terms[t].column]
+        fetch_coming(&scratch.coming, 1)
         if not alone:
             _copy(partners + term.column * k, peers + t * k, k)
         if step.per_weight:
             _adapt_row(term, partners, size, step, &terms[min(t + ROWS_AHEAD, count - 1)])
         else:
-            _move_row(<float*>term.weights, partners, size, _move_for(term, partners, size, step))
+            _move_row(<float*>term.weights, partners, size, _move_for(term, _squares(partners, size), step))
 
 
 cdef void descend(const Shape* shape, const Term* terms, int count, Step own_step, Scratch* scratch) noexcept nogil:
@@ -431,26 +455,36 @@ cdef void face(
 ) noexcept nogil:
     """Row i of scratch.partners becomes what these terms offer to a feature of column wanted[i]."""
     _sum_fields(shape, terms, count, scratch)
-    _transpose(shape, wanted, wanted_count, scratch)
+    _transpose(shape.k, shape, wanted, wanted_count, scratch)
+
+
+cdef inline float _cross(
+    Shape shape, const Term* term, const float* partners, const int32_t* wanted, int wanted_count, float* kept
+) noexcept nogil:
+    cdef float scale = _row_scale(&shape, term)
+    cdef const char* weights = term.weights
+    cdef int64_t i, lane, k = shape.k, columns = term.columns
+    for i in range(wanted_count):
+        if wanted[i] < columns:
+            _add_scaled(
+                kept + i * k, NULL, weights + vector_bytes(wanted[i] * k, shape.storage), shape.storage,
+                vec_splat(scale), k,
+            )
+        else:
+            for lane in range(k):
+                kept[i * k + lane] = 0
+    return scale * _long_dot(partners, weights, shape.storage, _width(&shape, term))
 
 
 cdef float cross(
     const Shape* shape, const Term* term, const float* partners, const int32_t* wanted, int wanted_count, float* kept
 ) noexcept nogil:
     """A feature's pairs with the terms given to `face`, for a value of 1. Copies its wanted columns to `kept`."""
-    cdef float scale = _row_scale(shape, term)
-    cdef int i, lane, k = shape.k, storage = shape.storage
-    for i in range(wanted_count):
-        if wanted[i] < term.columns:
-            _add_scaled(
-                kept + i * k, NULL, term.weights + vector_bytes(wanted[i] * k, storage), storage, vec_splat(scale), k
-            )
-        else:
-            for lane in range(k):
-                kept[i * k + lane] = 0
-    if storage == FLOAT32:
-        return _long_dot(partners, term.weights, FLOAT32, _width(shape, term))
-    return scale * _long_dot(partners, term.weights, storage, _width(shape, term))
+    if shape.storage == FLOAT32 and shape.k == 4:
+        return _cross(Shape(k=4, columns=shape.columns, storage=FLOAT32), term, partners, wanted, wanted_count, kept)
+    if shape.storage == INT8:
+        return _cross(Shape(k=shape.k, columns=shape.columns, storage=INT8), term, partners, wanted, wanted_count, kept)
+    return _cross(shape[0], term, partners, wanted, wanted_count, kept)
 
 
 cdef void randomize(float* weights, int columns, int k, int padded_k, uint64_t seed, float reach) noexcept nogil:
@@ -470,6 +504,7 @@ cdef void randomize(float* weights, int columns, int k, int padded_k, uint64_t s
 
 cdef Kernels kernels
 kernels.pair_sum = pair_sum
+kernels.across_fields = across_fields
 kernels.descend = descend
 kernels.face = face
 kernels.cross = cross

@@ -1,4 +1,4 @@
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from pyfmrt._forward cimport Core, Work
 from pyfmrt._table cimport Outcome
@@ -21,7 +21,18 @@ cdef struct Example:
     double label
     double weight
 
+cdef struct Lessons:  # a batch with its checked labels
+    const Entry* entries
+    const int64_t* starts
+    const double* labels
+    const double* weights  # or NULL
+    const int64_t* order  # or NULL
+
 
 cdef Outcome learn_row(
     const Core* core, const Training* training, Example example, Work* work, double* raw
+) noexcept nogil
+cdef Outcome learn_rows(
+    const Core* core, const Training* training, const Lessons* lessons, int64_t start, int64_t stop, double* out,
+    Work* work,
 ) noexcept nogil

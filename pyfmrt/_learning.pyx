@@ -6,13 +6,15 @@ from libc.string cimport memset
 
 from pyfmrt._admission cimport evict_for, seen_enough
 from pyfmrt._forward cimport (
-    Core, Sums, Work, fill_term, linear_scale, linked, pair_scale, raw_score, sums_for_learning,
+    Core, Sums, Work, fetch, fill_term, gather, linear_scale, linked, output, pair_scale, raw_score, take_turn,
+    with_terms,
 )
 from pyfmrt._index cimport NO_SLOT, find, spread
-from pyfmrt._platform cimport add_ordered
+from pyfmrt._platform cimport add_ordered, prefetch
+from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport (
-    DONE, LEFT_OUT, OVERTAKEN, TOO_MANY_IDS, Outcome, Store, Usage, chunk_of, copy_state, copy_weights, erase, owner_of,
-    publish, state_of, take_slot, usage_in, weights_of,
+    DONE, LEFT_OUT, OVERTAKEN, TOO_MANY_IDS, Outcome, Store, Usage, chunk_of, copy_state, copy_weights, erase,
+    note_change, owner_of, publish, state_of, take_slot, usage_in, weights_of,
 )
 from pyfmrt._types cimport NO_FIELD, RAW_ID, Entry, Step, Term
 
@@ -158,21 +160,23 @@ cdef inline void _step_linear(
             _step_weight(<float*>term.weights + term.columns * k, &usage.linear_sum, error * term.value, &step)
 
 
-cdef Outcome learn_row(
-    const Core* core, const Training* training, Example example, Work* work, double* raw
+cdef Outcome _learn_gathered(
+    const Core* core, const Training* training, Example example, const Example* following, Work* work, double* raw
 ) noexcept nogil:
-    """Sets `raw` to the row's score from before the step, which is also what the error is taken from."""
+    """Gathers `following`, if there is one, once this row has added, moved and evicted what it needs to."""
     cdef Store* store = core.store
     cdef Outcome outcome
-    cdef Sums sums = sums_for_learning(core, example.entries, example.count, work)
+    cdef Sums sums = with_terms(core, work, take_turn(work))
     raw[0] = raw_score(core, sums)
-    if example.weight == 0:
-        return DONE
-    if not _are_ready(core, example, work):
+    if example.weight != 0 and not _are_ready(core, example, work):
         sums.squares = 0
         outcome = _claim_terms(core, training, example, work, &sums.squares)
         if outcome != DONE:
             return outcome
+    if following != NULL:
+        gather(core, following.entries, following.count, work, True, True)
+    if example.weight == 0:
+        return DONE
     if store.totals.pair_scale == 0 and work.term_count:
         store.totals.pair_scale = 1.0 / max(core.fields, work.term_count)
     cdef int64_t stamp = add_ordered(&store.totals.rows, 1)
@@ -193,4 +197,54 @@ cdef Outcome learn_row(
     step.l2 = training.l2
     error *= linear_scale(core, sums.squares)
     _step_linear(core, work.terms, work.term_count, step, error, stamp)
+    note_change(store)
     return DONE
+
+
+cdef Outcome learn_row(
+    const Core* core, const Training* training, Example example, Work* work, double* raw
+) noexcept nogil:
+    """Sets `raw` to the row's score from before the step, which is also what the error is taken from."""
+    gather(core, example.entries, example.count, work, True, False)
+    return _learn_gathered(core, training, example, NULL, work, raw)
+
+
+cdef inline int64_t _row_at(const Lessons* lessons, int64_t i) noexcept nogil:
+    return i if lessons.order == NULL else lessons.order[i]
+
+
+cdef inline Example _example_at(const Lessons* lessons, int64_t i) noexcept nogil:
+    cdef int64_t row = _row_at(lessons, i)
+    return Example(
+        entries=lessons.entries + lessons.starts[row], count=lessons.starts[row + 1] - lessons.starts[row],
+        label=lessons.labels[row], weight=1 if lessons.weights == NULL else lessons.weights[row],
+    )
+
+
+cdef Outcome learn_rows(
+    const Core* core, const Training* training, const Lessons* lessons, int64_t start, int64_t stop, double* out,
+    Work* work,
+) noexcept nogil:
+    """Enters the table itself, row by row, so that vacated slots are reused as it goes. `work` fits every row."""
+    cdef Example example, following = _example_at(lessons, start)
+    cdef Outcome outcome = DONE
+    cdef Ticket older, ticket = enter(&core.store.readers, False)
+    cdef double raw
+    cdef int64_t i
+    gather(core, following.entries, following.count, work, True, False)
+    for i in range(start, stop):
+        if lessons.order != NULL and i + 3 < stop:
+            prefetch(lessons.starts + lessons.order[i + 3])
+            prefetch(lessons.labels + lessons.order[i + 3])
+            example = _example_at(lessons, i + 2)
+            fetch(<const char*>example.entries, example.count * sizeof(Entry))
+        example, following = following, _example_at(lessons, min(i + 1, stop - 1))
+        # A row's slots are found a turn early, so its ticket is taken then.
+        older, ticket = ticket, enter(&core.store.readers, False)
+        outcome = _learn_gathered(core, training, example, &following if i + 1 < stop else NULL, work, &raw)
+        leave(&core.store.readers, older)
+        if outcome != DONE:
+            break
+        out[_row_at(lessons, i)] = output(core.rules, raw, False)
+    leave(&core.store.readers, ticket)
+    return outcome

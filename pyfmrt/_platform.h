@@ -16,6 +16,7 @@
 #define swap_ordered(p, value) __atomic_exchange_n(p, value, __ATOMIC_SEQ_CST)
 #define add_ordered(p, value) __atomic_add_fetch(p, value, __ATOMIC_SEQ_CST)
 #define prefetch(p) __builtin_prefetch(p)
+#define prefetch_far(p) __builtin_prefetch(p, 0, 2) /* not into the nearest cache, which is in use */
 
 #if defined(__x86_64__)
 #define cpu_has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))

@@ -12,6 +12,7 @@ cdef extern from "_platform.h" nogil:
     int64_t add_ordered(int64_t* p, int64_t value)
 
     void prefetch(const void* p)
+    void prefetch_far(const void* p)
     bint cpu_has_avx2()
     bint cpu_has_avx512()
 

@@ -1,7 +1,7 @@
 """Python rows to entries. No bytecode runs for a field whose value is of a built-in type."""
 
 cimport cython
-from cpython.dict cimport PyDict_CheckExact, PyDict_GetItemWithError, PyDict_Next
+from cpython.dict cimport PyDict_CheckExact, PyDict_GetItemWithError
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check, PyFloat_CheckExact
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check, PyLong_CheckExact
 from cpython.object cimport PyObject
@@ -35,6 +35,9 @@ cdef extern from "Python.h":
     void* PyUnicode_DATA(PyObject* text)
     Py_ssize_t PyUnicode_GET_LENGTH(PyObject* text)
     long long exact_int_value "PyLong_AsLongLongAndOverflow"(PyObject* number, int* overflow)
+
+cdef extern from "_dicts.h":
+    void borrow_items(dict row, PyObject** names, PyObject** values)
 
 cdef enum:
     BORROWED = 512
@@ -336,12 +339,12 @@ cdef class Codec:
         """The items are borrowed for as long as no Python code can run, which might change the dict."""
         cdef PyObject* names[BORROWED]
         cdef PyObject* values[BORROWED]
-        cdef Py_ssize_t at = 0, i, done = 0, count = len(row)
+        cdef Py_ssize_t i, done = 0, count = len(row)
         cdef int number, verdict
         cdef Entry* entry
         if count <= BORROWED and not batch.marks_absent:
+            borrow_items(row, names, values)
             for i in range(count):
-                PyDict_Next(row, &at, &names[i], &values[i])
                 prefetch(values[i])  # a request's values lie all over the heap
                 prefetch(<char*>values[i] + 56)
             if batch.size + count > batch.capacity:

@@ -50,7 +50,7 @@ typedef __m256 vec;
 PRIMITIVE vec vec_splat(float x) { return _mm256_set1_ps(x); }
 PRIMITIVE vec vec_load(const float *p, int left) {
     if (left >= LANES) return _mm256_loadu_ps(p);
-    return _mm256_insertf128_ps(_mm256_setzero_ps(), _mm_loadu_ps(p), 0);
+    return _mm256_zextps128_ps256(_mm_loadu_ps(p));
 }
 PRIMITIVE void vec_store(float *p, vec v, int left) {
     if (left >= LANES) _mm256_storeu_ps(p, v);

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from pyfmrt._index cimport NO_SLOT, Index, find
+from pyfmrt._platform cimport add_ordered
 from pyfmrt._sync cimport Readers
 
 
@@ -53,6 +54,7 @@ cdef struct Totals:
 cdef struct Store:
     # The padding keeps what every learner writes off the cache lines that every scorer reads.
     Index index
+    int64_t serial  # no two tables of a process share one
     Chunk* chunks
     int chunk_bits
     int k
@@ -72,6 +74,7 @@ cdef struct Store:
     uint32_t epoch
     char _gap2[64]
     Totals totals
+    int64_t changes  # counted once each is complete
     char _gap3[64]
     int64_t count
     int64_t most_ids
@@ -105,6 +108,11 @@ cdef bint erase(Store* store, uint64_t key, bint holds_gil) noexcept nogil
 cdef void recycle(Store* store) noexcept nogil
 cdef void copy_weights(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil
 cdef void copy_state(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil
+
+
+cdef inline void note_change(Store* store) noexcept nogil:
+    """Whatever changes a feature's vectors calls this afterwards, as prepared candidates keep sums of them."""
+    add_ordered(&store.changes, 1)
 
 
 cdef inline Chunk* chunk_of(const Store* store, uint32_t slot) noexcept nogil:

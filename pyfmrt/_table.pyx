@@ -14,7 +14,7 @@ from pyfmrt._index cimport (
     NO_SLOT, Bucket, Index, close_index, find, insert, open_flat_index, open_index, reassign, recycle_segments,
     set_huge_pages,
 )
-from pyfmrt._platform cimport discard_pages, map_pages, store_u32, unmap_pages, use_huge_pages
+from pyfmrt._platform cimport add_ordered, discard_pages, map_pages, store_u32, unmap_pages, use_huge_pages
 from pyfmrt._sync cimport Ticket, advance, enter, leave, lock, unlock
 from pyfmrt._types cimport FLOAT32, NO_FIELD, vector_bytes
 
@@ -29,6 +29,8 @@ cdef enum:
     SMALLEST_CHUNK = 1 << 16
     LARGEST_CHUNK = 1 << 26
     MOST_SKIPS = 64
+
+cdef int64_t _tables_made = 0
 
 
 cdef int64_t _padded(int64_t size) noexcept nogil:
@@ -209,6 +211,7 @@ cdef bint erase(Store* store, uint64_t key, bint holds_gil) noexcept nogil:
         reassign(&store.index, key, NO_SLOT)
         _vacate(store, slot)
         store.count -= 1
+        note_change(store)
     unlock()
     return slot != NO_SLOT
 
@@ -230,7 +233,7 @@ cdef class Table:
         self.store.k, self.store.has_sums, self.store.storage = k, has_sums, storage
         self.store.chunk_bits, self.store.epoch, self.store.most_ids = CHUNK_BITS, 1, limits.MAX_IDS
         self.store.retired.first = self.store.waiting.first = self.store.free.first = NO_SLOT
-        self.store.totals.bias_sum = 1
+        self.store.totals.bias_sum, self.store.serial = 1, add_ordered(&_tables_made, 1)
         self.store.chunks = <Chunk*>calloc(MOST_CHUNKS + 1, sizeof(Chunk))  # the last stays empty, for bad slots
         self.store.abandoned = <uint32_t*>calloc(MOST_CHUNKS, sizeof(uint32_t))
         self.store.removed = <uint8_t*>calloc(NO_FIELD + 1, 1)
@@ -358,6 +361,7 @@ cdef class Table:
                 leave(&store.readers, ticket)
                 if outcome != DONE:
                     break
+        note_change(store)
         self.raise_for(outcome)
         return outcome == DONE
 

@@ -1,6 +1,8 @@
 # The plain structs that the compiled modules share. A row travels value, Entry, Term, kernel.
 
-from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
+
+from pyfmrt._platform cimport prefetch_far
 
 
 cdef enum:
@@ -42,6 +44,11 @@ cdef struct Move:  # of one feature's vectors: w -= pull * partner + decay * w
     float pull
     float decay
 
+cdef struct Coming:  # the next row's terms in a batch, whose weights are fetched while this row is computed
+    const Term* terms
+    int64_t count
+    int64_t row_bytes
+
 cdef struct Scratch:  # working memory; `_lay_out` in _forward.pyx gives the sizes
     const float* zeros
     float* totals
@@ -51,6 +58,7 @@ cdef struct Scratch:  # working memory; `_lay_out` in _forward.pyx gives the siz
     int32_t* present
     Earlier* earlier
     Move* moves
+    Coming coming
 
 cdef struct Step:  # one gradient step
     double slope  # of the loss, by the sum of the pair terms; kernels only
@@ -63,10 +71,16 @@ cdef struct Step:  # one gradient step
 
 cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
     float (*pair_sum)(const Shape*, const Term*, int, Scratch*) noexcept nogil
+    float (*across_fields)(const Shape*, Scratch*) noexcept nogil
     void (*descend)(const Shape*, const Term*, int, Step, Scratch*) noexcept nogil
     void (*face)(const Shape*, const Term*, int, const int32_t*, int, Scratch*) noexcept nogil
     float (*cross)(const Shape*, const Term*, const float*, const int32_t*, int, float*) noexcept nogil
     void (*randomize)(float*, int, int, int, uint64_t, float) noexcept nogil
+
+
+cdef inline bint is_one(const float* value) noexcept nogil:
+    """By its bits, which takes one branch where comparing floats takes two."""
+    return (<const uint32_t*>value)[0] == 0x3F800000
 
 
 cdef inline int64_t vector_bytes(int64_t floats, int storage) noexcept nogil:
@@ -76,6 +90,25 @@ cdef inline int64_t vector_bytes(int64_t floats, int storage) noexcept nogil:
 cdef inline int64_t partner_stride(const Shape* shape) noexcept nogil:
     """Floats from one row of scratch memory to the next."""
     return (<int64_t>shape.columns * shape.k + BLOCK - 1) & -BLOCK
+
+
+cdef inline void fetch_coming(Coming* coming, int64_t most) noexcept nogil:
+    cdef int64_t t, at, count = min(most, coming.count)
+    cdef const char* row
+    for t in range(count):
+        row, at = coming.terms[t].weights, 0
+        while at + 320 <= coming.row_bytes:
+            prefetch_far(row + at)
+            prefetch_far(row + at + 64)
+            prefetch_far(row + at + 128)
+            prefetch_far(row + at + 192)
+            prefetch_far(row + at + 256)
+            at += 320
+        while at < coming.row_bytes:
+            prefetch_far(row + at)
+            at += 64
+    coming.terms += count
+    coming.count -= count
 
 
 cdef inline float* tail_of(const Shape* shape, const Term* term) noexcept nogil:

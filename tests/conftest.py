@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from samples import KINDS
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -13,3 +14,9 @@ def shared():
         reason = "real-data tests need the folder ../shared, which is not there"
         (pytest.fail if os.environ.get("PYFMRT_REQUIRE_DATA") else pytest.skip)(reason)
     return SHARED
+
+
+@pytest.fixture(params=KINDS)
+def make(request):
+    """Each kind of model in turn, which must all keep one contract."""
+    return KINDS[request.param]

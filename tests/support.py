@@ -15,6 +15,11 @@ def bytes_of(model):
     return pickle.dumps(model)
 
 
+def file_of(model):
+    """Exactly what `save` would write."""
+    return model.__reduce__()[1][0]
+
+
 def run(*arguments, stdin=None, env=None, timeout=120):
     """A new Python process that imports this checkout's pyfmrt and test helpers."""
     environment = {**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}", **(env or {})}

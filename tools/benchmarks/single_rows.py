@@ -1,7 +1,6 @@
 """One row at a time from Python, beside Vowpal Wabbit's linear model."""
 
 import importlib.util
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ from benchmarks.report import Report
 from benchmarks.timing import call_micros, medians, stream
 from benchmarks.workloads import Workload, criteo
 
-Calls = tuple[Callable[..., object], list[tuple[Any, ...]]]
+Calls = tuple[Any, ...]  # a function, then a list for each of its arguments
 
 
 def _vowpal_wabbit(workload: Workload) -> dict[str, Calls]:
@@ -21,17 +20,17 @@ def _vowpal_wabbit(workload: Workload) -> dict[str, Calls]:
 
     space = Workspace("--loss_function logistic --link logistic -b 22 --quiet")
     lines = ["| " + " ".join(token for _, token in row) for row in workload.tokens]
-    labelled = [(f"{2 * label - 1} {line}",) for label, line in zip(workload.labels, lines, strict=True)]
+    labelled = [f"{2 * label - 1} {line}" for label, line in zip(workload.labels, lines, strict=True)]
     stream(space.learn, labelled)
-    return {"score": (space.predict, [(line,) for line in lines]), "learn": (space.learn, labelled)}
+    return {"score": (space.predict, lines), "learn": (space.learn, labelled)}
 
 
 def run(report: Report) -> None:
     workload = criteo(report)
     model, peer = workload.trained(), _vowpal_wabbit(workload)
     ours: dict[str, Calls] = {
-        "score": (model.score, [(row,) for row in workload.rows]),
-        "learn": (model.learn, list(zip(workload.rows, workload.labels, strict=True))),
+        "score": (model.score, workload.rows),
+        "learn": (model.learn, workload.rows, workload.labels),
     }
     table = []
     for job in ours:

@@ -15,9 +15,10 @@ def seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def stream(call: Callable[..., object], arguments: Iterable[tuple[Any, ...]]) -> None:
-    for given in arguments:
-        call(*given)
+def stream(call: Callable[..., object], *arguments: Iterable[Any]) -> None:
+    """One call for each row of the parallel `arguments`."""
+    for _ in map(call, *arguments):
+        pass
 
 
 def medians(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -27,11 +28,11 @@ def medians(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, 
 
 
 def call_micros(
-    call: Callable[..., object], arguments: Iterable[tuple[Any, ...]], clock: Callable[[], int] = time.perf_counter_ns
+    call: Callable[..., object], *arguments: Iterable[Any], clock: Callable[[], int] = time.perf_counter_ns
 ) -> NDArray[np.float64]:
     """The time of each single call, which includes one reading of the clock."""
     times = []
-    for given in arguments:
+    for given in zip(*arguments, strict=True):
         start = clock()
         call(*given)
         times.append(clock() - start)

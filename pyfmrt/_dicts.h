@@ -1,0 +1,33 @@
+/* A dict's keys and values, borrowed. PyDict_Next costs a tenth of a whole score, so on the CPython
+ * versions that the tests have run on, the usual kind of dict is read through CPython's own header. */
+#ifndef PYFMRT_DICTS_H
+#define PYFMRT_DICTS_H
+
+#if PY_VERSION_HEX >= 0x030B0000 && PY_VERSION_HEX < 0x030E0000 && !defined(Py_GIL_DISABLED) && !defined(PYPY_VERSION)
+#if __has_include("internal/pycore_dict.h")
+#define PYFMRT_READS_DICTS
+#undef _PyGC_FINALIZED /* the internal headers define it anew */
+#define Py_BUILD_CORE
+#include "internal/pycore_dict.h"
+#undef Py_BUILD_CORE
+#endif
+#endif
+
+/* Both arrays have room for the dict's length. */
+static inline void borrow_items(PyObject *dict, PyObject **names, PyObject **values) {
+    Py_ssize_t at = 0, count = PyDict_GET_SIZE(dict);
+#ifdef PYFMRT_READS_DICTS
+    PyDictKeysObject *keys = ((PyDictObject *)dict)->ma_keys;
+    if (((PyDictObject *)dict)->ma_values == NULL && DK_IS_UNICODE(keys) && keys->dk_nentries == count) {
+        const PyDictUnicodeEntry *items = DK_UNICODE_ENTRIES(keys); /* none was deleted, so there are no gaps */
+        for (Py_ssize_t i = 0; i < count; i++) {
+            names[i] = items[i].me_key;
+            values[i] = items[i].me_value;
+        }
+        return;
+    }
+#endif
+    for (Py_ssize_t i = 0; i < count; i++) PyDict_Next(dict, &at, &names[i], &values[i]);
+}
+
+#endif

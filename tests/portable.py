@@ -1,0 +1,115 @@
+"""A scorer written from docs/format.md alone, with msgpack, NumPy and xxhash. It does not import pyfmrt."""
+
+import math
+import re
+import zlib
+
+import msgpack
+import numpy as np
+import xxhash
+
+MASK = 2**64 - 1
+
+
+def key_of(field, token):
+    return xxhash.xxh64_intdigest(token.encode(), xxhash.xxh64_intdigest(field.encode(), 0))
+
+
+def feature_of(field, value):
+    """The key and the value of one cell."""
+    name, kind = field["name"], field["kind"]
+    if kind == "id":
+        return int(value), 1.0
+    if kind == "numeric":
+        return key_of(name, ""), float(np.float32(value))
+    if kind == "edges":
+        return key_of(name, f"e{sum(edge <= float(value) for edge in field['edges'])}"), 1.0
+    if kind == "binned":
+        count = float(value)
+        return key_of(name, f"b{math.floor(math.log(count) ** 2)}" if count > 2 else str(math.floor(count))), 1.0
+    return key_of(name, re.sub(r"\A(-?[0-9]+)\.0+\Z", r"\1", str(value))), 1.0
+
+
+class PortableModel:
+    def __init__(self, data):
+        whole = msgpack.unpackb(data)
+        assert (whole["format"], whole["version"]) == ("pyfmrt", 1)
+        assert whole["crc32"] == zlib.crc32(data[:-5])
+        self.header, self._data = whole["header"], whole["data"]
+        self.settings, self.fields, self.totals = (self.header[name] for name in ("settings", "fields", "totals"))
+        self.k, self.field_aware = self.settings["k"], self.settings["kind"] == "ffm" and self.settings["k"] > 0
+        self.columns = max(len(self.fields), 1) if self.field_aware else 1
+        self.buckets = self.rows("index").view([("key", "<u8"), ("mark", "<u4"), ("field", "<u4")])[:, 0]
+        dtype = np.dtype(self.header["dtype"])
+        self.vectors, tail = self.split(self.rows("weights"), dtype)
+        self.linear = tail[:, :4].copy().view("<f4")[:, 0].astype(np.float64)
+        if dtype != np.float32:
+            self.vectors *= tail[:, 4:8].copy().view("<f4")[:, :, None]
+
+    def rows(self, name):
+        data = b"".join(chunk for _padding, chunk in self._data[name])
+        return np.frombuffer(data, np.uint8).reshape(-1, self.header["arrays"][name]["row_bytes"])
+
+    def split(self, rows, dtype):
+        """The vectors at the start of each row, and the bytes after them."""
+        padded = -(-self.k // 4) * 4
+        size = self.columns * padded * dtype.itemsize
+        numbers = np.frombuffer(rows[:, :size].tobytes(), dtype).reshape(len(rows), self.columns, padded)
+        return numbers[:, :, : self.k].astype(np.float64), rows[:, size:]
+
+    def find(self, key):
+        mixed = key * 0x9E3779B97F4A7C15 & MASK
+        mixed = (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 & MASK
+        at = (mixed >> 32) * len(self.buckets) >> 32
+        while self.buckets[at]["mark"]:
+            if int(self.buckets[at]["key"]) == key:
+                return int(self.buckets[at]["mark"]) - 1
+            at = (at + 1) % len(self.buckets)
+        return None
+
+    def entries(self, row):
+        """(field number, key, value) for each token."""
+        if not isinstance(row, dict):
+            numbers = [number for number, field in enumerate(self.fields) if field["kind"] == "id"]
+            return [(numbers[field], key, float(np.float32(value))) for field, key, value in row]
+        found = []
+        for number, field in enumerate(self.fields):
+            cell = row.get(field["name"])
+            several = cell.items() if isinstance(cell, dict) else [(item, 1) for item in np.ravel([cell]).tolist()]
+            for item, multiplier in several:
+                if item is not None and item != "":
+                    key, value = feature_of(field, item)
+                    found += [(number, key, value * float(np.float32(multiplier)))] * (value != 0)
+        return found
+
+    def terms(self, row):
+        """(column, row number, value) for each token that the model holds, and the row's squared norm."""
+        terms, norm = [], 0.0
+        for field, key, value in self.entries(row):
+            at = self.find(key)
+            norm += value**2 * (at is not None or self.fields[field]["kind"] == "id")
+            terms += [(field if self.field_aware else 0, at, value)] * (at is not None)
+        return terms, norm or 1.0
+
+    def scales(self, norm):
+        rules = self.settings["rules"]
+        return norm**-0.5 if rules["normalize_linear"] else 1, self.totals["pair_scale"] / norm ** rules[
+            "pair_norm_power"
+        ]
+
+    def raw(self, row):
+        terms, norm = self.terms(row)
+        linear = sum(self.linear[at] * value for _, at, value in terms)
+        pairs = sum(
+            self.vectors[a, g] @ self.vectors[b, f] * x * y
+            for i, (f, a, x) in enumerate(terms)
+            for g, b, y in terms[:i]
+        )
+        linear_scale, pair_scale = self.scales(norm)
+        return (
+            self.totals["bias"] + linear_scale * linear + pair_scale * pairs + math.log(self.settings["negative_rate"])
+        )
+
+    def score(self, row):
+        raw = self.raw(row)
+        return 1 / (1 + math.exp(-raw)) if self.settings["rules"]["link"] == "logistic" else raw

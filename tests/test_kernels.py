@@ -1,0 +1,150 @@
+"""Every kernel against the NumPy reference, on every instruction set that this machine has."""
+
+import numpy as np
+import pytest
+from reference import Reference
+from support import run
+
+import pyfmrt
+from pyfmrt._dispatch import available
+
+SHAPES = [(pyfmrt.FM, k, 7) for k in (0, 1, 4, 8, 12, 16, 33)]
+SHAPES += [(pyfmrt.FFM, 4, fields) for fields in (1, 2, 3, 4, 5, 6, 7, 8, 21)]
+SHAPES += [(pyfmrt.FFM, k, fields) for k in (2, 8, 12, 16, 21) for fields in (4, 7)]
+RATES = {"learning_rate": 0.1, "factor_rate": 0.3, "l2": 0.01, "factor_l2": 0.02}
+OPTIMIZERS = {
+    "adagrad": pyfmrt.AdaGrad(**RATES),
+    "per_weight": pyfmrt.AdaGrad(**RATES, per_weight=True),
+    "sgd": pyfmrt.SGD(**RATES),
+}
+every_shape = pytest.mark.parametrize(("kind", "k", "fields"), SHAPES)
+
+
+def rows_of(names, count, seed=0):
+    """In turn: one token a field, the same with values, and several tokens a field. All have gaps."""
+    random = np.random.default_rng(seed)
+
+    def cell(style):
+        tokens = random.choice(["a", "b", "c", "d"], random.integers(1, 4) if style == 2 else 1, replace=False)
+        return {str(token): random.uniform(-1.5, 1.5) if style else 1 for token in tokens}
+
+    return [{name: cell(number % 3) for name in names if random.random() > 0.2} for number in range(count)]
+
+
+def warmed(kind, k, fields, **options):
+    names = [f"f{number}" for number in range(fields)]
+    model, rows = kind(names, k=k, **options), rows_of(names, 12)
+    model.learn_many(rows, [0, 1] * 6)
+    return model, names, rows
+
+
+def assert_same_step(model, row, label, weight=1.0):
+    before, expected = Reference(model), Reference(model)
+    expected.learn(row, label, weight)
+    model.learn(row, label, weight)
+    after = Reference(model)
+    # Sums for each weight go through the CPU's approximate root, which has 12 good bits.
+    step_tolerance = 1e-3 if after.vector_sums is not None else 1e-4
+    np.testing.assert_allclose(
+        after.vectors - before.vectors, expected.vectors - before.vectors, rtol=step_tolerance, atol=2e-6
+    )
+    for name in ("linear", "linear_sums", "factor_sums", *["vector_sums"] * (after.vector_sums is not None)):
+        np.testing.assert_allclose(getattr(after, name), getattr(expected, name), rtol=1e-4, atol=1e-6)
+    assert after.totals["bias"] == pytest.approx(expected.totals["bias"], abs=1e-6)
+
+
+@every_shape
+@pytest.mark.parametrize("dtype", [None, "float32", "float16", "int8"])
+def test_scores(kind, k, fields, dtype):
+    model, names, _ = warmed(kind, k, fields)
+    model = model.freeze(dtype) if dtype else model
+    rows, reference = rows_of(names, 9, seed=1), Reference(model)
+    np.testing.assert_allclose([model.score(row, raw=True) for row in rows], list(map(reference.raw, rows)), atol=1e-6)
+    assert model.score_many(rows).tolist() == [model.score(row) for row in rows]
+
+
+@every_shape
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_candidates(kind, k, fields, dtype):
+    model, names, _ = warmed(kind, k, fields, normalize=dtype == "float16")
+    model = model.freeze(dtype)
+    candidates, reference = rows_of(names[::2], 9, seed=1), Reference(model)
+    prepared = model.prepare(candidates)
+    for context in rows_of(names[1::2], 3, seed=2):
+        expected = [reference.score({**context, **candidate}) for candidate in candidates]
+        np.testing.assert_allclose(model.score_candidates(context, prepared), expected, atol=1e-6)
+
+
+@every_shape
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_steps(kind, k, fields, optimizer):
+    model, _, rows = warmed(kind, k, fields, optimizer=OPTIMIZERS[optimizer])
+    for number, row in enumerate(rows[:3]):
+        assert_same_step(model, row, number % 2, weight=1 + number)
+
+
+@pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("options", [{"normalize": True}, {"task": "regression"}, {"negative_rate": 0.1}], ids=str)
+def test_steps_under_each_option(kind, optimizer, options):
+    model, _, rows = warmed(kind, 4, 5, optimizer=OPTIMIZERS[optimizer], **options)
+    for row in rows[:3]:
+        assert model.score(row) == pytest.approx(Reference(model).score(row), abs=1e-6)
+        assert_same_step(model, row, 2.5 if "task" in options else 1)
+
+
+@pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM])
+@pytest.mark.parametrize("optimizer", ["adagrad", "per_weight"])
+def test_large_gradients_are_clipped(kind, optimizer):
+    model, _, _ = warmed(kind, 4, 2, optimizer=OPTIMIZERS[optimizer], task="regression")
+    assert_same_step(model, {"f0": {"a": 300}, "f1": {"a": 200}}, 0)
+    assert Reference(model).linear_sums.max() == pytest.approx(100**2, rel=0.01)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_rows_narrower_than_the_model_read_as_zero_and_widen(optimizer):
+    model, names, _ = warmed(pyfmrt.FFM, 4, 3, optimizer=OPTIMIZERS[optimizer])
+    for name in ("g", "h"):
+        model.add_field(name)
+        model.learn({name: ["a", "b", "c", "d"]}, 1)
+    rows = rows_of([*names, "g", "h"], 6, seed=3)
+    expected = [Reference(model).score({**rows[0], **row}) for row in rows]
+    np.testing.assert_allclose(model.score_candidates(rows[0], rows), expected, atol=1e-6)
+    for row in rows:
+        assert model.score(row) == pytest.approx(Reference(model).score(row), abs=1e-6)
+        assert_same_step(model, row, 1)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_an_id_that_stands_in_two_fields_is_one_feature(optimizer):
+    model = pyfmrt.FFM(dict.fromkeys("012", "id"), optimizer=OPTIMIZERS[optimizer])
+    row = [(0, 7, 1.0), (1, 7, 1.0), (2, 9, 1.0), (2, 9, 0.5)]
+    model.learn(row, 1)
+    assert model.n_features == 2
+    assert_same_step(model, row, 0)
+
+
+def test_the_reference_step_follows_the_slope_of_the_loss():
+    row = {"f0": "a", "f1": {"a": 0.5, "b": -2}, "f2": "c", "f3": "b"}
+    model, _, _ = warmed(pyfmrt.FFM, 4, 4, optimizer=pyfmrt.SGD(factor_rate=1, factor_l2=0))
+    reference, stepped = Reference(model), Reference(model)
+    stepped.learn(row, 1)
+    gradient = reference.vectors - stepped.vectors
+    assert np.count_nonzero(gradient) > 20
+    for place in np.ndindex(gradient.shape):
+        before = -np.log(reference.score(row))
+        reference.vectors[place] += 1e-6
+        assert (-np.log(reference.score(row)) - before) / 1e-6 == pytest.approx(gradient[place], abs=1e-6)
+        reference.vectors[place] -= 1e-6
+
+
+@pytest.mark.parametrize("name", [name for name in available() if name != pyfmrt.simd()])
+def test_the_other_instruction_sets(name):
+    assert run("-c", "import pyfmrt; print(pyfmrt.simd())", env={"PYFMRT_SIMD": name}).stdout.strip() == name
+    options = ["-q", "-x", "-p", "no:cacheprovider", "-k", "not instruction_set"]
+    result = run("-m", "pytest", __file__, *options, env={"PYFMRT_SIMD": name}, timeout=600)
+    assert result.returncode == 0, result.stdout
+
+
+def test_an_unknown_instruction_set_is_refused_at_import():
+    assert "PYFMRT_SIMD is 'neon9'" in run("-c", "import pyfmrt", env={"PYFMRT_SIMD": "neon9"}).stderr

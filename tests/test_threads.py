@@ -1,0 +1,158 @@
+"""Threads, forks, Ctrl-C and kills."""
+
+import contextlib
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from samples import mixed_rows, trained
+from support import ROOT, run_python
+
+import pyfmrt
+from pyfmrt.data.generated import FIELDS, AdLog
+
+ROWS, LABELS = mixed_rows(300, seed=1)
+
+
+@contextlib.contextmanager
+def running(*jobs):
+    """Repeats each job on a thread of its own, at least once, until the block ends. Their errors are raised."""
+    stop = threading.Event()
+
+    def repeat(job):
+        job()
+        while not stop.is_set():
+            job()
+
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        futures = [pool.submit(repeat, job) for job in jobs]
+        try:
+            yield
+        finally:
+            stop.set()
+    for future in futures:
+        future.result()
+
+
+def growing(model, threads=1):
+    starts = itertools.count(0, 3000)
+
+    def grow():
+        start = next(starts)
+        model.learn_many([{"site": number} for number in range(start, start + 3000)], [0] * 3000, threads=threads)
+
+    return grow
+
+
+def test_two_threads_score_the_same_and_learn_as_well(tmp_path):
+    log, (rows, clicks) = AdLog(), AdLog().rows(10_000, 60_000)
+    with open(tmp_path / "log.csv", "w") as file:
+        log.write_csv(file, 60_000)
+    data, models = pyfmrt.read(file.name, numeric=["bid"], binned=["visits"]), [pyfmrt.FFM(FIELDS) for _ in range(2)]
+    for threads, model in enumerate(models, 1):
+        assert len(model.learn_many(data, threads=threads)) == model.stats()["rows"] == 60_000
+    assert models[0].n_features == models[1].n_features
+    one, two = (pyfmrt.evaluate(model, rows, clicks)["logloss"] for model in models)
+    assert two == pytest.approx(one, abs=0.005)
+    assert models[0].score_many(data, threads=3).tolist() == models[0].score_many(data).tolist()
+
+
+def test_scores_stand_still_while_others_grow_the_table_and_add_fields(make):
+    model = trained(make, optimizer=pyfmrt.AdaGrad(learning_rate=0))  # so that lone new ids change nothing else
+    expected, prepared = model.score_many(ROWS), model.prepare(ROWS)
+
+    def checking(call):
+        return lambda: np.testing.assert_allclose(call(), expected, atol=1e-6)
+
+    with running(
+        checking(lambda: model.score_many(ROWS)),
+        checking(lambda: [model.score(row) for row in ROWS]),
+        *[checking(lambda: model.score_candidates({}, prepared))] * 2,
+        growing(model, threads=2),
+    ):
+        for number in range(10):
+            model.add_field(f"late{number}")
+            growing(model)()
+    assert model.n_features > 3000
+
+
+def test_every_file_saved_beside_learners_is_whole(make, tmp_path):
+    model = trained(make, max_features=2000, on_unknown_field="ignore")
+    with running(growing(model), lambda: model.learn_many(ROWS, LABELS), lambda: model.forget("ad", "a1")):
+        for number in range(8):
+            model.add_field(f"late{number}")
+            model.save(tmp_path / "busy.fmrt")
+            model.remove_field(f"late{number}")
+            saved = pyfmrt.load(tmp_path / "busy.fmrt")
+            assert 0 < saved.n_features <= 2000 and np.isfinite(saved.score_many(ROWS)).all()
+
+
+def test_a_process_killed_while_saving_leaves_a_whole_model(tmp_path):
+    script = """if True:
+        import sys, pyfmrt
+        model = pyfmrt.FM(["a"])
+        model.learn_many([{"a": number} for number in range(30_000)], [0] * 30_000)
+        while True:
+            model.save(sys.argv[1])
+            print(flush=True)
+    """
+    for delay in (0, 0.003, 0.011):
+        with subprocess.Popen(
+            [sys.executable, "-c", script, tmp_path / "m"], stdout=subprocess.PIPE, cwd=ROOT
+        ) as saver:
+            saver.stdout.readline()
+            time.sleep(delay)
+            saver.kill()
+        assert pyfmrt.load(tmp_path / "m").n_features == 30_000
+
+
+def test_a_child_forked_beside_a_learner_scores_learns_and_saves(make, tmp_path):
+    model = trained(make)
+    with running(growing(model, threads=2), model.freeze):
+        for _ in range(5):
+            if (child := os.fork()) == 0:
+                status = 1
+                try:
+                    signal.alarm(30)
+                    model.learn_many([{"ad": number} for number in range(500)], [1] * 500, threads=2)
+                    model.save(tmp_path / "child.fmrt")
+                    status = int(pyfmrt.load(tmp_path / "child.fmrt").score(ROWS[0]) != model.score(ROWS[0]))
+                finally:
+                    os._exit(status)
+            assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_stops_a_batch_in_mid_course_and_leaves_a_working_model(threads):
+    printed = run_python(f"""
+        import os, signal, threading, pyfmrt
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        model = pyfmrt.FFM([str(number) for number in range(64)], k=32)
+        row = dict.fromkeys(model.fields, "a")
+
+        def interrupt():  # runs only if the batch lets go of the GIL
+            while not model.stats()["rows"]:
+                pass
+            os.kill(os.getpid(), signal.SIGINT)
+
+        threading.Thread(target=interrupt, daemon=True).start()
+        try:
+            model.learn_many([row] * 50_000, [0, 1] * 25_000, threads={threads})
+        except KeyboardInterrupt:
+            left = [thread for thread in threading.enumerate() if thread.name.startswith("pyfmrt")]
+            print(0 < model.stats()["rows"] < 50_000, 0 < model.learn(row, 1) < 1, left)
+    """)
+    assert printed == "True True []"
+
+
+@pytest.mark.parametrize("threads", [0, -1, 1.5, "2", None])
+def test_a_bad_number_of_threads_is_refused(make, threads):
+    with pytest.raises(pyfmrt.InputError, match="threads"):
+        make().score_many(ROWS, threads=threads)
