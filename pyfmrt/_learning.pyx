@@ -6,8 +6,8 @@ from libc.string cimport memset
 
 from pyfmrt._admission cimport evict_for, seen_enough
 from pyfmrt._forward cimport (
-    Core, Sums, Work, fetch, fill_term, gather, linear_scale, linked, output, pair_scale, raw_score, take_turn,
-    with_terms,
+    IDENTITY, Core, Sums, Work, fetch, fill_term, gather, linear_scale, linked, output, pair_scale, raw_score,
+    take_turn, with_terms,
 )
 from pyfmrt._index cimport NO_SLOT, find, spread
 from pyfmrt._platform cimport add_ordered, prefetch
@@ -21,6 +21,8 @@ from pyfmrt._types cimport NO_FIELD, RAW_ID, Entry, Step, Term
 
 cdef double GRADIENT_LIMIT = 100  # times the row's weight and label, where those are above 1
 cdef double LARGEST_GRADIENT = 1e12  # AdaGrad's sums of squares then stay finite for ever
+# The bias must find the click rate before the features absorb it, or rows of unseen tokens would score too high.
+cdef float BIAS_HEAD_START = 30
 
 
 cdef inline bint _is_writable(const Core* core, uint32_t slot) noexcept nogil:
@@ -178,7 +180,8 @@ cdef Outcome _learn_gathered(
     if example.weight == 0:
         return DONE
     if store.totals.pair_scale == 0 and work.term_count:
-        store.totals.pair_scale = 1.0 / max(core.fields, work.term_count)
+        # An FM's one vector takes the gradients that an FFM spreads over many, and overfits at the same scale.
+        store.totals.pair_scale = (1.0 if core.field_aware else 0.3) / max(core.fields, work.term_count)
     cdef int64_t stamp = add_ordered(&store.totals.rows, 1)
     cdef double error = example.weight * max(-1e100, min(linked(core.rules, raw[0]) - example.label, 1e100))
     cdef Step step = Step(
@@ -193,8 +196,10 @@ cdef Outcome _learn_gathered(
     core.kernels.descend(&core.shape, work.terms, work.term_count, step, &work.scratch)
     step.rate, step.l2 = training.learning_rate, 0
     if core.rules.linear_terms:
+        if step.adaptive and core.rules.link != IDENTITY:
+            step.rate *= 1 + BIAS_HEAD_START / sqrtf(max(store.totals.bias_sum, <float>1))
         _step_weight(&store.totals.bias, &store.totals.bias_sum, error, &step)
-    step.l2 = training.l2
+    step.rate, step.l2 = training.learning_rate, training.l2
     error *= linear_scale(core, sums.squares)
     _step_linear(core, work.terms, work.term_count, step, error, stamp)
     note_change(store)

@@ -30,10 +30,10 @@ class AdaGrad(Optimizer):
     libffm and xLearn, which doubles the memory and slows learning.
     """
 
-    learning_rate: float = 0.05
-    factor_rate: float = 0.5
+    learning_rate: float = 0.035
+    factor_rate: float = 0.7
     l2: float = 0.0
-    factor_l2: float = 2e-5
+    factor_l2: float = 3e-5
     per_weight: bool = False
 
     def __post_init__(self) -> None:

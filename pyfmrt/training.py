@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyfmrt import checks, metrics
 from pyfmrt._engine import Engine
@@ -41,6 +42,16 @@ class Observer:
 
 def label_need(settings: Settings) -> Labels:
     return Labels.BINARY if settings.binary else Labels.REAL
+
+
+def _evenly_spread(order: NDArray[np.int64], clicked: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """The order with its clicks at even intervals. A chance run of them would leave the model miscalibrated."""
+    rows, clicks = len(order), int(clicked.sum())
+    places = np.zeros(rows, bool)
+    places[(2 * np.arange(clicks) + 1) * rows // max(2 * clicks, 1)] = True
+    spread = np.empty_like(order)
+    spread[places], spread[~places] = order[clicked], order[~clicked]
+    return spread
 
 
 class _Passes:
@@ -157,9 +168,11 @@ class Trainer:
         shuffler = np.random.default_rng([self._settings.seed, self._engine._table.totals["rows"]])
         total, rows = np.zeros(2), 0
         for block in train:
-            total += self._loss(
-                block, self._learn(block, {0: len(train.schema)}, shuffler.permutation(block.batch.rows))
-            )
+            assert block.labels is not None
+            order = shuffler.permutation(block.batch.rows)
+            if self._settings.binary:
+                order = _evenly_spread(order, block.labels[order] > 0)
+            total += self._loss(block, self._learn(block, {0: len(train.schema)}, order))
             rows += block.batch.rows
             observer.progress(number, block.progress, rows)
             del block

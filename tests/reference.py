@@ -51,7 +51,9 @@ class Reference(PortableModel):
         for i, (f, _, _) in enumerate(terms):
             for j, (g, b, y) in enumerate(terms):
                 partners[i, g] += (i != j) * y * self.vectors[b, f]
-        change, self.totals["bias_sum"] = self._step(error, self.totals["bias_sum"], rate, limit)
+        eager = self.optimizer["name"] == "adagrad" and self.settings["rules"]["link"] != "identity"
+        bias_rate = rate * (1 + eager * 30 / math.sqrt(self.totals["bias_sum"]))
+        change, self.totals["bias_sum"] = self._step(error, self.totals["bias_sum"], bias_rate, limit)
         self.totals["bias"] -= change
         for i, (_, at, x) in enumerate(terms):
             if self.k:
