@@ -1,4 +1,4 @@
-"""The stated limits. docs/reference.md lists them for users."""
+"""The stated limits. docs/reference.md lists them for users, and docs/data.md those of data files."""
 
 MAX_FIELDS = 32_768
 MAX_FFM_FIELDS = 1_024
@@ -9,5 +9,5 @@ MAX_IDS = 150_000_000  # the file's index must fit one msgpack bin of 4 GiB
 MAX_MIN_COUNT = 4_095  # sightings are counted in 12 bits
 MAX_MAGNITUDE = 1e15  # of a value, label or weight: its square must fit a float32
 MAX_LINE_BYTES = 16 << 20
-MAX_NESTING = 32  # of metadata
+MAX_NESTING = 32  # of metadata, and of a line of JSON
 MAX_HEADER_BYTES = 64 << 20  # schema and metadata in a model file

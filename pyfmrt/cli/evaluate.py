@@ -21,7 +21,7 @@ def _text(value: float | None) -> str:
 
 def run(options: argparse.Namespace) -> None:
     model, bar = load(options.model, mmap=True), ProgressBar()
-    data = reading.read(options.data, options, model)
+    data = reading.read_to_score(options, model)
     metrics = measure(model, data, None, lambda share, rows: bar.show("scoring", share, rows))
     bar.clear()
     if options.json:

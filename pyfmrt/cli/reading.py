@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 from typing import Any
 
+from pyfmrt.data import advice
 from pyfmrt.data.dataset import Dataset, checked_options, open_dataset
 from pyfmrt.data.formats import READERS
 from pyfmrt.errors import InputError
@@ -69,3 +70,11 @@ def read(
         skip_bad_rows=options.skip_bad_rows,
     )
     return open_dataset(paths, options.format, dataclasses.replace(checked, may_lack=may_lack | inherited))
+
+
+def read_to_score(options: argparse.Namespace, model: Model) -> Dataset:
+    data, fields = read(options.data, options, model), model.fields
+    where, categorical, rows = data._sample(model._schema)
+    categorical = [name for name in categorical if name in fields]
+    advice.warn_if_unseen(where, categorical, rows, lambda name, token: not model.explain({name: token})["unseen"])
+    return data

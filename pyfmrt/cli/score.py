@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     model = load(options.model, mmap=True)
-    source = open_source(reading.read(options.data, options, model))
+    source = open_source(reading.read_to_score(options, model))
     bar, rows = ProgressBar(), 0
     for block, scores in scored_blocks(model, source, checked_threads(options.threads), raw=options.raw):
         # A skipped row gets a line too, or every later score would stand beside the wrong row.

@@ -104,7 +104,7 @@ class _Report(Observer):
 def run(options: argparse.Namespace) -> None:
     resumed = None if options.resume is None else load(options.resume)
     data = reading.read(options.data, options, resumed)
-    unneeded = frozenset([options.weight, *(options.ignore or ())])
+    unneeded = frozenset(filter(None, [options.weight, *(options.ignore or ())]))
     valid = None if options.valid is None else reading.read([options.valid], options, resumed, unneeded)
     _check_output(options.output, [data] if valid is None else [data, valid])
     if resumed is not None:

@@ -1,17 +1,11 @@
 from typing import final
 
 from pyfmrt.data._text import Parser
+from pyfmrt.data.dialect import Layout
 
 @final
 class DelimitedParser(Parser):
+    first_empty_line: int
     def __init__(
-        self,
-        uses: list[tuple[int, int, int]],
-        width: int,
-        label: int,
-        weight: int,
-        separator: int,
-        decimal_mark: int,
-        quotes: bool,
-        header: bytes,
+        self, layout: Layout, uses: list[tuple[int, int, int]], label: int, weight: int, decimal_mark: str
     ) -> None: ...

@@ -12,11 +12,14 @@ from pyfmrt._tokens cimport (
 from pyfmrt._types cimport Entry
 from pyfmrt.data._text cimport Parser, Text, decoded, refuse
 
+import re
+
 from pyfmrt import limits
 from pyfmrt.errors import CapacityError, InputError
 
 
 cdef double MAX_MAGNITUDE = limits.MAX_MAGNITUDE
+_GROUPED = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3}){1,9}([.,]\d+)?")
 
 cdef struct Use:  # of a column as a feature
     int column
@@ -24,12 +27,24 @@ cdef struct Use:  # of a column as a feature
     char splitter  # between the tokens of a multi-valued cell, or 0
 
 
+cdef inline bint _is_gap(char c) noexcept nogil:
+    return <unsigned char>c <= c' ' and (c == c' ' or c == c'\t')
+
+
 cdef inline Text _trimmed(const char* start, const char* end) noexcept nogil:
-    while start < end and start[0] == c' ':
+    while start < end and _is_gap(start[0]):
         start += 1
-    while start < end and (end - 1)[0] == c' ':
+    while start < end and _is_gap((end - 1)[0]):
         end -= 1
     return Text(start=start, size=end - start)
+
+
+cdef int64_t _letter_sum(Text text) noexcept nogil:
+    """The same for the same letters in any order and case."""
+    cdef int64_t i, total = 0
+    for i in range(text.size):
+        total += text.start[i] | 32
+    return total
 
 
 cdef Py_ssize_t _mark_in(Text text, char mark) noexcept nogil:
@@ -50,7 +65,10 @@ cdef bint _may_be_thousands(Text text, char mark) noexcept nogil:
 
 @cython.final
 cdef class DelimitedParser(Parser):
-    """`uses` holds (column, field number, splitter). A `decimal_mark` of 0 is settled by the first number that shows it."""
+    """`uses` holds (column, field number, splitter), and `layout` is a dialect.Layout.
+
+    Without a `decimal_mark`, the first number that shows one settles it.
+    """
 
     cdef Use* _uses
     cdef Text* _cells
@@ -59,26 +77,34 @@ cdef class DelimitedParser(Parser):
     cdef int64_t _spare_used
     cdef int _use_count
     cdef int _width
+    cdef int _padded_width
     cdef int _label
     cdef int _weight
     cdef char _separator
     cdef char _mark
+    cdef bint _comma_tokens
     cdef bint _quotes
     cdef bytes _header
     cdef Text _header_text
+    cdef int64_t _header_sum
+    cdef readonly int64_t first_empty_line  # that was read as a row, or 0
 
-    def __cinit__(
-        self, list uses, int width, int label, int weight, char separator, char decimal_mark, bint quotes, bytes header
-    ):
+    def __cinit__(self, layout, list uses, int label, int weight, str decimal_mark not None):
+        cdef int width = len(layout.names)
         self._uses, self._cells = <Use*>calloc(len(uses) + 1, sizeof(Use)), <Text*>calloc(width + 1, sizeof(Text))
         if self._uses == NULL or self._cells == NULL:
             raise MemoryError
         for column, field, splitter in uses:
             self._uses[self._use_count] = Use(column=column, field=field, splitter=splitter)
             self._use_count += 1
-        self._width, self._label, self._weight = width, label, weight
-        self._separator, self._mark, self._quotes = separator, decimal_mark, quotes
-        self._header, self._header_text = header, Text(start=<const char*>header, size=len(header))
+        self._width, self._padded_width, self._label, self._weight = width, layout.padded_width, label, weight
+        self._separator, self._quotes = ord(layout.separator), layout.quotes
+        self._mark = ord(decimal_mark or "\0")
+        # Fixed from the start, so that a token means the same on every line.
+        self._comma_tokens = decimal_mark == "," or not decimal_mark and layout.separator == ";"
+        self._header = layout.header_line
+        self._header_text = Text(start=<const char*>self._header, size=len(self._header))
+        self._header_sum = _letter_sum(self._header_text)
 
     def __dealloc__(self):
         free(self._uses)
@@ -125,10 +151,26 @@ cdef class DelimitedParser(Parser):
         return refuse("text follows a closing quote, in ", line, '; a quote inside a quoted cell is written ""')
 
     cdef int _refuse_width(self, int64_t count) except -1 with gil:
-        raise InputError(f"the row has {count:,} cells, where {self._width:,} are expected")
+        hint = "; a cell that holds the separator must be in quotes" if count > self._width and self._quotes else ""
+        raise InputError(f"the row has {count:,} cell{'s' * (count != 1)}, where {self._width:,} are expected{hint}")
+
+    cdef int _refuse_other_header(self, Text line) except -1 with gil:
+        separator = chr(self._separator)
+        before, now = [sorted(decoded(text).lower().rstrip("\n").split(separator)) for text in (self._header_text, line)]
+        if before == now:
+            self._skips = False  # the rows below it would be read wrongly
+            raise InputError("this is a second header, in another order or case: give the files one by one")
+        return 0
+
+    cdef inline int _is_header_again(self) except -1 nogil:
+        """As in files that were joined end to end."""
+        cdef Text line = Text(start=self.at, size=self.next_record - self.at)
+        if line.size != self._header_text.size or _letter_sum(line) != self._header_sum:
+            return 0
+        return memcmp(line.start, self._header_text.start, line.size) == 0 or self._refuse_other_header(line)
 
     cdef inline int64_t _split(self, bint* blank) except -1 nogil:
-        """Fills the cells. Returns how many there are, without empty extra ones, or 0 if the record is cut off."""
+        """Fills the cells. Returns how many there are, without padding, or 0 if the record is cut off."""
         cdef const char* at = self.at
         cdef const char* start
         cdef char separator = self._separator
@@ -136,16 +178,17 @@ cdef class DelimitedParser(Parser):
         cdef Text cell
         self.record_lines = 1
         while True:
-            while at[0] == c' ' and separator != c' ':
+            while _is_gap(at[0]) and at[0] != separator:
                 at += 1
             if at[0] == c'"' and self._quotes:
                 at = self._read_quoted(at + 1, &cell)
                 if at == NULL:
                     return self._refuse_quote(True) if self.last_chunk else 0
-                while at[0] == c' ' and separator != c' ':
+                while _is_gap(at[0]) and at[0] != separator:
                     at += 1
                 if at[0] != separator and at[0] != c'\n':
                     self._refuse_quote(False)
+                filled += self._width == 1  # "" is how a row of one empty cell is written
             else:
                 start = at
                 while at[0] != separator and at[0] != c'\n':
@@ -159,25 +202,29 @@ cdef class DelimitedParser(Parser):
                 count = column
             if at[0] == c'\n':
                 self.next_record, blank[0] = at + 1, filled == 0
-                return count
+                # An empty cell more than usual may have been pushed out by a separator inside another.
+                return count if column == self._padded_width or _is_gap(separator) else column
             at += 1
 
     cdef char _mark_for(self, Text text) except -1 nogil:
         cdef char mark
+        cdef double unused
         if self._mark:
             return self._mark
         mark = c',' if memchr(text.start, c',', text.size) else c'.' if memchr(text.start, c'.', text.size) else 0
-        if mark and _may_be_thousands(text, mark):
-            if mark == c',' or self._separator == c';':
-                refuse("", text, " may hold a decimal mark or a thousands mark: give the option decimal, or drop the marks")
-        else:
-            self._mark = mark
-        return mark or c'.'
+        if mark == 0 or parse_number(text.start, text.size, mark, &unused) != TOKEN:
+            return c'.'
+        if _may_be_thousands(text, mark) and (mark == c',' or self._separator == c';'):
+            refuse("", text, " may hold a decimal mark or a thousands mark: give the option decimal, or drop the marks")
+        self._mark = mark
+        return mark
 
     cdef int _refuse_cell(self, int field, Text text, Verdict verdict) except -1 with gil:
         reason = complaint(verdict, decoded(text))
         if verdict == NOT_A_NUMBER and (b"." if self._mark == c',' else b",") in text.start[:text.size]:
             reason += f" with the decimal mark {chr(self._mark or c'.')!r}, which the option decimal sets"
+        if verdict == NOT_A_NUMBER and _GROUPED.fullmatch(decoded(text)):
+            reason += "; thousands marks are not read"
         return self.codec.refuse(field, reason)
 
     cdef inline Text _with_point(self, Text text) noexcept nogil:
@@ -197,8 +244,8 @@ cdef class DelimitedParser(Parser):
         if self.batch.size == self.batch.capacity:
             self.batch.reserve(1)
         cdef Entry* entry = &self.batch.entries[self.batch.size]
-        if field.kind == CATEGORICAL:
-            if self._mark == c',':
+        if field.kind == CATEGORICAL or field.kind == ID:
+            if self._comma_tokens:
                 text = self._with_point(text)
             verdict = from_text(field, text.start, text.size, entry)
         elif small_count(text.start, text.size) >= 0:
@@ -221,7 +268,7 @@ cdef class DelimitedParser(Parser):
     cdef object _value_of(self, const Field* field, Text text):
         cdef double number
         if field.kind == CATEGORICAL or field.kind == ID:
-            return decoded(self._with_point(text) if self._mark == c',' else text) or None
+            return decoded(self._with_point(text) if self._comma_tokens else text) or None
         return number if parse_number(text.start, text.size, self._mark_for(text), &number) == TOKEN else None
 
     cdef int _keep_row(self) except -1 with gil:
@@ -242,7 +289,8 @@ cdef class DelimitedParser(Parser):
 
     cdef int _take_weight(self, Text text) except -1 nogil:
         cdef double* weight = &self.weights[self.batch.rows]
-        if parse_number(text.start, text.size, self._mark_for(text), weight) != TOKEN or not 0 <= weight[0] <= MAX_MAGNITUDE:
+        cdef Verdict verdict = parse_number(text.start, text.size, self._mark_for(text), weight)
+        if verdict != TOKEN or not 0 <= weight[0] <= MAX_MAGNITUDE:
             refuse("the weight ", text, " is not a number from 0 up, of ordinary size")
         return 0
 
@@ -256,13 +304,12 @@ cdef class DelimitedParser(Parser):
         if count == 0:
             return 0
         # Separators alone are a spreadsheet's empty row. Where rows carry no label, they are a row without values.
-        if blank and (count == 1 or self._label >= 0):
+        if blank and (count != self._width or count == 1 or self._label >= 0) or self._is_header_again():
             return 1
-        if self.next_record - self.at == self._header_text.size:  # files that were joined end to end
-            if memcmp(self.at, self._header_text.start, self._header_text.size) == 0:
-                return 1
         if count != self._width:
             self._refuse_width(count)
+        if blank and self.first_empty_line == 0:
+            self.first_empty_line = self.line
         if self._label >= 0 and self.need:
             self.take_label(self._cells[self._label], self._mark_for(self._cells[self._label]))
         if self._weight >= 0:

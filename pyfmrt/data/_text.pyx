@@ -11,6 +11,7 @@ from pyfmrt._tokens cimport MISSING, TOKEN, Verdict, is_word, parse_number
 import numpy as np
 
 from pyfmrt import limits
+from pyfmrt.data.streams import NOT_TEXT_REASON
 from pyfmrt.errors import InputError, shown
 
 
@@ -27,6 +28,10 @@ cdef int _raise(const char* before, Text text, const char* after) except -1 with
 
 cdef int refuse(const char* before, Text text, const char* after) except -1 nogil:
     return _raise(before, text, after)
+
+
+cdef int _raise_not_text() except -1 with gil:
+    raise InputError(NOT_TEXT_REASON)
 
 
 cdef int64_t _count_lines(const char* at, const char* end) noexcept nogil:
@@ -67,12 +72,17 @@ cdef class Parser:
         elif verdict != TOKEN or fabs(label) > MAX_MAGNITUDE:
             refuse("the label ", text, " is not true, false, yes, no or a number of ordinary size")
         elif self.need == BINARY and label != 0 and fabs(label) != 1:
-            refuse("the label ", text, " is not 0 or 1, -1 or +1, true or false; other numbers are for the task regression")
+            refuse("the label ", text, " is not 0 or 1, -1 or +1, true or false; others are for the task regression")
         self.labels[self.batch.rows] = label
         return 0
 
     cdef int _read_all(self) except -1 nogil:
-        while self.at < self.end and self.read_record():
+        while self.at < self.end:
+            if self.at[0] == 0:  # streams.NOT_TEXT
+                self.next_record, self.record_lines = <const char*>memchr(self.at, c'\n', self.end - self.at) + 1, 1
+                _raise_not_text()
+            if not self.read_record():
+                break
             self.at = self.next_record
             self.line += self.record_lines
         return 0

@@ -1,14 +1,17 @@
-"""Warnings, before training, about columns that would make poor categories."""
+"""Warnings about categorical columns, from a sample of their rows."""
 
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
+from pyfmrt.data.columns import listed
 from pyfmrt.errors import shown
 
 SAMPLE_ROWS = 2000
 _FEWEST_ROWS = 50
 _FEWEST_NUMBERS = 20
+_MOST_TRIED = 200  # rows, and columns
 _FRACTION = re.compile(r"[-+]?\d*\.\d*[1-9]\d*([eE][-+]?\d+)?")
 _SMALL_WHOLE = re.compile(r"[-+]?\d{1,6}(\.0+)?")
 
@@ -30,8 +33,28 @@ def _advice(name: str, values: list[str]) -> str | None:
     return None
 
 
+def _tokens(name: str, rows: list[dict[str, Any]]) -> list[str]:
+    values = (row.get(name) for row in rows)
+    return [str(value) for value in values if isinstance(value, str | int | float) and value == value and value != ""]
+
+
 def warn_about(where: str, categorical: list[str], rows: list[dict[str, Any]]) -> None:
+    """Before training: those that would make poor categories."""
     for name in categorical:
-        values = [str(value) for row in rows if isinstance(value := row.get(name), str | int | float) and value != ""]
-        if advice := _advice(name, values):
+        if advice := _advice(name, _tokens(name, rows)):
             warnings.warn(f"{where}: {advice}", stacklevel=1)
+
+
+def warn_if_unseen(
+    where: str, categorical: list[str], rows: list[dict[str, Any]], knows: Callable[[str, str], bool]
+) -> None:
+    """Before scoring. A spreadsheet respells dates, booleans and long ids, and a respelled token counts for nothing."""
+    strange = [
+        name
+        for name in categorical[:_MOST_TRIED]
+        if len(tokens := _tokens(name, rows[:_MOST_TRIED])) >= _FEWEST_ROWS
+        and not any(knows(name, token) for token in dict.fromkeys(tokens))
+    ]
+    if strange:
+        advice = "unless they are new, check that they are spelled as in training"
+        warnings.warn(f"{where}: the model knows none of the first values of {listed(strange)}: {advice}", stacklevel=1)

@@ -12,6 +12,7 @@ from pyfmrt.schema import Kind, Schema
 
 Floats = NDArray[np.float64]
 _SLICE_ENTRIES = 1 << 15
+_ENTRIES_A_SKIP = 16  # its reason takes as much memory
 
 
 class Labels(enum.IntEnum):
@@ -77,7 +78,7 @@ def joined(blocks: Iterable[Block], most_entries: float = np.inf) -> Iterator[Bl
         skipped += [Skip(batch.rows + row, reason) for row, reason in block.skipped]
         batch.extend(block.batch)
         parts.append(block._replace(batch=batch))
-        if batch.size + batch.rows >= most_entries:
+        if batch.size + batch.rows + _ENTRIES_A_SKIP * len(skipped) >= most_entries:
             yield whole()
             batch, parts, skipped = Batch(), [], []
     if parts:

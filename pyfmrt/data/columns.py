@@ -62,13 +62,13 @@ class Roles:
         self, header: Sequence[str], options: Options, where: str, kinds: Mapping[str, Kind] | None = None
     ) -> None:
         self.header, self.where, self._options = header, where, options
-        self._columns = [name for name in header if not _PANDAS_INDEX.fullmatch(name)]
+        self.columns = [name for name in header if not _PANDAS_INDEX.fullmatch(name)]
         seen: set[str] = set()
-        for name in self._columns:
+        for name in self.columns:
             if name in seen:
                 raise InputError(f"{where}: two columns are named {shown(name)}")
             seen.add(name)
-        self._names = Names(self._columns, where)
+        self._names = Names(self.columns, where)
         self.weight = next(iter(self._named("weight", [options.weight] if options.weight else [])), None)
         ignored = self._named("ignore", options.ignore)
         numeric, binned = self._named("numeric", options.numeric), self._named("binned", options.binned)
@@ -79,16 +79,19 @@ class Roles:
         }
         if options.label is None:
             usual = {plain(name) for name in LABEL_NAMES}
-            taken = {*ignored, *numeric, *binned, self.weight}
-            self._label_choices = [name for name in self._columns if plain(name) in usual and name not in taken]
+            taken = {*ignored, *numeric, *binned, *self.multi, self.weight}
+            self._label_choices = [name for name in self.columns if plain(name) in usual and name not in taken]
         else:
             self._label_choices = self._named("label", [options.label])
         self.label = self._label_choices[0] if len(self._label_choices) == 1 else None
+        if self.label is not None and self.label in (self.weight, *numeric, *binned, *self.multi):
+            raise InputError(f"{shown(self.label)} is the label, so it cannot be the weight or a feature too")
         declared = {**(kinds or {}), **dict.fromkeys(numeric, "numeric"), **dict.fromkeys(binned, "binned")}
         left_out = {self.label, self.weight, *ignored}
         self.kinds: dict[str, Kind] = {
-            name: declared.get(name, "categorical") for name in self._columns if name not in left_out
+            name: declared.get(name, "categorical") for name in self.columns if name not in left_out
         }
+        self.spellings = {name: name for name in self.kinds}
 
     def _named(self, option: str, names: Iterable[str]) -> list[str]:
         found = []
@@ -97,40 +100,55 @@ class Roles:
                 found.append(column)
             elif name not in self._options.may_lack:
                 raise InputError(
-                    f"{self.where}: {option} names {shown(name)}, but the columns are {listed(self._columns)}"
+                    f"{self.where}: {option} names {shown(name)}, but the columns are {listed(self.columns)}"
                 )
         return found
 
     def require_label(self) -> None:
+        advice = "name it with the option label"
         if len(self._label_choices) > 1:
-            raise InputError(
-                f"{self.where}: the label could be {listed(self._label_choices)}: name it with the option label"
-            )
+            raise InputError(f"{self.where}: the label could be {listed(self._label_choices)}: {advice}")
         if self.label is None:
             raise InputError(
-                f"{self.where}: there is no label column: name it with the option label; the columns are {listed(self._columns)}"
+                f"{self.where}: there is no label column: {advice}; the columns are {listed(self.columns)}"
             )
+
+    def check_label_apart(self, schema: Schema) -> None:
+        if self.label in self.match(schema):
+            raise InputError(
+                f"{self.where}: {shown(self.label)} is a field of the model: name the label with the option label"
+            )
+
+    def spell_as(self, known: Iterable[str]) -> None:
+        """Columns take the names that they have in the files before this one."""
+        names = Names((name for name in known if name not in self.kinds), self.where)
+        self.spellings = {column: names.find(column) or column for column in self.kinds}
 
     def match(self, schema: Schema) -> dict[str, str]:
         """Each feature column's field. A column that the schema has no field for keeps its own name."""
         fields = Names((name for name in schema.numbers if name not in self.kinds), self.where)
-        matched: dict[str, str] = {}
+        matched = {
+            column: column if column in schema.numbers else fields.find(column) or spelling
+            for column, spelling in self.spellings.items()
+        }
+        # A column that was taken for the label by its name alone is a feature to a model with such a field.
+        if self._options.label is None and self.label is not None and (name := fields.find(self.label)):
+            matched[self.label] = name
         claimed: dict[str, str] = {}
-        for column in self.kinds:
-            matched[column] = name = column if column in schema.numbers else fields.find(column) or column
+        for column, name in matched.items():
             if claimed.setdefault(name, column) != column:
                 raise InputError(
                     f"{self.where}: both {shown(claimed[name])} and {shown(column)} match the field {shown(name)}"
                 )
         return matched
 
-    def check_covers(self, schema: Schema, learning: bool) -> None:
-        """A file that lacks the model's columns would be scored all the same, and wrongly."""
-        given = set(self.match(schema).values())
-        absent = [name for name in schema.numbers if name not in given]
-        if absent and len(absent) == len(schema.numbers) and not (learning and schema.grows):
-            raise InputError(
-                f"{self.where}: it has none of the model's columns ({listed(absent)}); it has {listed(self._columns)}"
-            )
-        if absent:
-            warnings.warn(f"{self.where}: it lacks the model's columns {listed(absent, 50)}", stacklevel=1)
+
+def check_covers(where: str, columns: Sequence[str], fields: Iterable[str], schema: Schema, learning: bool) -> None:
+    """A file that lacks the model's columns would be scored all the same, and wrongly. It gives `fields`."""
+    given = set(fields)
+    absent = [name for name in schema.numbers if name not in given]
+    if absent and len(absent) == len(schema.numbers) and not (learning and schema.grows):
+        has = listed(columns) or "no named columns"
+        raise InputError(f"{where}: it has none of the model's columns ({listed(absent)}); it has {has}")
+    if absent:
+        warnings.warn(f"{where}: it lacks the model's columns {listed(absent, 50)}", stacklevel=1)

@@ -15,9 +15,8 @@ import numpy as np
 from pyfmrt import checks, files
 from pyfmrt.data import advice
 from pyfmrt.data.blocks import Block, Floats, Labels, joined
-from pyfmrt.data.columns import Names, Options
+from pyfmrt.data.columns import Options, check_covers
 from pyfmrt.data.formats import READERS, open_reader
-from pyfmrt.data.readers import Reader
 from pyfmrt.data.streams import Origin
 from pyfmrt.data.targets import labels_fit
 from pyfmrt.errors import InputError, shown
@@ -53,6 +52,11 @@ class Dataset:
     def __init__(self, origins: list[Origin], format: str | None, options: Options) -> None:
         self._format, self._options = format, options
         self._readers = [open_reader(origin, format, options) for origin in origins]
+        self._named_kinds: dict[str, Kind] = {}
+        for roles in (reader.roles for reader in self._readers if reader.roles is not None):
+            roles.spell_as(self._named_kinds)
+            for column, name in roles.spellings.items():
+                self._named_kinds.setdefault(name, roles.kinds[column])
         self._loaded = False
         self._parsed: _Parsed | None = None
         self._warned: set[object] = set()
@@ -66,11 +70,8 @@ class Dataset:
     @property
     def fields(self) -> dict[str, Kind]:
         """Each field's kind, as a model's first argument takes it. For libffm files this reads them once."""
-        fields = dict(self._readers[0].kinds())
-        for reader in self._readers[1:]:
-            known = Names(fields, reader.origin.name)
-            fields.update({name: kind for name, kind in reader.kinds().items() if known.find(name) is None})
-        return fields
+        numbered = [reader.kinds() for reader in self._readers if reader.roles is None]
+        return {**max(numbered, key=len, default={}), **self._named_kinds}
 
     @property
     def labels(self) -> Floats:
@@ -142,17 +143,17 @@ class Dataset:
             parsed = self._parsed = _Parsed(schema.fields, need, whole[0])
         yield parsed.block
 
-    def _advise(self, reader: Reader, schema: Schema) -> None:
-        assert reader.roles is not None
-        kinds = {
-            name: schema.kinds().get(name, reader.roles.kinds[column] if schema.grows else None)
-            for column, name in reader.roles.match(schema).items()
-        }
-        categorical = [name for name, kind in kinds.items() if kind == "categorical"]
+    def _sample(self, schema: Schema) -> tuple[str, list[str], list[dict[str, Any]]]:
+        """The first file's name, the model's categorical fields in it, and the first rows of those."""
+        reader, kinds = self._readers[0], {**(self._named_kinds if schema.grows else {}), **schema.kinds()}
+        names = [] if reader.roles is None else reader.roles.match(schema).values()
+        categorical = [name for name in names if kinds.get(name) == "categorical"]
         rows: list[Any] = []
-        with contextlib.suppress(InputError):  # the pass itself reports bad rows
-            next(reader.blocks(Schema(parse_fields(categorical)), Labels.UNUSED, rows), None)
-        advice.warn_about(reader.origin.name, categorical, rows[: advice.SAMPLE_ROWS])
+        if categorical:
+            with contextlib.suppress(InputError):  # the pass itself reports bad rows
+                next(reader.blocks(Schema(parse_fields(categorical)), Labels.UNUSED, rows), None)
+        rows = [{name: row[name] for name in categorical if name in row} for row in rows[: advice.SAMPLE_ROWS]]
+        return reader.origin.name, categorical, rows
 
 
 class DatasetSource:
@@ -162,23 +163,26 @@ class DatasetSource:
         self._dataset = dataset._with(
             **{option: name for option, name in (("label", label), ("weight", weight)) if name}
         )
-        self._learning = learning
+        self._given, self._learning = dataset, learning
         self.lazy = not dataset._loaded
 
     def kinds(self) -> Mapping[str, Kind]:
-        named = [reader.roles for reader in self._dataset._readers if reader.roles is not None]
-        return {name: kind for roles in named for name, kind in roles.kinds.items()}
+        return self._dataset._named_kinds
 
     def blocks(self, schema: Schema, labels: Labels) -> Iterator[Block]:
         dataset = self._dataset
-        occasion = (schema.signature, self._learning)
+        occasion = (schema.signature, self._learning, labels >= Labels.REAL)
         if occasion not in dataset._warned:
             for reader in dataset._readers:
                 reader.check_serves(schema, labels, self._learning)
-            if self._learning and dataset._readers[0].roles is not None and dataset._first_time("advice"):
-                dataset._advise(dataset._readers[0], schema)
+                if reader.roles is None:
+                    numbered = [name for name, kind in schema.kinds().items() if kind == "id"]
+                    check_covers(reader.origin.name, [], numbered, schema, self._learning)
+            if self._learning and dataset._first_time("advice"):
+                advice.warn_about(*dataset._sample(schema))
             dataset._warned.add(occasion)
-        return dataset._blocks(schema, labels)
+        yield from dataset._blocks(schema, labels)
+        self._given.skipped = dataset.skipped
 
 
 def _expanded(paths: Paths) -> list[str]:

@@ -1,5 +1,6 @@
 """CSV files, and the Criteo layout."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ from pyfmrt.data import dialect
 from pyfmrt.data._delimited import DelimitedParser
 from pyfmrt.data.blocks import Block, Labels
 from pyfmrt.data.columns import Options, Roles
+from pyfmrt.data.dialect import Layout
 from pyfmrt.data.readers import Reader, parsed
 from pyfmrt.data.streams import Origin, first_chunk
 from pyfmrt.errors import InputError, shown
@@ -19,19 +21,15 @@ CRITEO_FEATURES = CRITEO_COUNTS + [f"C{number}" for number in range(1, 27)]
 
 class _Delimited(Reader):
     roles: Roles
-    _header: list[str]
-    _separator: str
-    _quotes = False
-    _header_line = b""
-    _skip_lines = 0
+    _layout: Layout
 
     def _decimal_mark(self, number_columns: set[int]) -> str:
-        """ "\\0" where the start of the file does not tell."""
+        """Empty where the start of the file does not tell."""
         return "."
 
     def blocks(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:
-        roles = self.roles
-        places = {name: place for place, name in enumerate(self._header)}
+        roles, layout = self.roles, self._layout
+        places = {name: place for place, name in enumerate(layout.names)}
         matched = roles.match(schema)
         unknown = [name for name in matched.values() if name not in schema.numbers]
         uses = [
@@ -42,21 +40,22 @@ class _Delimited(Reader):
         for place, number, splitter in uses:
             if splitter and schema.fields[number].kind == "numeric":
                 raise InputError(
-                    f"{roles.where}: {shown(self._header[place])} is numeric, so it cannot be multi-valued"
+                    f"{roles.where}: {shown(layout.names[place])} is numeric, so it cannot be multi-valued"
                 )
-        label, weight = (-1 if name is None else places[name] for name in (roles.label, roles.weight))
-        numbers = {label, weight} | {place for place, number, _ in uses if schema.fields[number].kind != "categorical"}
+        label, weight = (
+            -1 if name is None or name in matched else places[name] for name in (roles.label, roles.weight)
+        )
+        numbers = {label, weight} | {
+            place for place, number, splitter in uses if schema.fields[number].kind != "categorical" and not splitter
+        }
         parser = DelimitedParser(
+            layout,
             sorted(uses, key=lambda use: use[1]),
-            len(self._header),
             label,
             -1 if need == Labels.UNUSED else weight,
-            ord(self._separator),
-            ord(self.options.decimal or self._decimal_mark(numbers)),
-            self._quotes,
-            self._header_line,
+            self.options.decimal or self._decimal_mark(numbers),
         )
-        for block in parsed(self, parser, schema, need, kept, self._skip_lines):
+        for block in parsed(self, parser, schema, need, kept, layout.titles + layout.header_line):
             block.batch.has_named_rows = True
             block.batch.unknown.update(dict.fromkeys(unknown, 0))
             block.batch.unknown_count += len(unknown) * block.batch.rows
@@ -64,6 +63,9 @@ class _Delimited(Reader):
                 labels=block.labels if need and label >= 0 else None,
                 weights=block.weights if need and weight >= 0 else None,
             )
+        if parser.first_empty_line:
+            where = f"{roles.where}, line {parser.first_empty_line}"
+            warnings.warn(f"{where}: a line of separators alone is read as a row without values", stacklevel=1)
 
 
 class CriteoReader(_Delimited):
@@ -71,38 +73,35 @@ class CriteoReader(_Delimited):
 
     def __init__(self, origin: Origin, options: Options) -> None:
         super().__init__(origin, options)
-        widths = [line.count(b"\t") + 1 for line in first_chunk(origin).split(b"\n", 100)[:100] if line]
+        lines = first_chunk(origin, options.skip_bad_rows).split(b"\n", 100)[:100]
+        widths = [line.count(b"\t") + 1 for line in lines if line.strip()]
         unlabelled = 2 * widths.count(len(CRITEO_FEATURES)) > len(widths)
-        self._header, self._separator = CRITEO_FEATURES if unlabelled else ["label", *CRITEO_FEATURES], "\t"
-        self.roles = Roles(self._header, options, origin.name, dict.fromkeys(CRITEO_COUNTS, "binned"))
+        self._layout = Layout(CRITEO_FEATURES if unlabelled else ["label", *CRITEO_FEATURES], "\t")
+        self.roles = Roles(self._layout.names, options, origin.name, dict.fromkeys(CRITEO_COUNTS, "binned"))
 
 
 class CsvReader(_Delimited):
-    _quotes = True
-
     def __init__(self, origin: Origin, options: Options) -> None:
         super().__init__(origin, options)
-        text = first_chunk(origin).decode()
-        found = dialect.sniff(text, options.label)
-        if found is None:
+        layout = dialect.sniff(first_chunk(origin, options.skip_bad_rows).decode(), options.label)
+        if layout is None:
             raise InputError(f"{origin.name}: the file is empty")
-        self._separator, (self._header, start, end), self._sample = found
-        while not self._header[-1]:  # left by separators at the ends of the lines
-            self._header.pop()
-        self._header_line, self._skip_lines = text[start:end].encode(), text.count("\n", 0, end)
-        where = f"{origin.name}, line {text.count(chr(10), 0, start) + 1}"
-        if len(self._header) > limits.MAX_FIELDS:
-            raise InputError(f"{where}: there are more than {limits.MAX_FIELDS:,} columns")
-        if dialect.looks_like_data(self._header) and options.label not in self._header and not options.may_lack:
-            raise InputError(f"{where}: this holds only numbers, where a header should name the columns")
-        self.roles = Roles(self._header, options, origin.name)
+        line = layout.titles.count(b"\n") + 1
+        if len(layout.names) > limits.MAX_FIELDS:
+            raise InputError(f"{origin.name}, line {line}: there are more than {limits.MAX_FIELDS:,} columns")
+        if dialect.looks_like_data(layout.names):
+            raise InputError(
+                f"{origin.name}, line {line}: this holds only numbers, where a header should name the columns"
+            )
+        self._layout, self.roles = layout, Roles(layout.names, options, origin.name)
+
+    def _marks_in(self, places: set[int]) -> set[str]:
+        return dialect.decimal_marks(cell for row in self._layout.sample for at, cell in enumerate(row) if at in places)
 
     def _decimal_mark(self, number_columns: set[int]) -> str:
-        if self._separator == ",":
-            return "."
-        marks = dialect.decimal_marks(
-            cell for row in self._sample for at, cell in enumerate(row) if at in number_columns
-        )
-        if not marks and self._separator == ";":
-            marks = dialect.decimal_marks(cell for row in self._sample for cell in row)
-        return marks.pop() if len(marks) == 1 else "\0"
+        layout, marks = self._layout, self._marks_in(number_columns)
+        if not marks and layout.separator == ";":
+            marks = self._marks_in({at for at, name in enumerate(layout.names) if name not in self.roles.multi})
+        if len(marks) == 1:
+            return marks.pop()
+        return "." if layout.separator == "," else ""

@@ -6,8 +6,8 @@ from typing import Any
 from pyfmrt import limits
 from pyfmrt.data._text import Parser
 from pyfmrt.data.blocks import Block, Labels, Skip
-from pyfmrt.data.columns import Options, Roles
-from pyfmrt.data.streams import Origin, chunks
+from pyfmrt.data.columns import Options, Roles, check_covers
+from pyfmrt.data.streams import Chunk, Origin, chunks
 from pyfmrt.errors import InputError
 from pyfmrt.schema import Kind, Schema
 
@@ -33,34 +33,42 @@ class Reader:
         """Raises or warns if this file does not suit a model."""
         assert self.roles is not None
         self.check_labels(need)
-        self.roles.check_covers(schema, learning)
+        if need >= Labels.REAL:
+            self.roles.check_label_apart(schema)
+        check_covers(self.roles.where, self.roles.columns, self.roles.match(schema).values(), schema, learning)
 
     def blocks(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:
         """If `kept` is a list, each block's rows are appended to it as Python objects before the block is given."""
         raise NotImplementedError
 
 
+def _after(preamble: bytes, reader: Reader) -> Iterator[Chunk]:
+    """The file is read anew on each pass, and under another header its cells would go to the wrong fields."""
+    for text, progress in chunks(reader.origin, reader.options.skip_bad_rows):
+        if not text.startswith(preamble[: len(text)]):
+            break
+        yield Chunk(text[len(preamble) :], progress)
+        preamble = preamble[len(text) :]
+    if preamble:
+        raise InputError(f"{reader.origin.name}: its header has changed since `read` saw it: call `read` again")
+
+
 def parsed(
-    reader: Reader, parser: Parser, schema: Schema, need: Labels, kept: Any, skip_lines: int = 0
+    reader: Reader, parser: Parser, schema: Schema, need: Labels, kept: Any, preamble: bytes = b""
 ) -> Iterator[Block]:
-    """The file through a compiled parser, from after its first `skip_lines` lines, which the first chunks hold."""
-    where = reader.origin.name
-    parser.start(schema.codec, need, where, skip_lines + 1, reader.options.skip_bad_rows)
+    """The file through a compiled parser, from after the lines `preamble`."""
+    parser.start(schema.codec, need, reader.origin.name, preamble.count(b"\n") + 1, reader.options.skip_bad_rows)
 
     def parse(text: bytes, progress: float, last: bool) -> tuple[Block, bytes]:
         batch, labels, weights, skipped, rest = parser.parse(text, last, kept)
         return Block(batch, labels, weights, [Skip(*skip) for skip in skipped], progress), rest
 
     rest = b""
-    for text, progress in chunks(reader.origin):
-        if skip_lines:
-            *dropped, text = text.split(b"\n", skip_lines)
-            skip_lines -= len(dropped)
+    for text, progress in _after(preamble, reader):
         block, rest = parse(rest + text, progress, False)
         yield block
-        if len(rest) > limits.MAX_LINE_BYTES:
-            raise InputError(
-                f"{where}, line {parser.line}: a quote is still open after {limits.MAX_LINE_BYTES >> 20} MiB"
-            )
+        if len(rest) > limits.MAX_LINE_BYTES:  # a quote that is still open counts as never closed
+            block, rest = parse(rest, progress, True)
+            yield block
     if rest:
         yield parse(rest, 1.0, True)[0]

@@ -1,7 +1,6 @@
 """Formats whose values have types of their own: JSON Lines and Parquet."""
 
 import contextlib
-import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from pyfmrt._batch import Batch
 from pyfmrt._engine import checked_label, checked_weight
 from pyfmrt.data.blocks import Block, Labels, Skip
 from pyfmrt.data.columns import Options, Roles
+from pyfmrt.data.jsonline import json_record
 from pyfmrt.data.readers import Reader
 from pyfmrt.data.streams import Origin, chunks
 from pyfmrt.data.tables import Frame
@@ -20,6 +20,7 @@ from pyfmrt.errors import InputError, shown
 from pyfmrt.schema import Schema
 
 _LABEL_WORDS = {"true": 1, "yes": 1, "y": 1, "false": 0, "no": 0, "n": 0}
+_MISSING_WORDS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}  # as in _tokens.pyx
 _PARQUET_ROWS = 16_384
 
 
@@ -33,7 +34,7 @@ def _number(value: Any) -> Any:
 
 
 def _label(value: Any, need: Labels) -> float:
-    if value is None or value != value or value == "":
+    if value is None or value != value or (isinstance(value, str) and value.strip().lower() in _MISSING_WORDS):
         if need == Labels.IF_PRESENT:
             return np.nan
         raise InputError("the label is missing")
@@ -88,52 +89,33 @@ class _Records(Reader):
         )
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) != len(pairs):
-        names = [name for name, _ in pairs]
-        raise InputError(f"the key {shown(next(name for name in members if names.count(name) > 1))} appears twice")
-    return members
-
-
-_decode = json.JSONDecoder(object_pairs_hook=_object).decode
-
-
-def _json_record(line: str) -> dict[str, Any] | InputError:
-    try:
-        record = _decode(line)
-    except InputError as error:
-        return error
-    except json.JSONDecodeError as error:
-        return InputError(f"this is not one JSON value: {error.msg}, at column {error.colno}")
-    except (RecursionError, ValueError):
-        return InputError("the JSON is nested too deeply, or has a number that is too long")
-    return record if isinstance(record, dict) else InputError(f"each line must hold a JSON object, not {shown(record)}")
-
-
 class JsonlReader(_Records):
     """One object a line. Any line may bring a new key, so the whole file is read once to find the columns."""
 
     def __init__(self, origin: Origin, options: Options) -> None:
         super().__init__(origin, options)
         header: dict[str, Any] = {}
+        place = None
         for records, _ in self._chunks():
             for place, record in records:
                 if isinstance(record, dict):
-                    header.update(record)
+                    header.update(dict.fromkeys(record))
                 elif not options.skip_bad_rows:
                     raise InputError(f"{origin.name}, {place}: {record}")
                 if len(header) > limits.MAX_FIELDS:
                     raise InputError(
                         f"{origin.name}, {place}: there are more than {limits.MAX_FIELDS:,} different keys"
                     )
+        if place is None:
+            raise InputError(f"{origin.name}: the file is empty")
         self.roles = Roles(list(header), options, origin.name)
 
     def _chunks(self) -> Iterator[tuple[Iterator[tuple[str, Any]], float]]:
         first = 1
-        for text, progress in chunks(self.origin):
+        for text, progress in chunks(self.origin, self.options.skip_bad_rows):
             lines = text.decode().split("\n")
-            yield ((f"line {at}", _json_record(line)) for at, line in enumerate(lines, first) if line.strip()), progress
+            filled = ((at, line) for at, line in enumerate(lines, first) if line.lstrip()[:1] not in ("", "#"))
+            yield ((f"line {at}", json_record(line)) for at, line in filled), progress
             first += len(lines) - 1
 
     def blocks(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:
@@ -157,7 +139,9 @@ class ParquetReader(_Records):
         with self.origin.open() as file:
             try:
                 yield pyarrow.parquet.ParquetFile(file)
-            except (pyarrow.ArrowException, UnicodeError) as error:
+            except InputError:
+                raise
+            except (pyarrow.ArrowException, ValueError, OverflowError) as error:
                 raise InputError(f"{self.origin.name}: the Parquet file cannot be read: {shown(str(error))}") from None
 
     def _whole_columns(self, table: Any, schema: Schema, need: Labels) -> Block:
@@ -172,7 +156,10 @@ class ParquetReader(_Records):
     def blocks(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:
         with self._opened() as file:
             done, total = 0, file.metadata.num_rows
-            for table in file.iter_batches(_PARQUET_ROWS, use_threads=False):
+            roles = self.roles
+            used = [*roles.match(schema), *(name for name in (roles.label, roles.weight) if name and need)]
+            columns = list(dict.fromkeys(used)) or None
+            for table in file.iter_batches(_PARQUET_ROWS, columns=columns, use_threads=False):
                 first, done = done + 1, done + len(table)
                 block = None
                 if kept is None and not self.roles.multi:

@@ -4,20 +4,28 @@ import codecs
 import contextlib
 import gzip
 import io
+import itertools
 import os
+import re
 import shutil
 import stat
 import sys
 import tempfile
+import warnings
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from pyfmrt import files, limits
 from pyfmrt.errors import InputError
 
+NOT_TEXT = b"\0"
+NOT_TEXT_REASON = "the line has a zero byte, or is not in the file's encoding"
 _CHUNK_BYTES = 1 << 20
+_MIXED = "the file mixes UTF-8 with another encoding: save it as UTF-8"
+_NOT_CP1252 = re.compile(rb"[\x81\x8d\x8f\x90\x9d]")
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4,}")
 _MARKED_ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -26,6 +34,7 @@ _MARKED_ENCODINGS = (
 )
 _NOT_READ = {
     b"PK\x03\x04": "a zip archive or a spreadsheet: unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet: save it as CSV",
     b"BZh91AY": "compressed with bzip2: unpack it, or use gzip",
     b"\xfd7zXZ": "compressed with xz: unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or use gzip",
@@ -42,6 +51,8 @@ class Origin:
         if held is None:
             with files.reporting(path, InputError):
                 if path == "-":
+                    if not hasattr(sys.stdin, "buffer"):
+                        raise InputError("standard input is closed, or gives no bytes")
                     self._spool(sys.stdin.buffer)
                 elif not stat.S_ISREG(os.stat(path).st_mode):
                     with open(path, "rb") as pipe:
@@ -119,11 +130,19 @@ def _narrowed(origin: Origin) -> Iterator[Chunk]:
         raise InputError(f"{origin.name}: it starts as UTF-16 or UTF-32 but does not go on so ({error})") from None
 
 
+def _is_utf8(text: bytes) -> bool:
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 class _Lines:
     """Checks the chunks of one file in turn. Text that is not UTF-8 is Windows-1252, unless the file has both."""
 
-    def __init__(self, origin: Origin) -> None:
-        self._origin = origin
+    def __init__(self, origin: Origin, marks_bad: bool) -> None:
+        self._origin, self._marks_bad = origin, marks_bad
         self._encoding: str | None = None
         self._bytes_before = 0
 
@@ -135,34 +154,43 @@ class _Lines:
                 break
         return InputError(f"{self._origin.name}, line {lines + 1}: {reason}")
 
+    def _without(self, text: bytes, is_bad: Callable[[bytes], object], reason: str) -> bytes:
+        """Refuses the first bad line, or marks them all."""
+        lines = text.split(b"\n")
+        if self._marks_bad:
+            return b"\n".join(NOT_TEXT if is_bad(line) else line for line in lines)
+        good = sum(len(line) + 1 for line in itertools.takewhile(lambda line: not is_bad(line), lines))
+        raise self.refusal(text, good, reason)
+
+    def _settle(self, text: bytes) -> str:
+        if not text.decode(errors="ignore").isascii():
+            return "utf-8"
+        # Western words have few accents in a row. Other scripts have nothing else.
+        if 2 * sum(map(len, _OTHER_SCRIPT.findall(text))) > len(text) - len(text.decode("ascii", "ignore")):
+            advice = "it is read as Windows-1252, but looks like another encoding: save it as UTF-8"
+            warnings.warn(f"{self._origin.name}: {advice}", stacklevel=1)
+        return "cp1252"
+
     def _as_utf8(self, text: bytes) -> bytes:
-        try:
-            text.decode()
-        except UnicodeDecodeError as error:
-            if self._encoding == "utf-8" or (self._encoding is None and not text.decode(errors="ignore").isascii()):
-                raise self.refusal(
-                    text, error.start, "the file mixes UTF-8 with another encoding: save it as UTF-8"
-                ) from None
-        else:
-            if self._encoding != "cp1252":
-                self._encoding = "utf-8"
-                # A byte-order mark also starts each of several files that were joined.
-                return text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-            first = next(at for at, byte in enumerate(text) if byte > 127)
-            raise self.refusal(text, first, "the file mixes UTF-8 with another encoding: save it as UTF-8")
-        self._encoding = "cp1252"
-        try:
-            return text.decode("cp1252").encode()
-        except UnicodeDecodeError as error:
-            raise self.refusal(
-                text, error.start, "the text is neither UTF-8 nor Windows-1252: save it as UTF-8"
-            ) from None
+        self._encoding = self._encoding or self._settle(text)
+        if self._encoding == "utf-8":
+            if not _is_utf8(text):
+                text = self._without(text, lambda line: not _is_utf8(line), _MIXED)
+            # A byte-order mark also starts each of several files that were joined.
+            return text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+        if _is_utf8(text):  # a whole chunk of it is no stray byte to skip
+            raise self.refusal(text, next(at for at, byte in enumerate(text) if byte > 127), _MIXED)
+        if _NOT_CP1252.search(text):
+            reason = "the text is neither UTF-8 nor Windows-1252: save it as UTF-8"
+            text = self._without(text, _NOT_CP1252.search, reason)
+        return text.decode("cp1252").encode()
 
     def checked(self, text: bytes) -> bytes:
-        if (at := text.find(b"\0")) >= 0:
-            raise self.refusal(text, at, "there is a zero byte, so this is not a text file")
+        size = len(text)
+        if b"\0" in text:
+            text = self._without(text, lambda line: b"\0" in line, "there is a zero byte, so this is not a text file")
         clean = text if text.isascii() else self._as_utf8(text)
-        self._bytes_before += len(text)
+        self._bytes_before += size
         return clean
 
 
@@ -185,16 +213,17 @@ def _whole_lines(origin: Origin, lines: _Lines) -> Iterator[Chunk]:
         yield Chunk(rest + b"\n", 1.0)
 
 
-def chunks(origin: Origin) -> Iterator[Chunk]:
-    lines = _Lines(origin)
+def chunks(origin: Origin, marks_bad: bool = False) -> Iterator[Chunk]:
+    """With `marks_bad`, a line that is not text becomes NOT_TEXT, where it would be an error."""
+    lines = _Lines(origin, marks_bad)
     for text, progress in _whole_lines(origin, lines):
         yield Chunk(lines.checked(text), progress)
 
 
-def first_chunk(origin: Origin) -> bytes:
+def first_chunk(origin: Origin, marks_bad: bool) -> bytes:
     """Enough of the file to tell its layout from."""
     sample = b""
-    for chunk in chunks(origin):
+    for chunk in chunks(origin, marks_bad):
         sample += chunk.text
         if len(sample) >= _CHUNK_BYTES // 2:
             break
