@@ -100,8 +100,7 @@ def _read_text(source: Source, options: Options) -> Foreign:
         )
     imported.check_shape(source, ids, fields, k)
     rules = _rules(bool(normalized), options)
-    labels = (b"w%d,%d" % (id, field) for id in range(ids) for field in range(fields))
-    rows, lines = text.table(k, lambda _: True, labels, per_row=fields)
+    rows, lines = text.table(k, b"w%d,%d", fields)
     text.finish(lines, ids * fields)
     return Foreign(
         "libffm text", "ffm", ids, fields, k, rules, None, lambda piece: rows.read(piece).reshape(-1, fields, 1, k)
@@ -125,4 +124,7 @@ def write(file: BinaryIO, contents: Contents) -> list[str]:
     model.check_gaps(model.fields * padded(k) * _SLOTS * 4)
     file.write(_HEADER.pack(model.ids, model.fields, k, model.rules.pair_norm_power))
     file.writelines(map(to_blocks, model.vectors(model.fields, _SLOTS, k)))
-    return ["the file is for libffm 1.20 or later, built with SSE as it is by default"]
+    notes = ["the file is for libffm 1.20 or later, built with SSE as it is by default"]
+    if model.rules.keep_strays and not contents.header.settings.field_aware:
+        notes.append(f"libffm skips entries with a field number above {model.fields - 1}, which this model scores")
+    return notes

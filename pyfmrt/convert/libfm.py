@@ -20,10 +20,6 @@ def recognises(source: Source) -> bool:
     return source.first_text.startswith(tuple(title.decode() for title in (_BIAS, _LINEAR, _VECTORS)))
 
 
-def _is_number(word: bytes) -> bool:
-    return not word.startswith(b"#")
-
-
 def _assumptions(options: Options, has_linear: bool) -> list[str]:
     assumed = []
     if options.link is None:
@@ -44,13 +40,16 @@ def read(source: Source, options: Options) -> Contents:
     text = Text(source)
     has_bias = text.skip(_BIAS)
     bias = text.number(None) if has_bias else 0.0
-    linear, ids = text.table(1, _is_number) if text.skip(_LINEAR) else (None, 0)
+    linear, ids = text.table(1, until=b"#") if text.skip(_LINEAR) else (None, 0)
     rules = Rules(link, linear_terms=has_bias or linear is not None, keep_strays=True, clip=options.clip)
     text.blank_lines = 0
     if not text.skip(_VECTORS):
         raise text.unexpected(quoted([_VECTORS]))
     k = len(text.words)
-    rows, lines = text.table(k, _is_number)
+    imported.check_shape(source, ids, 1, k)
+    if k:
+        text.check_last_width(k)
+    rows, lines = text.table(k, until=b"#")
     if k == 0:  # each id's vector is then an empty line
         lines = text.blank_lines if linear is None else min(text.blank_lines, ids)
     if lines == 0:

@@ -2,15 +2,17 @@
 
 import array
 import re
-from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from pyfmrt import limits
+from pyfmrt.convert._lines import take_lines
 from pyfmrt.convert.source import Rows, Source
 from pyfmrt.data import streams
 from pyfmrt.errors import InputError, ModelFileError, shown
 
 _HELD_NUMBERS = 1 << 18
+_MOST_WORDS = 4 * limits.MAX_K  # the rest of a longer line stays one word
 # The tools print six digits. With fewer, or before an exponent, more of the number may be missing.
 _WHOLE_NUMBER = re.compile(rb"-?0\.0*[1-9]\d{5,}|-?\d(\.\d+)?e[-+]\d\d+")
 
@@ -26,9 +28,11 @@ class Text:
         self._source = source
         self.blank_lines = self._line = 0
         self.last_words = self._last_words()
-        self._rest = self._lines()
-        source.callback(self._rest.close)  # type: ignore[attr-defined]
-        self.words = next(self._rest)
+        self._chunks = streams.chunks(source.origin)
+        source.callback(self._chunks.close)  # type: ignore[attr-defined]
+        self._chunk, self._next_line = b"", 0
+        self.words: list[bytes] = []
+        self._advance()
 
     def _last_words(self) -> list[bytes]:
         end = self._source.last_text
@@ -41,19 +45,20 @@ class Text:
             )
         return words
 
-    def _lines(self) -> Iterator[list[bytes]]:
-        try:
-            for chunk in streams.chunks(self._source.origin):
-                for line in chunk.text.splitlines():
-                    self._line += 1
-                    if words := line.split():
-                        yield words
-                    else:
-                        self.blank_lines += 1
-        except InputError as error:
-            raise ModelFileError(str(error)) from None
-        while True:
-            yield []
+    def _advance(self) -> None:
+        self.words = []
+        while not self.words:
+            if self._next_line == len(self._chunk):
+                try:
+                    self._chunk, self._next_line = next(self._chunks).text, 0
+                except StopIteration:
+                    return
+                except InputError as error:
+                    raise ModelFileError(str(error)) from None
+            start, self._next_line = self._next_line, self._chunk.index(b"\n", self._next_line) + 1
+            self.words = self._chunk[start : self._next_line].split(None, _MOST_WORDS)
+            self._line += 1
+            self.blank_lines += not self.words
 
     def refusal(self, reason: str) -> ModelFileError:
         return self._source.refusal(reason, self._line)
@@ -67,7 +72,7 @@ class Text:
         """Moves on if the cursor is at this line."""
         found = self.words == line.split()
         if found:
-            self.words = next(self._rest)
+            self._advance()
         return found
 
     def number(self, label: bytes | None) -> float:
@@ -75,39 +80,43 @@ class Text:
         try:
             if self.words[:-1] == ([label] if label else []):
                 value = float(self.words[-1])
-                self.words = next(self._rest)
+                self._advance()
                 return value
         except (ValueError, IndexError):
             pass
         raise self.unexpected(f"{quoted([label])} and a number" if label else "one number")
 
-    def table(
-        self, width: int, belongs: Callable[[bytes], bool], labels: Iterator[bytes] | None = None, per_row: int = 1
-    ) -> tuple[Rows, int]:
-        """Takes lines of `width` numbers while their first word belongs, `per_row` to a row, and counts them."""
-        spool = self._source.spool(np.dtype(("=f4", (width * per_row,))))
-        numbers, count, words = array.array("f"), 0, self.words
-        while words and belongs(words[0]):
-            if labels is not None:
-                label = next(labels, None)
-                if words[0] != label:
-                    self.words = words
-                    raise self.unexpected("the end of the model" if label is None else quoted([label]))
-                del words[0]
-            if len(words) != width:
-                raise self.refusal(f"the line has {len(words):,} numbers, where {width:,} belong")
-            try:
-                numbers.extend(map(float, words))
-            except ValueError:
-                raise self.refusal(f"{quoted([words[len(numbers) % width]])} is not a number") from None
-            if len(numbers) >= _HELD_NUMBERS:
-                spool.add(numbers.tobytes())
-                del numbers[:]
-            count += 1
-            words = next(self._rest)
-        spool.add(numbers.tobytes())
-        self.words = words
+    def _numbers(self, width: int, label: bytes) -> bytes:
+        if label and self.words[0] != label:
+            raise self.unexpected(quoted([label]))
+        words, numbers = self.words[bool(label) :], array.array("f")
+        if len(words) != width:
+            raise self.refusal(f"the line has {len(words):,} numbers, where {width:,} belong")
+        try:
+            numbers.extend(map(float, words))
+        except ValueError:
+            raise self.refusal(f"{quoted([words[len(numbers)]])} is not a number") from None
+        return numbers.tobytes()
+
+    def table(self, width: int, label: bytes = b"", per_id: int = 1, until: bytes | None = None) -> tuple[Rows, int]:
+        """Takes lines of `width` numbers, up to one that starts with `until`. Gives a row for each id, and the lines.
+
+        `label` starts each line. It has a %d for the id, and may have another for the line's place among that id's.
+        """
+        spool = self._source.spool(np.dtype(("=f4", (width * per_id,))))
+        held, count = np.empty((_HELD_NUMBERS // max(width, 1), width), np.float32), 0
+        while self.words and not (until and self.words[0].startswith(until)):
+            spool.add(self._numbers(width, label % divmod(count, per_id)[: label.count(b"%")]))
+            taken, self._next_line = take_lines(self._chunk, self._next_line, label, count + 1, per_id, held)
+            spool.add(held[:taken].tobytes())
+            count, self._line = count + 1 + taken, self._line + taken
+            self._advance()
         return spool.rows, count
+
+    def check_last_width(self, words: int) -> None:
+        """Finds most cuts without reading up to them."""
+        if len(self.last_words) != words:
+            raise self._source.refusal(f"it is cut short or padded: it ends in {quoted(self.last_words)}")
 
     def finish(self, lines: int, expected: int) -> None:
         """Checks that the last table was whole, and that nothing follows it."""

@@ -1,6 +1,5 @@
 """xLearn's linear, fm and ffm models: binary, and the TXT that it writes but cannot read."""
 
-import itertools
 import re
 import struct
 from typing import BinaryIO
@@ -102,18 +101,16 @@ def _read_text(source: Source, options: Options) -> Foreign:
     link = options.link or "logistic"
     rules, assumed = _rules(function, link, options)
     bias = text.number(b"bias:")
-    linear, ids = text.table(1, lambda word: word.startswith(b"i_"), (b"i_%d:" % id for id in itertools.count()))
+    linear, ids = text.table(1, b"i_%d:", until=b"v_")
     if last[1] and int(last[1]) != ids - 1:
         raise source.refusal(
             f"it is cut short or padded: it has {ids:,} ids, and its last vector is {quoted([last[0]])}"
         )
     k = max(len(text.words) - 1, 0)
     imported.check_shape(source, ids, columns, k)
-    if function == "ffm":
-        labels = (b"v_%d_%d:" % (id, field) for id in range(ids) for field in range(columns))
-    else:
-        labels = (b"v_%d:" % id for id in range(ids))
-    rows, lines = text.table(k, lambda _: True, labels, per_row=columns)
+    if last[1]:
+        text.check_last_width(k + 1)
+    rows, lines = text.table(k, b"v_%d_%d:" if function == "ffm" else b"v_%d:", columns)
     text.finish(lines, 0 if function == "linear" else ids * columns)
     return Foreign(
         f"xLearn TXT ({function})",
