@@ -156,8 +156,8 @@ cdef class DelimitedParser(Parser):
 
     cdef int _refuse_other_header(self, Text line) except -1 with gil:
         separator = chr(self._separator)
-        before, now = [sorted(decoded(text).lower().rstrip("\n").split(separator)) for text in (self._header_text, line)]
-        if before == now:
+        before, now = [decoded(text).lower().rstrip("\n").split(separator) for text in (self._header_text, line)]
+        if sorted(before) == sorted(now):
             self._skips = False  # the rows below it would be read wrongly
             raise InputError("this is a second header, in another order or case: give the files one by one")
         return 0

@@ -27,6 +27,7 @@ cdef class Parser:
     cdef const char* next_record
     cdef int64_t record_lines
     cdef readonly int64_t line
+    cdef readonly bint full
     cdef bint last_chunk
     cdef str _where
     cdef bint _skips

@@ -8,6 +8,7 @@ from pyfmrt._rows import Codec
 
 class Parser:
     line: int
+    full: bool
     def start(self, codec: Codec, need: int, where: str, line: int, skips: bool) -> None: ...
     def parse(
         self, chunk: bytes, last_chunk: bool, kept: list[Any] | None

@@ -15,6 +15,10 @@ from pyfmrt.data.streams import NOT_TEXT_REASON
 from pyfmrt.errors import InputError, shown
 
 
+cdef enum:  # for one call, which bounds its memory however short the lines are
+    MOST_ROWS = 1 << 16
+    MOST_SKIPS = 1 << 12
+
 cdef double MAX_MAGNITUDE = limits.MAX_MAGNITUDE
 
 
@@ -32,14 +36,6 @@ cdef int refuse(const char* before, Text text, const char* after) except -1 nogi
 
 cdef int _raise_not_text() except -1 with gil:
     raise InputError(NOT_TEXT_REASON)
-
-
-cdef int64_t _count_lines(const char* at, const char* end) noexcept nogil:
-    cdef int64_t lines = 0
-    while at < end:
-        at = <const char*>memchr(at, c'\n', end - at) + 1
-        lines += 1
-    return lines
 
 
 cdef class Parser:
@@ -77,7 +73,7 @@ cdef class Parser:
         return 0
 
     cdef int _read_all(self) except -1 nogil:
-        while self.at < self.end:
+        while self.at < self.end and self.batch.rows < MOST_ROWS:
             if self.at[0] == 0:  # streams.NOT_TEXT
                 self.next_record, self.record_lines = <const char*>memchr(self.at, c'\n', self.end - self.at) + 1, 1
                 _raise_not_text()
@@ -88,20 +84,21 @@ cdef class Parser:
         return 0
 
     def parse(self, bytes chunk not None, bint last_chunk, list kept) -> tuple:
-        """Returns the batch, labels, weights, skipped rows, and the start of a record that the chunk cut off.
+        """Returns the batch, labels, weights, skipped rows, and the text that is left.
 
+        That is the start of a record that the chunk cut off or, if the batch is `full`, any number of records.
         If `kept` is a list, each row is also appended to it as Python objects.
         """
         if chunk and not chunk.endswith(b"\n"):
             raise ValueError("a chunk must end in a newline")
         self.at = chunk
         self.end = self.at + len(chunk)
-        cdef double[:, ::1] numbers = np.empty((2, _count_lines(self.at, self.end) + 1))
+        cdef double[:, ::1] numbers = np.empty((2, min(len(chunk), MOST_ROWS) + 1))
         self.labels, self.weights = &numbers[0, 0], &numbers[1, 0]
         self.batch, self.last_chunk, self.kept = Batch(), last_chunk, kept
-        self.batch.reserve(len(chunk) // 8 + 1)
+        self.batch.reserve(min(len(chunk), 1 << 21) // 8 + 1)
         skipped = []
-        while True:
+        while len(skipped) < MOST_SKIPS:
             try:
                 with nogil:
                     self._read_all()
@@ -115,5 +112,6 @@ cdef class Parser:
             self.at = self.next_record
             self.line += self.record_lines
         batch, self.batch = self.batch, None
-        labels, weights = np.asarray(numbers)[:, :batch.rows]
+        self.full = batch.rows == MOST_ROWS or len(skipped) == MOST_SKIPS
+        labels, weights = np.array(numbers[:, :batch.rows])
         return batch, labels, weights, skipped, self.at[:self.end - self.at]

@@ -70,8 +70,8 @@ class Dataset:
     @property
     def fields(self) -> dict[str, Kind]:
         """Each field's kind, as a model's first argument takes it. For libffm files this reads them once."""
-        numbered = [reader.kinds() for reader in self._readers if reader.roles is None]
-        return {**max(numbered, key=len, default={}), **self._named_kinds}
+        numbered = (reader.kinds() for reader in self._readers if reader.roles is None)
+        return {name: kind for kinds in (*numbered, self._named_kinds) for name, kind in kinds.items()}
 
     @property
     def labels(self) -> Floats:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 from typing import NamedTuple
 
+from pyfmrt import limits
 from pyfmrt.data.columns import LABEL_NAMES, plain
 
 _SEPARATORS = "\t;,| "  # in order of preference where the evidence is equal
@@ -50,17 +51,16 @@ def _records(text: str, separator: str) -> Iterator[_Record]:
     # Each repetition of a group takes memory, hence the bound.
     cell = re.compile(rf'(?:{gap}"([^"]*(?:""[^"]*){{0,10000}})"{gap}|([^{mark}\n]*))([{mark}\n]\n*)')
     cells: list[str] = []
-    start, any_given = 0, False
+    start = 0
     for found in islice(cell.finditer(text), _SAMPLE_CELLS):
         cells.append((found[2] if found[1] is None else found[1].replace('""', '"')).strip())
         if "\n" in found[3]:
             if found[3][0] != "\n":
                 cells.append("")
             if any(cells):
-                any_given = True
                 yield _Record(cells, start, text.index("\n", found.start(3)) + 1)
             cells, start = [], found.end()
-    if any(cells) and not any_given:  # far too wide, which the caller will say
+    if len(cells) > limits.MAX_FIELDS and any(cells):  # the caller will say that it is too wide
         yield _Record(cells, start, len(text))
 
 

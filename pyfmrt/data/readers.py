@@ -58,17 +58,19 @@ def parsed(
 ) -> Iterator[Block]:
     """The file through a compiled parser, from after the lines `preamble`."""
     parser.start(schema.codec, need, reader.origin.name, preamble.count(b"\n") + 1, reader.options.skip_bad_rows)
-
-    def parse(text: bytes, progress: float, last: bool) -> tuple[Block, bytes]:
-        batch, labels, weights, skipped, rest = parser.parse(text, last, kept)
-        return Block(batch, labels, weights, [Skip(*skip) for skip in skipped], progress), rest
-
     rest = b""
+
+    def parse(progress: float, last: bool) -> Iterator[Block]:
+        nonlocal rest
+        while rest:
+            batch, labels, weights, skipped, rest = parser.parse(rest, last, kept)
+            yield Block(batch, labels, weights, [Skip(*skip) for skip in skipped], progress)
+            if not parser.full:
+                break
+
     for text, progress in _after(preamble, reader):
-        block, rest = parse(rest + text, progress, False)
-        yield block
+        rest += text
+        yield from parse(progress, False)
         if len(rest) > limits.MAX_LINE_BYTES:  # a quote that is still open counts as never closed
-            block, rest = parse(rest, progress, True)
-            yield block
-    if rest:
-        yield parse(rest, 1.0, True)[0]
+            yield from parse(progress, True)
+    yield from parse(1.0, True)
