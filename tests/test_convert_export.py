@@ -38,7 +38,15 @@ def imported(tmp_path, data, **options):
     return import_model(tmp_path / "peer", **options)
 
 
-OPTIONS = [{}, {"k": 0}, {"k": 1}, {"k": 6, "optimizer": pyfmrt.SGD()}, {"negative_rate": 0.1}, {"task": "regression"}]
+OPTIONS = [
+    {},
+    {"optimizer": pyfmrt.AdaGrad(per_weight=True)},
+    {"k": 0},
+    {"k": 1},
+    {"k": 6, "optimizer": pyfmrt.SGD()},
+    {"negative_rate": 0.1},
+    {"task": "regression"},
+]
 
 
 @pytest.mark.parametrize("options", [*OPTIONS, {"normalize": True}, {"normalize": True, "k": 0}], ids=str)
@@ -84,6 +92,18 @@ def test_there_and_back_gives_the_peers_file(tmp_path, function, tool):
         assert_allclose(from_libfm(back, "logistic").vectors, peer.vectors, rtol=1e-7)
     else:
         assert back == data
+
+
+def test_a_shared_adagrad_sum_is_written_for_each_weight(tmp_path):
+    model = imported(tmp_path, generated("libffm").libffm_text())
+    model.learn_many(rows_within(), [1, 0] * 20)
+    export_model(model, tmp_path / "form.json")
+    shared = np.array(
+        [feature["factor_sum"] for feature in json.loads((tmp_path / "form.json").read_text())["features"]]
+    )
+    export_model(model, tmp_path / "out", "libffm")
+    assert shared.min() > 1
+    assert (from_libffm((tmp_path / "out").read_bytes()).sums == np.float32(shared)[:, None, None]).all()
 
 
 def test_an_empty_model_is_written_too(tmp_path):
@@ -145,6 +165,7 @@ def test_dtype_gives_what_freezing_does(tmp_path, dtype):
     [
         named,
         lambda: named(min_count=2, max_features=50, optimizer=pyfmrt.SGD()),
+        lambda: named(optimizer=pyfmrt.AdaGrad(per_weight=True)),
         lambda: named().freeze("float16"),
         lambda: named().freeze("int8"),
         lambda: trained(pyfmrt.FM, k=0),

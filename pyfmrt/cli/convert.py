@@ -1,7 +1,6 @@
 """Convert a model from or to libffm, xLearn, libFM or JSON, or change its storage."""
 
 import argparse
-import dataclasses
 import os
 import sys
 
@@ -9,12 +8,9 @@ from pyfmrt import files, layout
 from pyfmrt.cli.terminal import note
 from pyfmrt.convert import formats
 from pyfmrt.convert.contents import Contents
-from pyfmrt.convert.options import Options
+from pyfmrt.convert.options import RATES, Options
 from pyfmrt.errors import InputError
-from pyfmrt.optimizers import AdaGrad
 from pyfmrt.settings import LINKS
-
-_RATES = [field.name for field in dataclasses.fields(AdaGrad)]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,13 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--link", choices=LINKS, help="probit for libFM's als, identity for regression")
     group.add_argument("--clip", nargs=2, type=float, metavar=("LOW", "HIGH"), help="libFM's range of targets")
-    for name in _RATES:
+    for name in RATES:
         group.add_argument(f"--{name.replace('_', '-')}", type=float, metavar="X", help="to go on with, as in train")
 
 
 def _options(given: argparse.Namespace) -> Options:
     fields = None if given.fields is None else [name.strip() for name in given.fields.split(",")]
-    rates = {name: rate for name in _RATES if (rate := getattr(given, name)) is not None}
+    rates = {name: rate for name in RATES if (rate := getattr(given, name)) is not None}
     return Options(fields, given.normalize, given.link, given.clip and tuple(given.clip), rates)
 
 

@@ -1,11 +1,10 @@
 """The converter as Python calls on a live model."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from pyfmrt import files
 from pyfmrt.convert import formats, native
-from pyfmrt.convert.options import Options
+from pyfmrt.convert.options import RATES, Options
 from pyfmrt.errors import InputError, shown
 from pyfmrt.model import Model
 from pyfmrt.optimizers import AdaGrad
@@ -26,12 +25,13 @@ def import_model(
     `fields` names the numbered fields, in order. The other options give what the file does not record:
     whether rows were normalised, the link ("logistic", "probit" or "identity"), the range that a regression
     value is clipped to, and the rates to go on learning at. What was assumed in their place is listed in
-    `model.metadata["pyfmrt.converted"]["assumed"]`.
+    `model.metadata["pyfmrt.converted"]["assumed"]`. A file's AdaGrad sums are always kept, one for each weight.
     """
     if optimizer is not None and not isinstance(optimizer, AdaGrad):
         raise InputError(f"optimizer must be an AdaGrad(...), not {shown(optimizer)}")
-    rates = {} if optimizer is None else dataclasses.asdict(optimizer)
-    with formats.opened(path, format, Options(fields, normalize, link, clip, rates)) as contents:
+    rates = {} if optimizer is None else {name: getattr(optimizer, name) for name in RATES}
+    options = Options(fields, normalize, link, clip, rates, optimizer is not None and optimizer.per_weight)
+    with formats.opened(path, format, options) as contents:
         return native.model_of(contents)
 
 

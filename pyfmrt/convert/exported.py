@@ -11,6 +11,7 @@ from pyfmrt import layout
 from pyfmrt.convert.blocks import Floats, padded
 from pyfmrt.convert.contents import Contents, slices
 from pyfmrt.errors import InputError, shown
+from pyfmrt.optimizers import AdaGrad
 
 _MOST_IDS = 2**31 - 1
 _FREE_GAP_BYTES = 1 << 30
@@ -29,7 +30,7 @@ class Dense:
         self._id_columns = [number for number, field in enumerate(header.schema.fields) if field.kind == "id"] or [0]
         self.fields = len(self._id_columns)
         self.needs_fields = header.settings.field_aware and self.fields > 1
-        self.has_sums = header.has_state and header.settings.has_sums
+        self.has_sums = header.has_state and isinstance(header.settings.optimizer, AdaGrad)
         self.bias = header.totals["bias"] + header.settings.offset
         self.bias_sum = max(header.totals["bias_sum"], 1.0)
         last = slice(header.features - 1, header.features)
@@ -96,8 +97,10 @@ class Dense:
             vectors = layout.vectors_of(contents.weights(piece))[:, kept, : self.k]
             held[:, :, 0, : self.k] = vectors * math.sqrt(scale)
             if slots > 1 and self.has_sums and scale:
+                state, per_weight = contents.state(piece), contents.header.settings.has_sums
+                sums = state["vector_sums"][:, kept, : self.k] if per_weight else state["factor_sum"][:, None, None]
                 # Shorter vectors have steeper gradients. The 1 that every sum starts at stays.
-                squares = contents.state(piece)["vector_sums"][:, kept, : self.k].astype(np.float64) - 1
+                squares = sums.astype(np.float64) - 1
                 held[:, :, 1, : self.k] = np.clip(1 + squares / scale, 1, _FLOAT32_MAX)
             yield from self._with_gaps(piece, held, 2)
 

@@ -8,7 +8,7 @@ import numpy as np
 from pyfmrt import checks, layout, limits
 from pyfmrt.convert.blocks import Floats, padded
 from pyfmrt.convert.contents import Contents, Features, slices, state_record, weight_record
-from pyfmrt.convert.options import Options
+from pyfmrt.convert.options import RATES, Options
 from pyfmrt.convert.source import Source
 from pyfmrt.header import Header
 from pyfmrt.layout import Records
@@ -61,11 +61,14 @@ def _optimizer(model: Foreign, options: Options) -> tuple[AdaGrad, list[str]]:
     left_open = [
         f"--{name.replace('_', '-')} {rate:g}"
         for name, rate in asdict(defaults).items()
-        if name not in options.rates and (model.k > 0 if name.startswith("factor") else model.rules.linear_terms)
+        if name in RATES
+        and name not in options.rates
+        and (model.k > 0 if name.startswith("factor") else model.rules.linear_terms)
     ]
     sums = "the file's sums" if model.has_sums else "fresh sums, as the file has none"
     assumed = [f"learning goes on by AdaGrad with {' '.join(left_open)}, from {sums}"] if left_open else []
-    return replace(defaults, **options.rates), assumed
+    per_weight = options.per_weight or (model.has_sums and model.k > 0)
+    return replace(defaults, **options.rates, per_weight=per_weight), assumed
 
 
 class _Rows:
@@ -100,7 +103,8 @@ class _Rows:
 
     def state(self, piece: slice) -> Records:
         state = np.zeros(piece.stop - piece.start, state_record(self._header))
-        state["vector_sums"] = state["linear_sum"] = state["uses"] = 1  # every id counts as learned
+        state["vector_sums"] = state["factor_sum"] = state["linear_sum"] = 1
+        state["uses"] = 1  # every id counts as learned
         if self._model.has_sums:
             self._fill(state["vector_sums"], state["linear_sum"], piece, slot=1)
         return state

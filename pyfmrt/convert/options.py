@@ -1,19 +1,20 @@
 """What the user tells the converter about a model."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pyfmrt import checks
 from pyfmrt.errors import InputError, shown
-from pyfmrt.optimizers import AdaGrad
+from pyfmrt.optimizers import AdaGrad, Optimizer
 from pyfmrt.schema import Field, named_field
 from pyfmrt.settings import LINKS
 
+RATES = [rate.name for rate in dataclasses.fields(Optimizer)]
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Options:
     """None means not given. They are checked here, before a large file is read."""
 
@@ -21,7 +22,8 @@ class Options:
     normalize: bool | None = None
     link: str | None = None
     clip: tuple[float, float] | None = None
-    rates: Mapping[str, float] = field(default_factory=dict)
+    rates: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    per_weight: bool = False  # even if the file has no such sums
 
     def __post_init__(self) -> None:
         if self.fields is not None:
