@@ -215,3 +215,13 @@ def test_options_that_do_not_fit_the_file_are_refused(save, tmp_path, flags, cau
 def test_bad_arguments_from_python(save, options):
     with pytest.raises(pyfmrt.InputError, match=next(iter(options))):
         import_model(save(generated("libfm").libfm_text()), **options)
+
+
+def test_train_resumes_a_converted_model(save, tmp_path):
+    model, log = tmp_path / "m.fmrt", save("1 0:1:1 1:500:1\n0 0:2:1 3:501:1\n", "today.ffm")
+    succeeds("convert", save(generated("libffm").libffm_binary()), model)
+    before = succeeds("score", model, log).scores
+    succeeds("train", log, "--resume", model, "-o", model, "--epochs", 30)
+    after = succeeds("score", model, log).scores
+    assert after[0] > before[0] and after[1] < before[1]
+    assert (pyfmrt.load(model).n_features, len(pyfmrt.load(model).fields)) == (14, 4)

@@ -28,7 +28,7 @@ cdef struct Use:  # of a column as a feature
 
 
 cdef inline bint _is_gap(char c) noexcept nogil:
-    return <unsigned char>c <= c' ' and (c == c' ' or c == c'\t')
+    return c == c' ' or c == c'\t'
 
 
 cdef inline Text _trimmed(const char* start, const char* end) noexcept nogil:
@@ -174,17 +174,19 @@ cdef class DelimitedParser(Parser):
         cdef const char* at = self.at
         cdef const char* start
         cdef char separator = self._separator
+        # What may pad a cell. No text has a byte of 255, so that stands for the one that separates.
+        cdef char space = <char>255 if separator == c' ' else c' ', tab = <char>255 if separator == c'\t' else c'\t'
         cdef int64_t column = 0, count = 0, filled = 0
         cdef Text cell
         self.record_lines = 1
         while True:
-            while _is_gap(at[0]) and at[0] != separator:
+            while at[0] == space or at[0] == tab:
                 at += 1
             if at[0] == c'"' and self._quotes:
                 at = self._read_quoted(at + 1, &cell)
                 if at == NULL:
                     return self._refuse_quote(True) if self.last_chunk else 0
-                while _is_gap(at[0]) and at[0] != separator:
+                while at[0] == space or at[0] == tab:
                     at += 1
                 if at[0] != separator and at[0] != c'\n':
                     self._refuse_quote(False)
@@ -193,7 +195,9 @@ cdef class DelimitedParser(Parser):
                 start = at
                 while at[0] != separator and at[0] != c'\n':
                     at += 1
-                cell = _trimmed(start, at)
+                cell.start, cell.size = start, at - start
+                while cell.size and (start[cell.size - 1] == space or start[cell.size - 1] == tab):
+                    cell.size -= 1
             if column < self._width:
                 self._cells[column] = cell
             column += 1

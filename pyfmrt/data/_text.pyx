@@ -96,7 +96,8 @@ cdef class Parser:
         cdef double[:, ::1] numbers = np.empty((2, min(len(chunk), MOST_ROWS) + 1))
         self.labels, self.weights = &numbers[0, 0], &numbers[1, 0]
         self.batch, self.last_chunk, self.kept = Batch(), last_chunk, kept
-        self.batch.reserve(min(len(chunk), 1 << 21) // 8 + 1)
+        # Generous, because room that is not used is never touched, and growing copies.
+        self.batch.reserve(min(len(chunk), 1 << 21) // 3 + 1)
         skipped = []
         while len(skipped) < MOST_SKIPS:
             try:
