@@ -11,8 +11,13 @@ from pyfmrt._tokens cimport MISSING, TOKEN, Verdict, is_word, parse_number
 import numpy as np
 
 from pyfmrt import limits
+from pyfmrt.data.streams import NOT_TEXT_REASON
 from pyfmrt.errors import InputError, shown
 
+
+cdef enum:  # for one call, which bounds its memory however short the lines are
+    MOST_ROWS = 1 << 16
+    MOST_SKIPS = 1 << 12
 
 cdef double MAX_MAGNITUDE = limits.MAX_MAGNITUDE
 
@@ -29,12 +34,8 @@ cdef int refuse(const char* before, Text text, const char* after) except -1 nogi
     return _raise(before, text, after)
 
 
-cdef int64_t _count_lines(const char* at, const char* end) noexcept nogil:
-    cdef int64_t lines = 0
-    while at < end:
-        at = <const char*>memchr(at, c'\n', end - at) + 1
-        lines += 1
-    return lines
+cdef int _raise_not_text() except -1 with gil:
+    raise InputError(NOT_TEXT_REASON)
 
 
 cdef class Parser:
@@ -67,31 +68,38 @@ cdef class Parser:
         elif verdict != TOKEN or fabs(label) > MAX_MAGNITUDE:
             refuse("the label ", text, " is not true, false, yes, no or a number of ordinary size")
         elif self.need == BINARY and label != 0 and fabs(label) != 1:
-            refuse("the label ", text, " is not 0 or 1, -1 or +1, true or false; other numbers are for the task regression")
+            refuse("the label ", text, " is not 0 or 1, -1 or +1, true or false; others are for the task regression")
         self.labels[self.batch.rows] = label
         return 0
 
     cdef int _read_all(self) except -1 nogil:
-        while self.at < self.end and self.read_record():
+        while self.at < self.end and self.batch.rows < MOST_ROWS:
+            if self.at[0] == 0:  # streams.NOT_TEXT
+                self.next_record, self.record_lines = <const char*>memchr(self.at, c'\n', self.end - self.at) + 1, 1
+                _raise_not_text()
+            if not self.read_record():
+                break
             self.at = self.next_record
             self.line += self.record_lines
         return 0
 
     def parse(self, bytes chunk not None, bint last_chunk, list kept) -> tuple:
-        """Returns the batch, labels, weights, skipped rows, and the start of a record that the chunk cut off.
+        """Returns the batch, labels, weights, skipped rows, and the text that is left.
 
+        That is the start of a record that the chunk cut off or, if the batch is `full`, any number of records.
         If `kept` is a list, each row is also appended to it as Python objects.
         """
         if chunk and not chunk.endswith(b"\n"):
             raise ValueError("a chunk must end in a newline")
         self.at = chunk
         self.end = self.at + len(chunk)
-        cdef double[:, ::1] numbers = np.empty((2, _count_lines(self.at, self.end) + 1))
+        cdef double[:, ::1] numbers = np.empty((2, min(len(chunk), MOST_ROWS) + 1))
         self.labels, self.weights = &numbers[0, 0], &numbers[1, 0]
         self.batch, self.last_chunk, self.kept = Batch(), last_chunk, kept
-        self.batch.reserve(len(chunk) // 8 + 1)
+        # Generous, because room that is not used is never touched, and growing copies.
+        self.batch.reserve(min(len(chunk), 1 << 21) // 3 + 1)
         skipped = []
-        while True:
+        while len(skipped) < MOST_SKIPS:
             try:
                 with nogil:
                     self._read_all()
@@ -105,5 +113,6 @@ cdef class Parser:
             self.at = self.next_record
             self.line += self.record_lines
         batch, self.batch = self.batch, None
-        labels, weights = np.asarray(numbers)[:, :batch.rows]
+        self.full = batch.rows == MOST_ROWS or len(skipped) == MOST_SKIPS
+        labels, weights = np.array(numbers[:, :batch.rows])
         return batch, labels, weights, skipped, self.at[:self.end - self.at]
