@@ -35,7 +35,8 @@ cdef int _open_memo(Memo* memo, int64_t capacity, int64_t kept_floats, int64_t p
     while (<int64_t>1 << memo.bits) < 2 * capacity:
         memo.bits += 1
     cdef int64_t size = (
-        capacity * (sizeof(Entry) + sizeof(Share) + 4 * kept_floats + 4) + 4 * partner_floats + (<int64_t>4 << memo.bits)
+        capacity * (sizeof(Entry) + sizeof(Share) + 4 * kept_floats + 4)
+        + 4 * partner_floats + (<int64_t>4 << memo.bits)
     )
     memo.features = <Entry*>malloc(size + 64)
     if memo.features == NULL:

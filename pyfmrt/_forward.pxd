@@ -65,7 +65,9 @@ cdef class Workspace:
 cdef int reserve(Work* work, const Shape* shape, int64_t count) except -1 nogil
 cdef void look_up(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil
 cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil
-cdef void gather(const Core* core, const Entry* entries, int count, Work* work, bint learning, bint early) noexcept nogil
+cdef void gather(
+    const Core* core, const Entry* entries, int count, Work* work, bint learning, bint early
+) noexcept nogil
 cdef Sums take_turn(Work* work) noexcept nogil
 cdef Sums with_terms(const Core* core, Work* work, Sums sums) noexcept nogil
 cdef int score_rows(
@@ -109,7 +111,8 @@ cdef inline double pair_scale(const Core* core, double squares) noexcept nogil:
 cdef inline double raw_score(const Core* core, Sums sums) noexcept nogil:
     """Before the correction for `negative_rate`. Finite even if float32 overflowed, or a file is damaged."""
     cdef double raw = (
-        core.store.totals.bias + linear_scale(core, sums.squares) * sums.linear + pair_scale(core, sums.squares) * sums.pairs
+        core.store.totals.bias + linear_scale(core, sums.squares) * sums.linear
+        + pair_scale(core, sums.squares) * sums.pairs
     )
     if -1e300 <= raw <= 1e300:
         return raw

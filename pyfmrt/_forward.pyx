@@ -139,7 +139,9 @@ cdef inline void _join(
     row.term_count = term - row.terms
 
 
-cdef void gather(const Core* core, const Entry* entries, int count, Work* work, bint learning, bint early) noexcept nogil:
+cdef void gather(
+    const Core* core, const Entry* entries, int count, Work* work, bint learning, bint early
+) noexcept nogil:
     """Looks a row up, into work.ahead. If that is `early`, the kernels fetch wide weights as they work on another."""
     cdef Ahead* row = &work.ahead
     cdef int64_t i, row_bytes = vector_bytes(core.shape.columns * core.shape.k, core.shape.storage) + 8

@@ -42,7 +42,9 @@ cdef void reassign(Index* index, uint64_t key, uint32_t slot) noexcept nogil
 cdef void set_huge_pages(Index* index, bint wanted) noexcept nogil
 cdef int gather_cell(const Index* index, uint64_t cell, int depth, Bucket* found, int most) noexcept nogil
 cdef void recycle_segments(Index* index) noexcept nogil
-cdef void place(Bucket* buckets, uint64_t capacity, int depth, uint64_t key, uint32_t slot, uint32_t field) noexcept nogil
+cdef void place(
+    Bucket* buckets, uint64_t capacity, int depth, uint64_t key, uint32_t slot, uint32_t field
+) noexcept nogil
 
 
 cdef inline uint64_t spread(uint64_t key) noexcept nogil:

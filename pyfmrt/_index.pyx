@@ -89,7 +89,9 @@ cdef void close_index(Index* index) noexcept nogil:
         unmap_pages(slab, slab.size)
 
 
-cdef void place(Bucket* buckets, uint64_t capacity, int depth, uint64_t key, uint32_t slot, uint32_t field) noexcept nogil:
+cdef void place(
+    Bucket* buckets, uint64_t capacity, int depth, uint64_t key, uint32_t slot, uint32_t field
+) noexcept nogil:
     """Puts a new key in a segment that has room. Erased buckets are not reused: a reader may be on one."""
     cdef uint64_t at = start_of(spread(key), depth, capacity)
     while buckets[at].mark != 0:

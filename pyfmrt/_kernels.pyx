@@ -360,7 +360,9 @@ cdef inline void _adapt_row(
         i += LANES
 
 
-cdef inline void _descend_fm(int64_t k, const Term* terms, int count, const Step* step, Scratch* scratch) noexcept nogil:
+cdef inline void _descend_fm(
+    int64_t k, const Term* terms, int count, const Step* step, Scratch* scratch
+) noexcept nogil:
     cdef vec total, scaled
     cdef float* peers = scratch.peers
     cdef Move* moves = scratch.moves

@@ -51,7 +51,7 @@ cdef Outcome _claim(const Core* core, const Training* training, const Entry* ent
     cdef Outcome outcome = OVERTAKEN
     cdef uint64_t now = store.totals.rows + 1
     cdef uint32_t old
-    cdef int had, columns
+    cdef int had, columns, field
     cdef bint admitted = store.min_count <= 1
     while outcome == OVERTAKEN or outcome == TOO_MANY_IDS and store.capped:
         slot[0] = old = find(&store.index, entry.key)
@@ -74,9 +74,8 @@ cdef Outcome _claim(const Core* core, const Training* training, const Entry* ent
             columns = chunk_of(store, slot[0]).columns
             copy_weights(store, weights_of(store, old), had, weights_of(store, slot[0]), columns)
             copy_state(store, state_of(store, old), had, state_of(store, slot[0]), columns)
-        outcome = publish(
-            store, entry.key, entry.field if old == NO_SLOT else owner_of(store, old).field, slot[0], old, core.holds_gil
-        )
+        field = entry.field if old == NO_SLOT else owner_of(store, old).field
+        outcome = publish(store, entry.key, field, slot[0], old, core.holds_gil)
     return outcome
 
 

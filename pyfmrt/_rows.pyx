@@ -152,7 +152,9 @@ cdef double real_number(object value, str what) except? -1:
     """A label, a weight or a token's multiplier, which must be a number and not text."""
     if PyFloat_Check(value):
         return PyFloat_AS_DOUBLE(value)
-    if PyLong_Check(value) or isinstance(value, (Number, np.bool_)) and not isinstance(value, (complex, np.complexfloating)):
+    if PyLong_Check(value) or (
+        isinstance(value, (Number, np.bool_)) and not isinstance(value, (complex, np.complexfloating))
+    ):
         try:
             return float(value)
         except (OverflowError, TypeError, ValueError):
@@ -257,7 +259,8 @@ cdef class Codec:
         if isinstance(value, str):
             self.refuse(number, f"{shown(value)} cannot be written as UTF-8")
         if field.kind == NUMERIC or not (several or weighted):
-            self.refuse(number, f"a {KINDS[<int>field.kind]} field cannot take the {type(value).__name__} {shown(value)}")
+            kind = KINDS[<int>field.kind]
+            self.refuse(number, f"a {kind} field cannot take the {type(value).__name__} {shown(value)}")
         for token in value:
             if weighted:
                 try:

@@ -259,7 +259,8 @@ cdef class Table:
         if min_count > 1:
             sightings = np.zeros(sighting_count, np.uint32)
             self.sightings = np.asarray(sightings)
-            self.store.min_count, self.store.sightings, self.store.sighting_count = min_count, &sightings[0], sighting_count
+            self.store.min_count = min_count
+            self.store.sightings, self.store.sighting_count = &sightings[0], sighting_count
 
     cdef int _add_flat_chunks(self, list chunks, int columns) except -1:
         cdef Store* store = &self.store
@@ -322,7 +323,7 @@ cdef class Table:
                 f"and needs {self.store.refused_bytes:,} bytes more"
             )
         if outcome == NO_MEMORY:
-            raise CapacityError(f"the index cannot grow past {self.store.count:,} ids: no memory, or ids made to collide")
+            raise CapacityError(f"the index cannot grow past {self.store.count:,} ids: no memory, or colliding ids")
         return 0
 
     def adopt(
@@ -333,7 +334,7 @@ cdef class Table:
         const unsigned char[:, ::1] weights,
         const unsigned char[:, ::1] state,
     ) -> bool:
-        """Adds float32 rows laid out as in a file, with fresh state if that is None. False if a key is there already."""
+        """Adds float32 rows laid out as in a file, with fresh state if that is None. False if a key is taken."""
         cdef Store* store = &self.store
         cdef Outcome outcome = DONE
         cdef bint has_state = state is not None
@@ -344,7 +345,8 @@ cdef class Table:
         if (
             store.read_only or fields.shape[0] != count or weights.shape[0] != count
             or weights.shape[1] != weight_stride(columns * store.k, FLOAT32)
-            or has_state and (state.shape[0], state.shape[1]) != (count, state_stride(columns * store.k, store.has_sums))
+            or has_state and state.shape[0] != count
+            or has_state and state.shape[1] != state_stride(columns * store.k, store.has_sums)
         ):
             raise ValueError("these rows do not fit this table")
         with nogil:

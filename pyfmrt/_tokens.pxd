@@ -40,7 +40,9 @@ cdef Verdict check_value(double number) noexcept nogil
 cdef Verdict from_float(const Field* field, double number, Entry* entry) noexcept nogil
 cdef Verdict from_integer(const Field* field, uint64_t magnitude, bint negative, Entry* entry) noexcept nogil
 cdef Verdict from_bool(const Field* field, bint value, Entry* entry) noexcept nogil
-cdef Verdict from_numeric_text(const Field* field, const char* text, Py_ssize_t size, char mark, Entry* entry) noexcept nogil
+cdef Verdict from_numeric_text(
+    const Field* field, const char* text, Py_ssize_t size, char mark, Entry* entry
+) noexcept nogil
 cdef str complaint(Verdict verdict, object value)
 
 
@@ -51,7 +53,8 @@ cdef inline bint is_digit(char c) noexcept nogil:
 cdef inline Py_ssize_t without_zero_fraction(const char* text, Py_ssize_t size) noexcept nogil:
     """The size of text like 14.0 or -3.00 up to its point, and of any other text as it is."""
     cdef Py_ssize_t i, point = size - 1
-    if size < 3 or ((text[point] != c'0') | ((text[point - 1] != c'0') & (text[point - 1] != c'.'))):  # one branch rules most tokens out
+    # One branch rules most tokens out.
+    if size < 3 or ((text[point] != c'0') | ((text[point - 1] != c'0') & (text[point - 1] != c'.'))):
         return size
     while point > 0 and text[point] == c'0':
         point -= 1

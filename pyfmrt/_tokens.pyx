@@ -244,7 +244,9 @@ cdef Verdict from_bool(const Field* field, bint value, Entry* entry) noexcept no
     return NOT_AN_ID if field.kind == ID else from_integer(field, value, False, entry)
 
 
-cdef Verdict from_numeric_text(const Field* field, const char* text, Py_ssize_t size, char mark, Entry* entry) noexcept nogil:
+cdef Verdict from_numeric_text(
+    const Field* field, const char* text, Py_ssize_t size, char mark, Entry* entry
+) noexcept nogil:
     cdef Verdict verdict
     cdef uint64_t key
     cdef double number

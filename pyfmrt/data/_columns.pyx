@@ -133,7 +133,8 @@ cdef int _refuse_value(int64_t column, double value, Verdict verdict) except -1 
 
 
 def encode_sparse(
-    Codec codec not None, const int64_t[::1] ends, const int64_t[::1] ids, const double[::1] values, Batch batch not None
+    Codec codec not None, const int64_t[::1] ends, const int64_t[::1] ids, const double[::1] values,
+    Batch batch not None,
 ) -> None:
     """Appends the rows of a checked CSR matrix as (id, value) pairs."""
     cdef int64_t row, at

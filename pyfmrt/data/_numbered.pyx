@@ -1,7 +1,7 @@
 """Lines of libffm and libsvm files: a label, then field:id:value or id:value."""
 
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcmp
 
 from pyfmrt._tokens cimport MISSING, TOKEN, Verdict, check_value, complaint, is_digit, parse_id, parse_number
@@ -46,6 +46,27 @@ cdef inline const char* _after_id(const char* at, uint64_t* number) noexcept nog
 
 cdef int _refuse_value(Text word, Text value, Verdict verdict) except -1 with gil:
     raise InputError(f"in {shown(decoded(word))}, {complaint(verdict, decoded(value))}")
+
+
+cdef uint8_t _any_field_above(const uint8_t* text, int64_t size, uint8_t highest) noexcept nogil:
+    """Without branches, so that the compiler makes it a vector loop."""
+    cdef uint8_t first, second, above, found = 0
+    cdef int64_t i
+    for i in range(size - 3):
+        first, second = text[i + 1] - c'0', text[i + 2] - c'0'
+        above = (second == c':' - c'0') & (first > highest)
+        above |= (second < 10) & ((<uint8_t>(first * 10 + second) > highest) | (<uint8_t>(text[i + 3] - c'0') < 10))
+        found |= (text[i] <= c' ') & (first < 10) & above
+    return found
+
+
+def may_have_field_above(bytes lines not None, int64_t highest) -> bool:
+    """False only if no field number in these libffm lines is higher. It is many times as fast as parsing them."""
+    cdef bytes start = b"\n" + lines[:3]
+    return (
+        not 0 <= highest < 100 or _any_field_above(start, len(start), highest)
+        or _any_field_above(lines, len(lines), highest)
+    )
 
 
 @cython.final

@@ -12,7 +12,8 @@ from benchmarks.workloads import criteo
 def run(report: Report) -> None:
     workload, test = criteo(report), criteo(report, "test")
     model, data, count = workload.trained(), workload.loaded(report.folder), len(workload.rows)
-    jobs = {"the floor": floor_job(workload, report.folder), "`score_many`": partial(model.score_many, data)}
+    jobs = {"the floor": floor_job(workload, report.folder)}
+    jobs["`score_many`"] = partial(model.score_many, data)
     for dtype in ("float32", "float16", "int8"):
         jobs[f"frozen to {dtype}"] = partial(model.freeze(dtype).score_many, data)
     seconds = medians(jobs, 9)

@@ -36,4 +36,4 @@ def call_micros(
         start = clock()
         call(*given)
         times.append(clock() - start)
-    return np.array(times) / 1000
+    return np.array([time / 1000 for time in times])

@@ -1,13 +1,14 @@
 """Epochs, and a text file to a model, beside xLearn and libffm."""
 
+import statistics
 import sys
 from functools import partial
 from pathlib import Path
 
 import pyfmrt
+from benchmarks import timing
 from benchmarks.programs import launch, launch_peer, peer_commands
 from benchmarks.report import Report
-from benchmarks.timing import medians
 from benchmarks.workloads import criteo
 
 
@@ -15,9 +16,14 @@ def _epochs(report: Report, path: Path, rows: int) -> None:
     data, table = pyfmrt.read(path, "libffm").load(), []
     for kind, k in ((pyfmrt.FFM, 4), (pyfmrt.FM, 16)):
         model, title = kind(data.fields, k=k), f"{kind.__name__}, k = {k}"
-        seconds = medians({"pyfmrt": partial(model.fit, data)}, 3)
-        for name, command in peer_commands(kind.__name__.lower(), k, 2, path, report.folder / "model").items():
-            seconds[name] = launch_peer(command, path).last_epoch_seconds
+        model.fit(data)
+        peers = peer_commands(kind.__name__.lower(), k, 2, path, report.folder / "model")
+        turns = [
+            {"pyfmrt": timing.seconds(partial(model.fit, data))}
+            | {name: launch_peer(command, path).last_epoch_seconds for name, command in peers.items()}
+            for _ in range(report.size(3, 1))
+        ]
+        seconds = {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
         for name, time in seconds.items():
             table.append([title, name, f"{time / rows * 1e6:.2f}", f"{time / seconds['pyfmrt']:.1f}"])
     report.table(f"An epoch after the first, of {rows:,} rows", ["model", "system", "µs a row", "times ours"], table)

@@ -22,8 +22,8 @@ class Workload:
     rows: list[Row]
     labels: list[int]
 
-    def trained(self, kind: type[pyfmrt.Model] = pyfmrt.FFM, k: int = 4) -> pyfmrt.Model:
-        model = kind(self.fields, k=k)
+    def trained(self, kind: type[pyfmrt.Model] = pyfmrt.FFM, **options: Any) -> pyfmrt.Model:
+        model = kind(self.fields, **options)
         model.learn_many(self.rows, self.labels)
         return model
 
@@ -53,13 +53,19 @@ class Workload:
             file.writelines([text] * times)
         return path
 
-    def loaded(self, folder: Path) -> pyfmrt.Dataset:
-        """The same rows as a Dataset in memory."""
-        with open(folder / "rows.csv", "w") as file:
+    def write_csv(self, path: Path) -> Path:
+        with open(path, "w") as file:
             file.write(",".join(["label", *self.fields]) + "\n")
             for row, label in zip(self.rows, self.labels, strict=True):
-                file.write(",".join([str(label), *row.values()]) + "\n")
-        return pyfmrt.read(file.name, binned=[name for name, kind in self.fields.items() if kind == "binned"]).load()
+                cells = (cell if isinstance(cell, str) else "|".join(cell) for cell in row.values())
+                file.write(",".join([str(label), *cells]) + "\n")
+        return path
+
+    def loaded(self, folder: Path) -> pyfmrt.Dataset:
+        """The same rows as a Dataset in memory."""
+        binned = [name for name, kind in self.fields.items() if kind == "binned"]
+        multi = [name for name, cell in self.rows[0].items() if isinstance(cell, list)]
+        return pyfmrt.read(self.write_csv(folder / "rows.csv"), binned=binned, multi=multi).load()
 
 
 def _bin(text: str) -> str:
@@ -74,7 +80,7 @@ def generated(rows: int, fields: int = 39, spread: float = 40_000, tokens: int =
     columns: list[list[Any]] = []
     for number, ids in enumerate(np.geomspace(3, spread, fields)):
         width = tokens if number % 4 == 0 else 1
-        cells = [f"{key:08x}" for key in (ids ** random.random(rows * width)).astype(np.int64).tolist()]
+        cells = [f"x{key:07x}" for key in (ids ** random.random(rows * width)).astype(np.int64).tolist()]
         columns.append(cells if width == 1 else [cells[at : at + width] for at in range(0, len(cells), width)])
     made = [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
     labels = (random.random(rows) < 0.25).astype(int).tolist()
