@@ -34,7 +34,7 @@ class Options:
             checks.flag("normalize", self.normalize)
         if self.link is not None:
             checks.choice("link", self.link, LINKS)
-        AdaGrad(**self.rates)
+        AdaGrad(**self.rates, per_weight=self.per_weight)
 
     def id_fields(self) -> list[Field]:
         return [named_field(name, "id") for name in self.fields or ()]
