@@ -7,6 +7,8 @@ from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
 from pyfmrt.evaluation import evaluate
 from pyfmrt.model import FFM, FM, Model, load
 from pyfmrt.optimizers import SGD, AdaGrad
+from pyfmrt.runtime.replica import Replica
+from pyfmrt.runtime.runtime import Runtime
 from pyfmrt.schema import Binned
 
 __version__ = "0.1.0"
@@ -22,6 +24,8 @@ __all__ = [
     "Model",
     "ModelFileError",
     "PrivacyBudgetError",
+    "Replica",
+    "Runtime",
     "convert",
     "evaluate",
     "load",

@@ -62,9 +62,8 @@ def patched_table(
 ) -> Table:
     """A read-only table with these rows laid over `base`, whose memory it shares. It keeps `weights`, uncopied."""
     columns, padded_k = weights["vectors"].shape[1:]
-    if weights.dtype != layout.weight_record(columns, padded_k, layout.DTYPES[base.storage]) or len(weights) != len(
-        keys
-    ):
+    record = layout.weight_record(columns, padded_k, layout.DTYPES[base.storage])
+    if weights.dtype != record or len(weights) != len(keys):
         raise ValueError("these rows do not fit this table")
     erased = np.setdiff1d(erased, keys)
     all_keys = np.concatenate([keys, erased])
@@ -132,7 +131,7 @@ class Image:
         step = piece_rows(self.weight_record("float32").itemsize)
         return (slice(start, start + step) for start in range(0, len(self.keys), step))
 
-    def weights(self, piece: slice, dtype: str = "float32") -> Records:
+    def weights(self, piece: slice | NDArray[np.intp], dtype: str = "float32") -> Records:
         rows = self._snapshot.rows(self._features[2][piece], self.columns, False)
         weights = rows.view(self.weight_record(self.dtype))[:, 0]
         weights["vectors"][:, self._removed_columns] = 0

@@ -1,0 +1,51 @@
+"""`stats()` as Prometheus metrics."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+from pyfmrt.errors import InputError, shown
+from pyfmrt.runtime import join
+
+try:
+    from prometheus_client import registry
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+except ImportError as error:
+    raise ImportError("the Prometheus collector needs an extra: pip install 'pyfmrt[prometheus]'") from error
+
+# "rows" and "evictions" belong to the model, and so go down after a rollback or `replace_model`: they are gauges.
+_COUNTERS = frozenset(
+    {
+        *join.COUNTERS,
+        *("refused_impressions", "skipped_negatives", "unknown_fields", "events", "dropped_events", "checkpoints"),
+        *("write_errors", "damaged_checkpoints", "torn_journals", "event_errors", "feed_errors"),
+    }
+)
+_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
+
+
+class _HasStats(Protocol):
+    def stats(self) -> Mapping[str, Any]: ...
+
+
+class Collector(registry.Collector):
+    """Reads a Runtime, a Replica or a Model at each scrape: `REGISTRY.register(Collector(runtime))`.
+
+    Two collectors in one registry each need a `prefix` of their own.
+    """
+
+    def __init__(self, source: _HasStats, prefix: str = "pyfmrt", labels: Mapping[str, str] | None = None) -> None:
+        if not callable(getattr(source, "stats", None)):
+            raise InputError(f"a Collector reads a Runtime, a Replica or a Model, not {shown(source)}")
+        self._source, self._prefix, self._labels = source, prefix, dict(labels or {})
+        for name in (prefix, *self._labels):
+            if not isinstance(name, str) or not _NAME.fullmatch(name):
+                raise InputError(f"{shown(name)} cannot be a name in Prometheus: use letters, digits and underscores")
+
+    def collect(self) -> Iterator[Metric]:
+        for key, value in self._source.stats().items():
+            if isinstance(value, int | float):  # not a message, nor a metric that the rows do not define yet
+                family = CounterMetricFamily if key in _COUNTERS else GaugeMetricFamily
+                metric = family(f"{self._prefix}_{key}", f'"{key}" of stats()', labels=list(self._labels))
+                metric.add_metric([str(label) for label in self._labels.values()], float(value))
+                yield metric

@@ -1,0 +1,1 @@
+"""Durable online learning, and replicas that follow it. docs/deployment.md is the manual."""

@@ -1,0 +1,166 @@
+"""The calls made once for each row, where a Python frame would cost as much as the model does."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+from pyfmrt._index cimport spread
+from pyfmrt.runtime._packing cimport pack_example
+
+import numpy as np
+
+from pyfmrt._engine import checked_label, checked_weight
+from pyfmrt.errors import Error
+from pyfmrt.runtime.records import Kind, pack, portable_row
+
+cdef int LEARN = Kind.LEARN
+cdef object ONE = 1.0
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Learner:
+    """Keeps the model's share of negatives, unless the source has, and the latest outcomes for monitoring."""
+
+    cdef readonly object model
+    cdef readonly bint binary
+    cdef public bint downsamples
+    cdef public uint64_t negatives
+    cdef public int64_t skipped
+    cdef object _score, _learn
+    cdef double _negative_rate
+    cdef float[:, ::1] _outcomes
+    cdef int64_t _next, _held
+
+    def use(self, model) -> None:
+        self.model, self._score, self._learn = model, model.score, model.learn
+        self.binary, self._negative_rate = model._settings.binary, model._settings.negative_rate
+
+    def watch(self, Py_ssize_t window, latest) -> None:
+        """Keeps `window` outcomes from here on, starting with the end of `latest`."""
+        kept = latest[max(len(latest) - window, 0):]
+        ring = np.zeros((window, 3), np.float32)
+        ring[:len(kept)] = kept
+        self._outcomes, self._held, self._next = ring, len(kept), len(kept) % window
+
+    def outcomes(self):
+        """Rows of score, label and weight, oldest first."""
+        ring = np.asarray(self._outcomes)
+        return np.concatenate([ring[self._next:self._held], ring[:self._next]])
+
+    cpdef object learn(self, row, double label, double weight):
+        cdef bint thinned = self._negative_rate < 1 and label == 0
+        cdef bint sampled = thinned and self.downsamples
+        # The draw depends on a count alone, so that a replay makes the same one.
+        cdef bint skip = sampled and (spread(spread(self.negatives + 1)) >> 11) >= self._negative_rate * 2.0**53
+        if skip:
+            score = self._score(row)
+        elif weight == 1:
+            score = self._learn(row, label)
+        else:
+            score = self._learn(row, label, weight)
+        self.negatives += sampled
+        self.skipped += skip
+        if thinned and not sampled:
+            weight /= self._negative_rate  # in the metrics it stands for those that the source left out
+        cdef float* outcome = &self._outcomes[self._next, 0]
+        outcome[0], outcome[1], outcome[2] = max(-1e38, min(<double>score, 1e38)), label, weight
+        self._next += 1
+        self._held = max(self._held, self._next)
+        if self._next == self._outcomes.shape[0]:
+            self._next = 0
+        return score
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Pending:
+    """Journal records that are in no block yet. Once they take `limit` bytes, the owner has work to do."""
+
+    cdef list _records
+    cdef readonly Py_ssize_t size
+    cdef public Py_ssize_t limit
+
+    def __cinit__(self, Py_ssize_t limit):
+        self._records, self.limit = [], limit
+
+    cpdef add(self, bytes record):
+        self._records.append(record)
+        self.size += len(record)
+
+    def take(self) -> bytes:
+        joined = b"".join(self._records)
+        self._records, self.size = [], 0
+        return joined
+
+
+@cython.auto_pickle(False)
+cdef class Front:
+    """Passes `score` on to whichever model is being served."""
+
+    cdef object _served, _score
+    cdef str _absence
+
+    def _serve(self, model) -> None:
+        retired = self._served  # freed only once both names are set
+        self._served, self._score = model, model.score
+        del retired
+
+    def _withhold(self, str reason) -> None:
+        self._score, self._absence = None, reason
+
+    @property
+    def model(self):
+        """The model being served, for reading."""
+        if self._score is None:
+            raise Error(self._absence)
+        return self._served
+
+    def score(self, row, raw=False):
+        """The row's click probability, or its regression value. `raw` gives the logit. Changes nothing."""
+        score = self._score
+        if score is None:
+            raise Error(self._absence)
+        return score(row) if raw is False else score(row, raw)
+
+
+@cython.auto_pickle(False)
+cdef class Intake(Front):
+    """Learns a row and journals it, as one step. A subclass supplies `_make_room` and `_note_failure`."""
+
+    cdef public str _refusal
+    cdef Learner _learner
+    cdef Pending _pending
+    cdef object _acquire, _release
+
+    def _connect(self, Learner learner not None, Pending pending not None, lock) -> None:
+        self._learner, self._pending, self._acquire, self._release = learner, pending, lock.acquire, lock.release
+
+    def learn(self, row, label, weight=ONE):
+        """Learns from a row whose label is known, and returns what `score(row)` was just before."""
+        cdef double target, importance
+        if self._refusal is not None or self._learner is None:  # before the lock, which a fork may have left held
+            raise Error(self._refusal or "this Runtime was never opened")
+        self._acquire()
+        try:
+            if self._pending.size >= self._pending.limit:
+                self._make_room()
+            if self._refusal is not None:
+                raise Error(self._refusal)
+            if type(label) is int and (label == 0 or label == 1):
+                target = label
+            else:
+                target = checked_label(label, self._learner.binary)
+            importance = 1 if weight is ONE else checked_weight(weight)
+            record = pack_example(LEARN, row, target, importance)
+            if record is None:
+                row = portable_row(self._learner.model, row)
+                record = pack([LEARN, target, importance, row])
+            try:
+                score = self._learner.learn(row, target, importance)
+                self._pending.add(record)
+            except BaseException as error:
+                self._note_failure(error)
+                raise
+            return score
+        finally:
+            self._release()

@@ -1,0 +1,2 @@
+cpdef bytes pack_plain(object value)
+cdef bytes pack_example(int kind, object row, double label, double weight)

@@ -1,0 +1,141 @@
+"""A delta: the features that one version changed, added or erased. docs/runtime-formats.md gives the layout."""
+
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt import checks, container, layout, limits, modelfile
+from pyfmrt.container import Extent
+from pyfmrt.errors import InputError, ModelFileError, shown
+from pyfmrt.header import Header
+from pyfmrt.image import Image, chunk_rows, piece_rows
+from pyfmrt.layout import Records
+
+VERSION = 1
+Keys = NDArray[np.uint64]
+
+
+class Changes(NamedTuple):
+    """Keys rise, and none is both changed and erased."""
+
+    keys: Keys
+    fields: NDArray[np.uint16]
+    weights: Records
+    erased: Keys
+
+    def then(self, later: "Changes") -> "Changes":
+        """Both as one. The later rows may be wider, after `add_field`."""
+        kept = np.flatnonzero(~among(self.keys, later.keys) & ~among(self.keys, later.erased))
+        keys = np.concatenate([self.keys[kept], later.keys])
+        order = np.argsort(keys, kind="stable")
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        weights = _zeroed(len(keys), later.weights.dtype)
+        _scatter(weights, places[: len(kept)], self.weights, kept)
+        _scatter(weights, places[len(kept) :], later.weights, np.arange(len(later.keys)))
+        erased = self.erased[~among(self.erased, later.keys) & ~among(self.erased, later.erased)]
+        fields = np.concatenate([self.fields[kept], later.fields])
+        return Changes(keys[order], fields[order], weights, np.sort(np.concatenate([erased, later.erased])))
+
+
+class Delta(NamedTuple):
+    version: int
+    parent_checksum: int
+    header: Header  # of the whole model at this version
+    changes: Changes
+
+
+def among(keys: Keys, rising: Keys) -> NDArray[np.bool_]:
+    if not len(rising):
+        return np.zeros(len(keys), bool)
+    return np.asarray(rising[np.minimum(np.searchsorted(rising, keys), len(rising) - 1)] == keys)
+
+
+def _zeroed(count: int, record: np.dtype[np.void]) -> Records:
+    """Aligned as a table's rows are, and handed back to the system when a later version takes their place."""
+    return layout.page_memory(count * record.itemsize).view(record)
+
+
+def _scatter(target: Records, places: NDArray[Any], source: Records, rows: NDArray[Any]) -> None:
+    """A piece at a time, so that scoring threads get their turn."""
+    step, columns = piece_rows(target.itemsize), source["vectors"].shape[1]
+    for first in range(0, len(rows), step):
+        to, chosen = places[first : first + step], rows[first : first + step]
+        for name in target.dtype.names or ():
+            part = target[name][:, :columns] if name == "vectors" else target[name]
+            part[to] = source[name][chosen]
+
+
+def _weight_record(header: Header) -> np.dtype[np.void]:
+    return layout.weight_record(header.settings.columns(header.schema), header.settings.padded_k, header.dtype)
+
+
+def _extents(header: Header, changed: int, erased: int) -> dict[str, Extent]:
+    shapes = {
+        "lineage": (2, 8),
+        "keys": (changed, 8),
+        "fields": (changed, 2),
+        "weights": (changed, _weight_record(header).itemsize),
+        "erased": (erased, 8),
+    }
+    return {name: Extent(rows, width, chunk_rows(width)) for name, (rows, width) in shapes.items()}
+
+
+def write(
+    file: BinaryIO, image: Image, dtype: str, lineage: tuple[int, int], changed: NDArray[np.intp], erased: Keys
+) -> None:
+    """`lineage` is the version and its predecessor's checksum. `changed` holds places in `image.keys`."""
+    header = modelfile.header_of(image, dtype)
+    step = piece_rows(image.weight_record("float32").itemsize)
+    pieces = {
+        "lineage": [np.array(lineage, np.uint64).view(np.uint8)],
+        "keys": [image.keys[changed].view(np.uint8)],
+        "fields": [image.fields[changed].view(np.uint8)],
+        "weights": (
+            layout.as_bytes(image.weights(changed[first : first + step], dtype))
+            for first in range(0, len(changed), step)
+        ),
+        "erased": [erased.view(np.uint8)],
+    }
+    extents = _extents(header, len(changed), len(erased))
+    container.write(
+        file,
+        {"delta_version": VERSION, "model": header.to_map(), "changed": len(changed), "erased": len(erased)},
+        {name: (extent, pieces[name]) for name, extent in extents.items()},
+    )
+
+
+def read(file: BinaryIO) -> Delta:
+    reader = container.Reader(file)
+    stored = reader.header if isinstance(reader.header, dict) else {}
+    if stored.get("delta_version") != VERSION:
+        raise ModelFileError(
+            f"its delta version is {shown(stored.get('delta_version'))}, and this pyfmrt reads {VERSION}"
+        )
+    try:
+        header = Header.from_map(stored.get("model"))
+        changed, erased = (
+            checks.whole_number(name, stored.get(name), 0, limits.MAX_IDS) for name in ("changed", "erased")
+        )
+    except InputError as error:
+        raise ModelFileError(str(error)) from None
+    extents = _extents(header, changed, erased)
+    reader.expect(extents)
+    reader.verify()
+
+    def array(name: str, record: Any) -> NDArray[Any]:
+        return np.asarray(reader.rows(name, 0, extents[name].rows).reshape(-1).view(record))
+
+    weights = _zeroed(changed, _weight_record(header))
+    layout.as_bytes(weights)[:] = reader.rows("weights", 0, changed)
+    modelfile.check_numbers(weights)
+    changes = Changes(array("keys", np.uint64), array("fields", np.uint16), weights, array("erased", np.uint64))
+    if any((keys[1:] <= keys[:-1]).any() for keys in (changes.keys, changes.erased)):
+        raise ModelFileError("its keys are not in rising order")
+    if among(changes.keys, changes.erased).any():
+        raise ModelFileError("it both changes and erases a key")
+    if not np.isin(changes.fields, [*header.schema.numbers.values(), layout.NO_FIELD]).all():
+        raise ModelFileError("it names a field that it does not have")
+    version, parent_checksum = array("lineage", np.uint64).tolist()
+    return Delta(version, parent_checksum, header, changes)

@@ -1,0 +1,43 @@
+"""The files of a feed. Their names are its only index, so they may be copied in any order."""
+
+import contextlib
+import os
+import re
+from typing import BinaryIO, NamedTuple
+
+_NAME = re.compile(r"snapshot-([0-9]{12})\.fmrt|delta-([0-9]{12})\.delta")
+MAX_VERSION = 10**12 - 1
+
+
+class Entry(NamedTuple):
+    version: int
+    is_snapshot: bool
+    path: str
+    size: int
+    modified: float
+
+
+def path_of(folder: str, version: int, is_snapshot: bool) -> str:
+    return os.path.join(folder, f"snapshot-{version:012}.fmrt" if is_snapshot else f"delta-{version:012}.delta")
+
+
+def entry_at(folder: str, version: int, is_snapshot: bool) -> Entry:
+    path = path_of(folder, version, is_snapshot)
+    status = os.stat(path)
+    return Entry(version, is_snapshot, path, status.st_size, status.st_mtime)
+
+
+def entries(folder: str) -> list[Entry]:
+    """Oldest first. A folder that is not there yet has none."""
+    found = []
+    with contextlib.suppress(FileNotFoundError):
+        for match in filter(None, map(_NAME.fullmatch, os.listdir(folder))):
+            with contextlib.suppress(FileNotFoundError):
+                found.append(entry_at(folder, int(match[1] or match[2]), match[1] is not None))
+    return sorted(found)
+
+
+def checksum_of(file: BinaryIO) -> int:
+    """A file's last four bytes. A delta names its predecessor's, so it cannot be applied to another model."""
+    file.seek(max(file.seek(0, os.SEEK_END) - 4, 0))
+    return int.from_bytes(file.read(4), "big")

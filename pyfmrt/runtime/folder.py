@@ -1,0 +1,157 @@
+"""The state folder: its lock, its checkpoints, and recovery. docs/runtime-formats.md describes the files.
+
+Checkpoint n is the state before journal file n. Two checkpoints are kept, with the journal from the older
+one on, so that either is enough.
+"""
+
+import os
+import re
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from pyfmrt import files, modelfile
+from pyfmrt.errors import InputError, ModelFileError
+from pyfmrt.image import Image
+from pyfmrt.model import Model, load
+from pyfmrt.runtime import blocks, journal, system
+from pyfmrt.runtime.journal import Place
+from pyfmrt.runtime.problems import Problems
+from pyfmrt.runtime.records import MALFORMED, Kind, pack, unpack
+from pyfmrt.runtime.state import Options, State
+
+_NAME = re.compile(r"(?:checkpoint|journal|model)-([0-9]{12})(?:-[0-9a-f]+)?\.(fmrt|state|log)")
+
+
+class StateFolder:
+    def __init__(self, path: files.PathArgument, problems: Problems) -> None:
+        self.path = system.made_folder(path)
+        self.lacks_spare = False  # whether one more damaged file would be one too many
+        self._problems = problems
+        self.checkpointed_at = time.time()
+        self._newest_sound = 0
+        self._lock = system.locked_folder(self.path, "another Runtime has this state folder open")
+
+    def close(self) -> None:
+        self._lock.unlock()
+
+    def _files(self) -> list[tuple[int, str, str]]:
+        """The number, suffix and path of each file of ours, oldest first."""
+        matches = filter(None, map(_NAME.fullmatch, os.listdir(self.path)))
+        return sorted((int(match[1]), match[2], os.path.join(self.path, match[0])) for match in matches)
+
+    def _checkpoint_path(self, number: int, suffix: str) -> str:
+        return os.path.join(self.path, f"checkpoint-{number:012}.{suffix}")
+
+    def write_checkpoint(self, place: Place, image: Image, pieces: list[Any]) -> None:
+        """Closes the image. The second file is the one that makes the checkpoint count."""
+        model_path = self._checkpoint_path(place.number, "fmrt")
+        with image, files.replacing(model_path) as file:
+            modelfile.write(file, image)
+        try:
+            with files.replacing(self._checkpoint_path(place.number, "state")) as file:
+                for number, piece in enumerate(pieces, 1):
+                    file.write(blocks.framed(pack(piece), place.serial, commits=number == len(pieces)))
+        except ModelFileError:
+            system.remove(model_path)
+            raise
+        spare, self._newest_sound = self._newest_sound, place.number
+        with files.reporting(self.path, ModelFileError):
+            for number, suffix, path in self._files():
+                skipped = spare < number < place.number and path == self._checkpoint_path(number, suffix)
+                if number < spare or skipped:
+                    system.remove(path)
+
+    def _read_checkpoint(self, number: int) -> tuple[State, Place]:
+        path = self._checkpoint_path(number, "state")
+        with files.reporting(path, ModelFileError):
+            parts = list(blocks.read_blocks(path))
+        if not parts or not parts[-1].commits:
+            raise ModelFileError(f"{path}: it is damaged or cut short")
+        model = load(self._checkpoint_path(number, "fmrt"))
+        try:
+            model._check_writable()
+            state = State.restored(model, (unpack(part.payload) for part in parts), self.load_replacement)
+        except MALFORMED as error:
+            raise ModelFileError(f"{path}: this is not a checkpoint ({error})") from None
+        return state, Place(number, 0, parts[-1].serial)
+
+    def save_replacement(self, model: Model, number: int) -> str:
+        """The name under which a record in journal file `number` can refer to the model."""
+        name = f"model-{number:012}-{os.urandom(4).hex()}.fmrt"
+        model.save(os.path.join(self.path, name))
+        return name
+
+    def load_replacement(self, name: str) -> Model:
+        return load(os.path.join(self.path, os.path.basename(name)))
+
+    def recover(self, initial: Model | None, options: Options) -> tuple[State, Place]:
+        """The state at the last commit, and the place where the journal goes on."""
+        with files.reporting(self.path, ModelFileError):
+            system.remove_unfinished(self.path)
+            if all(number == 0 and suffix == "fmrt" for number, suffix, _ in self._files()):
+                self._create(initial, options)
+            state, start = self._newest_checkpoint()
+            committed, intact = journal.survey(self.path, start)
+            self._replay(state, start, committed)
+            self._cut_after(committed, intact)
+        return state, committed
+
+    def _create(self, initial: Model | None, options: Options) -> None:
+        if initial is None:
+            raise InputError(f"{files.printable(self.path)} holds no state yet: give the first model as `initial`")
+        pieces = State(initial, options, self.load_replacement).pieces()
+        self.write_checkpoint(Place(0, 0, 0), initial._image(), pieces)
+        system.Handle(journal.journal_path(self.path, 0), os.O_WRONLY | os.O_CREAT).close()
+        self.write_checkpoint(Place(1, 0, 0), initial._image(), pieces)
+
+    def _newest_checkpoint(self) -> tuple[State, Place]:
+        numbers = [number for number, suffix, _ in self._files() if suffix == "state"]
+        self.lacks_spare = len(numbers) < 2
+        cause = "there is none"
+        for number in reversed(numbers):
+            try:
+                found = self._read_checkpoint(number)
+            except blocks.NewerFormatError:
+                raise
+            except ModelFileError as error:
+                cause, self.lacks_spare = str(error), True
+                self._problems.report("damaged_checkpoints", f"a checkpoint was passed over: {error}")
+            else:
+                self._newest_sound = number
+                self.checkpointed_at = os.path.getmtime(self._checkpoint_path(number, "state"))
+                return found
+        raise ModelFileError(f"{files.printable(self.path)}: no checkpoint can be read: {cause}")
+
+    def _replay(self, state: State, start: Place, end: Place) -> None:
+        known_kinds = frozenset(Kind)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # they were given when the rows first came
+            try:
+                for record in journal.records(self.path, start, end):
+                    if record[0] not in known_kinds:
+                        raise blocks.NewerFormatError(f"{self.path}: its journal is from a later pyfmrt: upgrade")
+                    state.apply(record)
+            except MALFORMED as error:
+                raise ModelFileError(f"{files.printable(self.path)}: its journal cannot be replayed: {error}") from None
+
+    def _bytes_after(self, place: Place) -> Iterator[tuple[str, int]]:
+        for number, suffix, path in self._files():
+            if suffix == "log" and number >= place.number:
+                yield path, os.path.getsize(path) - (place.offset if number == place.number else 0)
+
+    def _cut_after(self, committed: Place, intact: Place) -> None:
+        """Drops what was not replayed, so that it can never be taken for the sequel of what comes next."""
+        for path, size in self._bytes_after(intact):
+            if size:
+                self._problems.report("torn_journals", f"{path}: its last {size:,} bytes are torn or damaged: dropped")
+        for number, _, path in reversed(self._files()):
+            if number > committed.number:
+                system.remove(path)
+        path = journal.journal_path(self.path, committed.number)
+        if os.path.exists(path):
+            with system.Handle(path, os.O_WRONLY) as file:
+                os.ftruncate(file.descriptor, committed.offset)
+                os.fsync(file.descriptor)  # a commit that was replayed may not have reached the disk yet
+        system.sync_folder(self.path)

@@ -1,0 +1,171 @@
+"""A worker's read-only copy of the learner's model."""
+
+import threading
+import time as system_time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from pyfmrt import checks, files
+from pyfmrt.errors import Error, InputError, ModelFileError
+from pyfmrt.runtime import feed as feed_files
+from pyfmrt.runtime import records, system
+from pyfmrt.runtime.follower import Follower, Version
+from pyfmrt.runtime.problems import Problems
+from pyfmrt.runtime.records import Kind
+from pyfmrt.runtime.sender import Sender
+from pyfmrt.runtime.serving import Serving
+
+
+class Replica(Serving):
+    """Scores with the newest version in the folder `feed`, which `Runtime.publish` writes.
+
+    `events` is the folder through which impressions and clicks reach the learner; it may grow to
+    `max_event_bytes`. With `refresh_every`, in seconds, a thread follows the feed. `version` starts the
+    replica held on that version. `clock` dates the events that are given no time.
+
+    Any number of threads may use a replica, and so may a forked child. While the feed is still empty,
+    `version` is None and scoring raises.
+    """
+
+    def __init__(
+        self,
+        feed: files.PathArgument,
+        *,
+        events: files.PathArgument | None = None,
+        refresh_every: float | None = None,
+        version: int | None = None,
+        max_event_bytes: int = 256 << 20,
+        clock: Callable[[], float] = system_time.time,
+    ) -> None:
+        self._feed = system.absolute(feed)
+        self._clock = records.checked_clock(clock)
+        self._interval = None if refresh_every is None else checks.number("refresh_every", refresh_every, 1e-3, 1e6)
+        most_bytes = checks.whole_number("max_event_bytes", max_event_bytes, 1, 2**62)
+        self._problems = Problems("feed_errors", "write_errors")
+        self._sender = None if events is None else Sender(system.made_folder(events), most_bytes, self._problems)
+        self._follower = Follower(self._problems)
+        self._current: Version | None = None
+        self._held = self._closed = False
+        self._lock = threading.RLock()
+        self._withhold(f"{files.printable(self._feed)}: no version has been read from this feed yet")
+        self.refresh(version)
+        self._start_refreshing()
+        system.notify_after_fork(self)
+
+    def _start_refreshing(self) -> None:
+        self._stop = threading.Event()
+        if self._interval is not None and not self._closed:
+            arguments = (weakref.ref(self), self._stop, self._interval)
+            threading.Thread(target=_keep_fresh, args=arguments, name="pyfmrt-refresh", daemon=True).start()
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._start_refreshing()
+
+    @property
+    def version(self) -> int | None:
+        """The version being served."""
+        current = self._current
+        return None if current is None else current.number
+
+    def refresh(self, version: int | None = None) -> bool:
+        """Goes to the newest version that can be read, and says whether it moved. `stats()` reports bad files.
+
+        With `version` it goes to that one, or raises, and is held there until `refresh` is next called.
+        """
+        if version is not None:
+            version = checks.whole_number("version", version, 1, feed_files.MAX_VERSION)
+        with self._lock:
+            entries = self._entries()
+            if version is None:
+                moved = self._move_to(self._follower.newest(entries, self._current))
+            else:
+                moved = self._move_to(self._follower.exactly(version, entries, self._current))
+            self._held = version is not None
+            return moved
+
+    def _entries(self) -> list[feed_files.Entry]:
+        try:
+            with files.reporting(self._feed, ModelFileError):
+                return feed_files.entries(self._feed)
+        except ModelFileError as error:
+            self._problems.report("feed_errors", error)
+            return []
+
+    def _move_to(self, version: Version | None) -> bool:
+        if version is None or version is self._current:
+            return False
+        model = version.model()
+        if self._current is not None:
+            model._unknown_count = self.model._unknown_count
+        self._serve(model)
+        self._current = version
+        return True
+
+    def _refresh_unless_held(self) -> None:
+        try:
+            with self._lock:
+                if not self._held and not self._closed:
+                    self.refresh()
+        except Exception as error:  # out of memory, say: the next round may fare better
+            self._problems.report("feed_errors", error)
+
+    def impression(self, impression_id: str | bytes | int, row: Any, time: float | None = None) -> None:
+        """Hands an impression to the learner, without waiting for it or for the disk."""
+        key, packed = records.checked_id(impression_id), records.packed_impression(self.model, row)
+        self._send((Kind.IMPRESSION, key, self._time(time), packed), len(key) + len(packed))
+
+    def click(self, impression_id: str | bytes | int, time: float | None = None) -> None:
+        """Hands a click to the learner. Its impression may have gone through any worker."""
+        key = records.checked_id(impression_id)
+        self._send((Kind.CLICK, key, self._time(time)), len(key))
+
+    def _time(self, time: float | None) -> float:
+        return records.checked_time(self._clock() if time is None else time)
+
+    def _send(self, event: records.Record, size: int) -> None:
+        if self._sender is None:
+            raise InputError("this Replica has no way to the learner: give both the same folder as `events`")
+        if self._closed:
+            raise Error("this Replica is closed")
+        self._sender.send(event, size)
+
+    def stats(self) -> dict[str, Any]:
+        """The model's counters, the lag behind the feed, and what became of this process's events."""
+        current, entries, now = self._current, self._entries(), system_time.time()
+        ahead = [entry for entry in entries if current is None or entry.version > current.number]
+        return {
+            **({} if current is None else self.model.stats()),
+            "version": None if current is None else current.number,
+            "held": self._held,
+            "lag_versions": ahead[-1].version - (0 if current is None else current.number) if ahead else 0,
+            "lag_seconds": max(now - ahead[0].modified, 0.0) if ahead else 0.0,
+            "age_seconds": None if current is None else max(now - current.entry.modified, 0.0),
+            "overlay_features": 0 if current is None or current.changes is None else len(current.changes.keys),
+            **({} if self._sender is None else self._sender.stats()),
+            **self._problems.stats(),
+        }
+
+    def close(self) -> None:
+        """Writes the queued events and stops refreshing in the background. Scoring goes on working."""
+        self._closed = True
+        self._stop.set()
+        if self._sender is not None:
+            self._sender.drain(close=True)
+
+    def __enter__(self) -> "Replica":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Replica of {self._feed!r} at version {self.version}>"
+
+
+def _keep_fresh(reference: "weakref.ref[Replica]", stop: threading.Event, interval: float) -> None:
+    """Holds the replica only while it works, so that one that is dropped is freed."""
+    while not stop.wait(interval) and (replica := reference()) is not None:
+        replica._refresh_unless_held()
+        del replica

@@ -1,0 +1,132 @@
+"""Keeps a State on disk: decides when the journal is written and when a checkpoint is taken."""
+
+import threading
+import time
+from typing import Any
+
+from pyfmrt import files
+from pyfmrt.errors import ModelFileError
+from pyfmrt.image import Image
+from pyfmrt.model import Model
+from pyfmrt.runtime.folder import StateFolder
+from pyfmrt.runtime.journal import BLOCK_BYTES, Journal, Place
+from pyfmrt.runtime.problems import Problems
+from pyfmrt.runtime.state import Options
+
+MAX_BACKLOG_BYTES = 64 << 20
+_LEAST_CHECKPOINT_BYTES = 64 << 20
+
+
+class Checkpoint(threading.Thread):
+    """Writes one checkpoint while learning goes on. If it fails, the journal still holds everything."""
+
+    def __init__(self, folder: StateFolder, problems: Problems, place: Place, image: Image, pieces: list[Any]) -> None:
+        super().__init__(name="pyfmrt-checkpoint", daemon=False)
+        self.failure: str | None = None
+        self._folder, self._problems, self._contents = folder, problems, (place, image, pieces)
+
+    def run(self) -> None:
+        place, image, pieces = self._contents
+        del self._contents
+        try:
+            self._folder.write_checkpoint(place, image, pieces)
+        except Exception as error:
+            self.failure = f"a checkpoint could not be written: {error}"
+            self._problems.report("write_errors", self.failure)
+        while pieces:  # a piece at a time, since freeing holds the GIL
+            pieces.pop()
+
+    def finish(self) -> None:
+        if self.is_alive():
+            self.join()
+        if self.failure is not None:
+            raise ModelFileError(self.failure)
+
+
+class Store:
+    """The caller lets one thread in at a time."""
+
+    def __init__(
+        self,
+        path: files.PathArgument,
+        initial: Model | None,
+        options: Options,
+        checkpoint_bytes: int | None,
+        checkpoint_seconds: float,
+        problems: Problems,
+    ) -> None:
+        self.folder = StateFolder(path, problems)
+        try:
+            self.state, place = self.folder.recover(initial, options)
+        except BaseException:
+            self.folder.close()
+            raise
+        self.journal = Journal(self.folder.path, place)
+        self.flushed_position = self.state.position
+        self.checkpoints = 0
+        self._problems, self._most_bytes, self._most_seconds = problems, checkpoint_bytes, checkpoint_seconds
+        self._checkpoint: Checkpoint | None = None
+        self._checkpointed_at = time.monotonic()
+
+    @property
+    def checkpointing(self) -> bool:
+        return self._checkpoint is not None and self._checkpoint.is_alive()
+
+    def has_outgrown_journal(self) -> bool:
+        """Whether this process has written enough, or run long enough, for a checkpoint."""
+        # Up to the model's size, so that checkpoints never write more than the journal does.
+        most = self._most_bytes or max(_LEAST_CHECKPOINT_BYTES, self.state.model.stats()["bytes"])
+        aged = time.monotonic() - self._checkpointed_at >= self._most_seconds
+        return (aged or self.journal.size >= most) and not self.checkpointing
+
+    def checkpoint_is_due(self) -> bool:
+        # By the file's age too, or a learner that is restarted often would keep its rows for ever.
+        aged = time.time() - self.folder.checkpointed_at >= self._most_seconds
+        return ((aged or self.folder.lacks_spare) and not self.checkpointing) or self.has_outgrown_journal()
+
+    def spill(self) -> None:
+        """Empties the pending records. Raises only once too many have found no room on disk."""
+        journal = self.journal
+        try:
+            journal.write()
+        except ModelFileError as error:
+            self._problems.report("write_errors", error)
+            if journal.backlog_bytes >= MAX_BACKLOG_BYTES:
+                journal.pending.limit = 0  # so that every change tries the disk first
+                raise ModelFileError(f"{error}; changes are refused until the journal can be written") from None
+        journal.pending.limit = BLOCK_BYTES
+
+    def commit(self) -> None:
+        try:
+            self.journal.commit()
+        except ModelFileError as error:
+            self._problems.report("write_errors", error)
+            raise
+        if self.journal.in_doubt:
+            self.start_checkpoint().finish()
+            self.journal.in_doubt = False
+        self.flushed_position = self.state.position
+
+    def start_checkpoint(self) -> Checkpoint:
+        """Right after a commit, so that a checkpoint always matches its position."""
+        self._await_checkpoint()
+        pieces = self.state.pieces()
+        place = self.journal.begin_next_file()
+        self._checkpoint = Checkpoint(self.folder, self._problems, place, self.state.model._image(), pieces)
+        self._checkpointed_at, self.folder.checkpointed_at = time.monotonic(), time.time()
+        self.folder.lacks_spare = False
+        self.checkpoints += 1
+        try:
+            self._checkpoint.start()
+        except RuntimeError:  # no thread is to be had
+            self._checkpoint.run()
+        return self._checkpoint
+
+    def _await_checkpoint(self) -> None:
+        if self._checkpoint is not None and self._checkpoint.is_alive():
+            self._checkpoint.join()
+
+    def close(self) -> None:
+        self._await_checkpoint()
+        self.journal.close()
+        self.folder.close()

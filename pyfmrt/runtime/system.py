@@ -1,0 +1,116 @@
+"""What the runtime needs of the operating system: folders, locks and notice of a fork."""
+
+import contextlib
+import fcntl
+import os
+import weakref
+from typing import Protocol
+
+from pyfmrt import files
+from pyfmrt.errors import ModelFileError
+
+
+class ForkAware(Protocol):
+    def _after_fork(self) -> None: ...
+
+
+_fork_aware: "weakref.WeakSet[ForkAware]" = weakref.WeakSet()
+
+
+def notify_after_fork(holder: ForkAware) -> None:
+    """Its `_after_fork` is called in each child, for as long as it lives."""
+    _fork_aware.add(holder)
+
+
+def _in_child() -> None:
+    for holder in list(_fork_aware):
+        holder._after_fork()
+
+
+os.register_at_fork(after_in_child=_in_child)
+
+
+class Handle:
+    """A file descriptor that a forked child does not keep: it would hold a lock beyond its parent's death."""
+
+    descriptor = -1
+
+    def __init__(self, path: str, flags: int) -> None:
+        self.descriptor = os.open(path, flags, 0o666)
+        notify_after_fork(self)
+
+    def try_lock(self) -> bool:
+        """The system lets go when the process ends, however it ends."""
+        try:
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def lock(self, shared: bool = False) -> None:
+        fcntl.flock(self.descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+
+    def unlock(self) -> None:
+        """Closing alone would leave the lock with a child that was forked a moment ago."""
+        with contextlib.suppress(OSError, ValueError):
+            fcntl.flock(self.descriptor, fcntl.LOCK_UN)
+        self.close()
+
+    def write_at(self, data: bytes, offset: int) -> None:
+        done = 0
+        while done < len(data):
+            done += os.pwrite(self.descriptor, memoryview(data)[done:], offset + done)
+
+    def close(self) -> None:
+        descriptor, self.descriptor = self.descriptor, -1
+        if descriptor >= 0:
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+
+    def __enter__(self) -> "Handle":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.unlock()
+
+    __del__ = _after_fork = close
+
+
+def absolute(path: files.PathArgument) -> str:
+    """Servers change their working directory."""
+    return os.path.abspath(files.path_text(path))
+
+
+def made_folder(path: files.PathArgument) -> str:
+    folder = absolute(path)
+    with files.reporting(folder, ModelFileError):
+        if not os.path.isdir(folder):
+            os.makedirs(folder, exist_ok=True)
+            sync_folder(os.path.dirname(folder))
+    return folder
+
+
+def locked_folder(folder: str, rival: str) -> Handle:
+    with files.reporting(folder, ModelFileError):
+        handle = Handle(folder, os.O_RDONLY)
+        if not handle.try_lock():
+            handle.close()
+            raise ModelFileError(f"{files.printable(folder)}: {rival}")
+    return handle
+
+
+def sync_folder(folder: str) -> None:
+    with contextlib.suppress(OSError), Handle(folder, os.O_RDONLY) as handle:  # some file systems cannot
+        os.fsync(handle.descriptor)
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def remove_unfinished(folder: str) -> None:
+    """What `files.replacing` left when its process was killed. The caller holds the folder's lock."""
+    for name in os.listdir(folder):
+        if name.startswith(".pyfmrt-") and name.endswith(".tmp"):
+            remove(os.path.join(folder, name))

@@ -1,0 +1,112 @@
+"""Helpers for the tests of Runtime and Replica."""
+
+import contextlib
+import errno
+import os
+import pickle
+import shutil
+import signal
+import time
+import traceback
+
+import pytest
+
+import pyfmrt
+from pyfmrt.data.generated import FIELDS, AdLog
+
+ROWS, CLICKS = AdLog(seed=5, scale=0.05).rows(4000)
+_OF_THIS_PROCESS = {
+    *("version", "journal_bytes", "unwritten_bytes", "checkpoints", "checkpointing", "bytes", "unknown_fields"),
+    *("write_errors", "damaged_checkpoints", "torn_journals", "event_errors", "last_error"),
+}
+
+needs_linux = pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads /proc")
+
+
+def new_model(**options):
+    return pyfmrt.FFM(FIELDS, **options)
+
+
+def teach(learner, start, stop):
+    for number in range(start, stop):
+        learner.learn(ROWS[number], CLICKS[number])
+    return learner
+
+
+def scores(scorer, rows=ROWS[::20]):
+    return [scorer.score(row) for row in rows]
+
+
+def state_of(runtime):
+    """All that a restart must keep."""
+    stats = {name: value for name, value in runtime.stats().items() if name not in _OF_THIS_PROCESS}
+    return pickle.dumps(runtime.model), stats
+
+
+def crashed_copy(folder, name="crashed"):
+    """The folder as a kill would leave it now."""
+    return shutil.copytree(folder, folder.with_name(name))
+
+
+def flip_byte(path, offset=None):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2 if offset is None else offset] ^= 0x55
+    path.write_bytes(content)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.005)
+
+
+def start_child(job, *arguments):
+    """Forks, and returns the child's id. Its status is 0 if the job returns."""
+    if child := os.fork():
+        return child
+    status = 1
+    try:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(100)
+        job(*arguments)
+        status = 0
+    except BaseException:
+        os.write(2, traceback.format_exc().encode())
+    finally:
+        os._exit(status)
+
+
+def status_of(child):
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def in_child(job, *arguments):
+    assert status_of(start_child(job, *arguments)) == 0
+
+
+def fail_with(number):
+    def fail(*_):
+        raise OSError(number, os.strerror(number))
+
+    return fail
+
+
+@contextlib.contextmanager
+def full_disk():
+    """Appends get a few bytes out and then fail, and so does finishing a whole file."""
+    write = os.pwrite
+
+    def write_a_little(descriptor, data, offset):
+        write(descriptor, data[:7], offset)
+        fail_with(errno.ENOSPC)()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "pwrite", write_a_little)
+        patch.setattr(os, "replace", fail_with(errno.ENOSPC))
+        yield
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
