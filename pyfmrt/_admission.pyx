@@ -18,6 +18,7 @@ cdef enum:
     MOST_IN_CELL = 256
     MOST_CELLS = 64
     PROBATION = 8  # one part in this many is kept for ids that were used once
+    LONGEST_REPRIEVE = 32
 
 
 cdef bint seen_enough(Store* store, uint64_t key) noexcept nogil:
@@ -40,33 +41,43 @@ cdef bint seen_enough(Store* store, uint64_t key) noexcept nogil:
 
 
 cdef struct Weakest:
-    int count
-    double rate
+    bint found
+    double worth
     uint64_t key
 
 
-cdef inline void _consider(Weakest* weakest, uint64_t key, double rate) noexcept nogil:
-    if weakest.count == 0 or rate < weakest.rate or rate == weakest.rate and key < weakest.key:
-        weakest.rate, weakest.key = rate, key
-    weakest.count += 1
+cdef inline void _consider(Weakest* weakest, uint64_t key, double worth) noexcept nogil:
+    if not weakest.found or worth < weakest.worth or worth == weakest.worth and key < weakest.key:
+        weakest.found, weakest.worth, weakest.key = True, worth, key
+
+
+cdef inline uint64_t _reprieve(uint64_t key, uint64_t stamp) noexcept nogil:
+    """1 for half of the ids, 2 for a quarter, and so on: drawn anew each time that an id comes back."""
+    cdef uint64_t bits = spread(spread(key) + stamp) >> 32 | LONGEST_REPRIEVE
+    return bits & (~bits + 1)
 
 
 cdef bint evict_for(Store* store, uint64_t key, uint64_t now, bint holds_gil) noexcept nogil:
-    """Erases one of the key's neighbours in hash order. False if they are all in use by the row stamped `now`.
+    """Erases one of the key's neighbours in hash order. False if those that might go are in use by the row stamped `now`.
 
-    While enough of them were used only once, the oldest of those goes, so a flood of one-off ids evicts
-    itself. Otherwise it is the one with the fewest uses for the rows since it was last used.
+    While enough of them were used only once, one of those goes, so a flood of one-off ids evicts itself.
+    Otherwise it is the one with the fewest uses for the rows since it was last used.
+
+    Where newcomers have little room, some are kept for longer, by lot. If the oldest always went, ids that
+    come back only after many others would never be used twice, and stale ones would keep their slots for ever.
     """
     cdef Bucket found[MOST_IN_CELL]
     cdef Usage* usages[MOST_IN_CELL]
-    cdef Weakest tiers[2]
+    cdef Weakest oldest, unluckiest, stalest
+    cdef Weakest* victim = &oldest
+    cdef double age
     cdef uint32_t slot
-    cdef int i, count, depth = 0
+    cdef int i, count, neighbours = 0, newcomers = 0, depth = 0
     cdef int64_t step
     while (store.most_ids >> (depth + 1)) >= SAMPLE + SAMPLE // 2:
         depth += 1
-    cdef uint64_t cells = <uint64_t>1 << depth, first = prefix_of(spread(key), depth)
-    tiers[0].count = tiers[1].count = 0
+    cdef uint64_t stamp, cells = <uint64_t>1 << depth, first = prefix_of(spread(key), depth)
+    oldest.found = unluckiest.found = stalest.found = False
     for step in range(min(<int64_t>cells, <int64_t>MOST_CELLS)):
         count = gather_cell(&store.index, (first + step) % cells, depth, found, MOST_IN_CELL)
         for i in range(count):
@@ -74,12 +85,20 @@ cdef bint evict_for(Store* store, uint64_t key, uint64_t now, bint holds_gil) no
             usages[i] = usage_in(store, state_of(store, slot), chunk_of(store, slot).columns)
             prefetch(usages[i])
         for i in range(count):
-            if usages[i].stamp < now:
-                _consider(&tiers[usages[i].uses > 1], found[i].key, usages[i].uses / <double>(now - usages[i].stamp))
-        if tiers[0].count + tiers[1].count >= SAMPLE:
+            stamp = usages[i].stamp
+            newcomers += usages[i].uses <= 1
+            if stamp >= now:
+                continue
+            age = now - stamp
+            if usages[i].uses > 1:
+                _consider(&stalest, found[i].key, usages[i].uses / age)
+            else:
+                _consider(&oldest, found[i].key, -age)
+                _consider(&unluckiest, found[i].key, _reprieve(found[i].key, stamp) / age)
+        neighbours += count
+        victim = &stalest if newcomers * PROBATION < neighbours else &unluckiest if newcomers * 2 < neighbours else &oldest
+        if neighbours >= SAMPLE and victim.found:
             break
-    if tiers[0].count + tiers[1].count == 0:
-        return False
-    if erase(store, tiers[tiers[0].count * PROBATION < tiers[0].count + tiers[1].count].key, holds_gil):
+    if victim.found and erase(store, victim.key, holds_gil):
         add_ordered(&store.totals.evictions, 1)
-    return True
+    return victim.found
