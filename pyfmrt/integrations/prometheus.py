@@ -37,6 +37,8 @@ class Collector(registry.Collector):
     def __init__(self, source: _HasStats, prefix: str = "pyfmrt", labels: Mapping[str, str] | None = None) -> None:
         if not callable(getattr(source, "stats", None)):
             raise InputError(f"a Collector reads a Runtime, a Replica or a Model, not {shown(source)}")
+        if labels is not None and not isinstance(labels, Mapping):
+            raise InputError(f"labels must be a mapping of name to value, not {shown(labels)}")
         self._source, self._prefix, self._labels = source, prefix, dict(labels or {})
         for name in (prefix, *self._labels):
             if not isinstance(name, str) or not _NAME.fullmatch(name):
