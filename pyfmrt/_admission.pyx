@@ -58,7 +58,7 @@ cdef inline uint64_t _reprieve(uint64_t key, uint64_t stamp) noexcept nogil:
 
 
 cdef bint evict_for(Store* store, uint64_t key, uint64_t now, bint holds_gil) noexcept nogil:
-    """Erases one of the key's neighbours in hash order. False if those that might go are in use by the row stamped `now`.
+    """Erases one of the key's neighbours in hash order. False if all that might go are in the row stamped `now`.
 
     While enough of them were used only once, one of those goes, so a flood of one-off ids evicts itself.
     Otherwise it is the one with the fewest uses for the rows since it was last used.
@@ -96,7 +96,10 @@ cdef bint evict_for(Store* store, uint64_t key, uint64_t now, bint holds_gil) no
                 _consider(&oldest, found[i].key, -age)
                 _consider(&unluckiest, found[i].key, _reprieve(found[i].key, stamp) / age)
         neighbours += count
-        victim = &stalest if newcomers * PROBATION < neighbours else &unluckiest if newcomers * 2 < neighbours else &oldest
+        if newcomers * PROBATION < neighbours:
+            victim = &stalest
+        else:
+            victim = &unluckiest if newcomers * 2 < neighbours else &oldest
         if neighbours >= SAMPLE and victim.found:
             break
     if victim.found and erase(store, victim.key, holds_gil):

@@ -42,8 +42,8 @@ def piece_rows(row_bytes: int) -> int:
     return max(1, _PIECE_BYTES // row_bytes)
 
 
-def _flat_index(keys: NDArray[np.uint64], fields: NDArray[np.uint16]) -> Bytes:
-    index = layout.page_memory(index_buckets(len(keys)) * layout.BUCKET.itemsize)
+def _flat_index(keys: NDArray[np.uint64], fields: NDArray[np.uint16], buckets: int) -> Bytes:
+    index = layout.page_memory(buckets * layout.BUCKET.itemsize)
     fill_index(keys, fields, index)
     return index
 
@@ -67,7 +67,8 @@ def patched_table(
         raise ValueError("these rows do not fit this table")
     erased = np.setdiff1d(erased, keys)
     all_keys = np.concatenate([keys, erased])
-    index = _flat_index(all_keys, np.concatenate([fields, np.zeros(len(erased), np.uint16)]))
+    buckets = 4 * len(all_keys) + 1024  # roomy, since every token is looked for here and most are not found
+    index = _flat_index(all_keys, np.concatenate([fields, np.zeros(len(erased), np.uint16)]), buckets)
     table = base.with_patch(all_keys, index, _chunks(layout.as_bytes(weights), base.chunk_rows), columns)
     table.totals = totals
     return table
@@ -143,7 +144,7 @@ class Image:
         return state
 
     def index(self) -> Bytes:
-        return _flat_index(self.keys, self.fields)
+        return _flat_index(self.keys, self.fields, index_buckets(len(self.keys)))
 
     def live_table(self) -> Table:
         """A table of its own that can learn, with fresh optimiser state if this image has none."""

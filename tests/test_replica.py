@@ -204,6 +204,13 @@ def test_a_file_cut_or_changed_at_any_byte_leaves_the_old_model_serving(tmp_path
     assert replica.refresh() and replica.score({"ad": 1}) == runtime.score({"ad": 1})
 
 
+def test_faults_that_persist_are_counted_each_time_and_logged_once(runtime, feed, caplog):
+    advance(runtime, feed), advance(runtime, feed), advance(runtime, feed, snapshot=True)
+    flip_byte(file_of(feed, 2)), flip_byte(file_of(feed, 3))
+    replica = Replica(feed)
+    assert not replica.refresh() and (replica.stats()["feed_errors"], len(caplog.records)) == (4, 2)
+
+
 def test_a_new_replica_falls_back_from_a_damaged_snapshot(runtime, feed):
     advance(runtime, feed)
     expected = advance(runtime, feed)

@@ -1,5 +1,7 @@
 """What a Runtime does while nothing fails."""
 
+import contextlib
+import itertools
 import math
 import types
 from decimal import Decimal
@@ -105,6 +107,27 @@ _values = _tokens | st.lists(_tokens, max_size=20).map(tuple) | st.dictionaries(
 @given(st.dictionaries(st.text(), _values, max_size=20))
 def test_the_fast_packer_agrees_with_msgpack(row):
     assert repr(records.unpack(pack_plain(row))) == repr(row)
+
+
+def test_rows_that_share_their_names_in_the_journal_are_told_apart(tmp_path):
+    rows = [
+        {"site": "a", "ad": "b"},
+        {"".join(["si", "te"]): "c", "ad": ["d", "e"]},
+        {"ad": "a", "site": "b"},
+        {"ad": "a", "user": "b"},
+        {"ad": "a", "bid": "refused"},
+        {"ad": "a", "bid": 2},
+        {"site": "x" * 20_000, "user": "long"},
+        {"ad": "f", "bid": np.float32(3)},
+        {},
+    ]
+    with Runtime(tmp_path / "state", new_model()) as runtime:
+        for first, second in itertools.product(rows, repeat=2):
+            for row in (first, second, first):
+                with contextlib.suppress(InputError):
+                    runtime.learn(row, 1)
+                runtime.click("between")
+        assert runtime.stats()["rows"] == 216 and state_of(replayed(runtime, tmp_path)) == state_of(runtime)
 
 
 def test_the_fast_packer_stops_at_the_end_of_its_buffer():

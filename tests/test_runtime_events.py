@@ -1,5 +1,6 @@
 """Impressions and clicks on their way from the workers to the learner."""
 
+import multiprocessing
 import os
 import shutil
 import threading
@@ -76,7 +77,7 @@ def test_a_click_may_go_through_another_process_than_its_impression(runtime, wor
     assert (runtime.stats()["events"], os.listdir(events)) == (751, [])
 
 
-def test_events_arrive_by_themselves_and_outlast_a_process_that_just_ends(runtime, tmp_path, events):
+def test_events_arrive_by_themselves_and_outlast_a_process_that_just_ends(runtime, worker, tmp_path, events):
     code = """
         import sys, pyfmrt
         replica = pyfmrt.Replica(sys.argv[1], events=sys.argv[2])
@@ -84,7 +85,9 @@ def test_events_arrive_by_themselves_and_outlast_a_process_that_just_ends(runtim
             replica.impression(number, {"ad": number})
     """
     run_python(code, tmp_path / "feed", events)
-    assert (runtime.poll(), runtime.stats()["impressions"]) == (0, 1000)
+    child = multiprocessing.get_context("fork").Process(target=show, args=(worker(), range(1000, 1500)))
+    child.start(), child.join()
+    assert (runtime.poll(time=0), runtime.stats()["impressions"]) == (0, 1500)
 
 
 @pytest.mark.parametrize("flushed", [False, True])
@@ -184,7 +187,9 @@ def test_events_that_a_full_disk_refuses_are_counted(runtime, worker):
     assert (runtime.stats()["waiting"], runtime.stats()["dropped_events"]) == (5, 10)
 
 
-@pytest.mark.parametrize("harm", [lambda path: flip_byte(path, -3), lambda path: os.truncate(path, path.stat().st_size - 3)])
+@pytest.mark.parametrize(
+    "harm", [lambda path: flip_byte(path, -3), lambda path: os.truncate(path, path.stat().st_size - 3)]
+)
 def test_a_damaged_file_gives_its_whole_blocks_and_is_reported(runtime, worker, events, harm):
     with worker() as replica:
         for number in range(3):

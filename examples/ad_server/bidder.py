@@ -33,7 +33,12 @@ class Bidder:
         folder = Path(os.environ["AD_SERVER_FOLDER"])
         self.replica = pyfmrt.Replica(folder / "feed", events=folder / "events", refresh_every=0.1)
         self.candidates = self.replica.prepare([{"ad": ad} for ad in ADS])
-        self.routes = {"GET /scores": self.scores, "POST /bid": self.bid, "POST /click": self.click, "GET /stats": self.stats}
+        self.routes = {
+            "GET /scores": self.scores,
+            "POST /bid": self.bid,
+            "POST /click": self.click,
+            "GET /stats": self.stats,
+        }
 
     def _scores(self, context: Query) -> dict[str, float]:
         return dict(zip(ADS, self.replica.score_candidates(context, self.candidates).tolist(), strict=True))

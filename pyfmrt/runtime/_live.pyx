@@ -4,16 +4,16 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from pyfmrt._index cimport spread
-from pyfmrt.runtime._packing cimport pack_example
+from pyfmrt.runtime._packing cimport Pending
 
 import numpy as np
 
 from pyfmrt._engine import checked_label, checked_weight
 from pyfmrt.errors import Error
-from pyfmrt.runtime.records import Kind, pack, portable_row
+from pyfmrt.runtime.kinds import Kind
+from pyfmrt.runtime.records import pack, portable_row
 
-cdef int LEARN = Kind.LEARN
-cdef object ONE = 1.0
+cdef object ZERO = 0.0, ONE = 1.0
 
 
 @cython.final
@@ -55,7 +55,7 @@ cdef class Learner:
         if skip:
             score = self._score(row)
         elif weight == 1:
-            score = self._learn(row, label)
+            score = self._learn(row, ZERO if label == 0 else ONE if label == 1 else <object>label)
         else:
             score = self._learn(row, label, weight)
         self.negatives += sampled
@@ -69,28 +69,6 @@ cdef class Learner:
         if self._next == self._outcomes.shape[0]:
             self._next = 0
         return score
-
-
-@cython.final
-@cython.auto_pickle(False)
-cdef class Pending:
-    """Journal records that are in no block yet. Once they take `limit` bytes, the owner has work to do."""
-
-    cdef list _records
-    cdef readonly Py_ssize_t size
-    cdef public Py_ssize_t limit
-
-    def __cinit__(self, Py_ssize_t limit):
-        self._records, self.limit = [], limit
-
-    cpdef add(self, bytes record):
-        self._records.append(record)
-        self.size += len(record)
-
-    def take(self) -> bytes:
-        joined = b"".join(self._records)
-        self._records, self.size = [], 0
-        return joined
 
 
 @cython.auto_pickle(False)
@@ -138,6 +116,7 @@ cdef class Intake(Front):
     def learn(self, row, label, weight=ONE):
         """Learns from a row whose label is known, and returns what `score(row)` was just before."""
         cdef double target, importance
+        cdef Py_ssize_t before
         if self._refusal is not None or self._learner is None:  # before the lock, which a fork may have left held
             raise Error(self._refusal or "this Runtime was never opened")
         self._acquire()
@@ -151,16 +130,16 @@ cdef class Intake(Front):
             else:
                 target = checked_label(label, self._learner.binary)
             importance = 1 if weight is ONE else checked_weight(weight)
-            record = pack_example(LEARN, row, target, importance)
-            if record is None:
+            before = self._pending.size
+            if not self._pending.add_example(row, target, importance):
                 row = portable_row(self._learner.model, row)
-                record = pack([LEARN, target, importance, row])
+                if not self._pending.add_example(row, target, importance):
+                    self._pending.add(pack([Kind.LEARN, target, importance, row]))
             try:
-                score = self._learner.learn(row, target, importance)
-                self._pending.add(record)
+                return self._learner.learn(row, target, importance)
             except BaseException as error:
+                self._pending.take_back(before)
                 self._note_failure(error)
                 raise
-            return score
         finally:
             self._release()

@@ -1,25 +1,36 @@
-"""Rows of built-in types to msgpack, in a third of the library's time. Anything else gives None.
+"""Rows of built-in types to msgpack, straight into the journal's buffer. The library packs the rest.
 
 No Python code runs here, so a row cannot change while it is being packed.
 """
 
+cimport cython
+from cpython.bytearray cimport PyByteArray_AS_STRING
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.dict cimport PyDict_Next
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
+from pyfmrt._platform cimport prefetch
+
+from pyfmrt.runtime.kinds import Kind
+
 
 cdef extern from "Python.h":
-    bint PyUnicode_IS_COMPACT_ASCII(object text)
-    void* PyUnicode_DATA(object text)
-    Py_ssize_t PyUnicode_GET_LENGTH(object text)
+    bint PyUnicode_CheckExact(PyObject* value)
+    bint PyUnicode_IS_COMPACT_ASCII(PyObject* text)
+    int PyUnicode_Compare(object left, object right)
+    void* PyUnicode_DATA(PyObject* text)
+    Py_ssize_t PyUnicode_GET_LENGTH(PyObject* text)
 
 cdef enum:
     ROOM = 1 << 14  # bytes, so every length fits 16 bits
+    KEPT_BYTES = 1 << 18
+    MOST_NAMES = 512
     WIDEST = 9  # a tag and a 64-bit number
     DEEPEST = 2  # a row, and the tokens of one field
 
@@ -37,6 +48,8 @@ cdef enum:  # msgpack's tags
     MAP16 = 0xDE
 
 ctypedef unsigned char* Cursor
+
+cdef int LEARN = Kind.LEARN, LEARN_VALUES = Kind.LEARN_VALUES
 
 
 cdef inline Cursor _tagged(Cursor at, int tag, uint64_t bits, int width) noexcept:
@@ -71,13 +84,25 @@ cdef inline Cursor _text(Cursor at, Cursor end, const char* data, Py_ssize_t siz
     return at + size
 
 
-cdef inline Cursor _value(Cursor at, Cursor end, object value, int depth) noexcept:
+cdef inline Cursor _ascii(Cursor at, Cursor end, const char* data, Py_ssize_t size) noexcept:
+    """A short token is moved as one word, read so that it ends with the text and begins in the object's header."""
+    cdef uint64_t word
+    if size > 8:
+        return _text(at, end, data, size)
+    memcpy(&word, data + size - 8, 8)
+    word >>= (64 - 8 * size) & 63
+    at[0] = FIXSTR | size
+    memcpy(at + 1, &word, 8)
+    return at + 1 + size
+
+
+cdef inline Cursor _value(Cursor at, Cursor end, PyObject* value, int depth) noexcept:
     """Where the value ends, or NULL if it is not plain or does not fit."""
     if at == NULL or end - at < WIDEST:
         return NULL
-    if type(value) is str and PyUnicode_IS_COMPACT_ASCII(value):
-        return _text(at, end, <const char*>PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value))
-    return _other(at, end, value, depth)
+    if PyUnicode_CheckExact(value) and PyUnicode_IS_COMPACT_ASCII(value):
+        return _ascii(at, end, <const char*>PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value))
+    return _other(at, end, <object>value, depth)
 
 
 cdef Cursor _other(Cursor at, Cursor end, object value, int depth) noexcept:
@@ -107,27 +132,90 @@ cdef Cursor _other(Cursor at, Cursor end, object value, int depth) noexcept:
     if type(value) is dict:
         at = _length(at, len(<dict>value), FIXMAP, 15, MAP16)
         while at != NULL and PyDict_Next(value, &size, &key, &held):
-            at = _value(_value(at, end, <object>key, DEEPEST), end, <object>held, depth + 1)
+            at = _value(_value(at, end, key, DEEPEST), end, held, depth + 1)
         return at
     if type(value) is list or type(value) is tuple:
         at = _length(at, len(value), FIXARRAY, 15, ARRAY16)
         for item in value:
-            at = _value(at, end, item, depth + 1)
+            at = _value(at, end, <PyObject*>item, depth + 1)
         return at
     return NULL
 
 
-cpdef bytes pack_plain(object value):
+def pack_plain(value):
+    """None if the value is not plain, or is long."""
     cdef unsigned char[ROOM] room
-    cdef Cursor at = _value(room, &room[0] + ROOM, value, 0)
+    cdef Cursor at = _value(room, &room[0] + ROOM, <PyObject*>value, 0)
     return None if at == NULL else PyBytes_FromStringAndSize(<char*>room, at - &room[0])
 
 
-cdef bytes pack_example(int kind, object row, double label, double weight):
-    """[kind, label, weight, row]."""
-    cdef unsigned char[ROOM] room
-    cdef Cursor at = _integer(_tagged(room, FIXARRAY | 4, 0, 0), kind)
+cdef inline Cursor _example(Cursor at, int kind, double label, double weight) noexcept:
+    """[kind, label, weight, and then comes the row."""
+    at = _integer(_tagged(at, FIXARRAY | 4, 0, 0), kind)
     at = _integer(at, <int64_t>label) if label == 0 or label == 1 else _double(at, label)
-    at = _integer(at, 1) if weight == 1 else _double(at, weight)
-    at = _value(at, &room[0] + ROOM, row, 0)
-    return None if at == NULL else PyBytes_FromStringAndSize(<char*>room, at - &room[0])
+    return _integer(at, 1) if weight == 1 else _double(at, weight)
+
+
+cdef inline bint _is_same_name(object name, object known) noexcept:
+    return type(name) is str and type(known) is str and PyUnicode_Compare(name, known) == 0
+
+
+cdef inline Cursor _values(Cursor at, Cursor end, dict row, tuple names) noexcept:
+    """NULL unless the row has just these names, in this order."""
+    cdef PyObject* values[MOST_NAMES]
+    cdef PyObject* name
+    cdef Py_ssize_t i, place = 0, count = len(names)
+    if len(row) != count:
+        return NULL
+    for i in range(count):
+        PyDict_Next(row, &place, &name, &values[i])
+        prefetch(values[i])
+        prefetch(<char*>values[i] + 56)
+        if name != PyTuple_GET_ITEM(names, i) and not _is_same_name(<object>name, names[i]):
+            return NULL
+    at = _length(at, count, FIXARRAY, 15, ARRAY16)
+    for i in range(count):
+        at = _value(at, end, values[i], 1)
+    return at
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Pending:
+    """Journal records that are in no block yet. Once they take `limit` bytes, the owner has work to do."""
+
+    def __cinit__(self, Py_ssize_t limit):
+        self._buffer, self.limit = bytearray(), limit
+
+    cdef int add_example(self, object row, double label, double weight) except -1:
+        """False if the row is not plain, or is long."""
+        if len(self._buffer) < self.size + ROOM:
+            self._buffer.extend(bytes(2 * ROOM))
+        cdef Cursor start = <Cursor>PyByteArray_AS_STRING(self._buffer) + self.size
+        cdef Cursor at = NULL
+        if self._names is not None and type(row) is dict:
+            at = _values(_example(start, LEARN_VALUES, label, weight), start + ROOM, <dict>row, self._names)
+        if at != NULL:
+            self.size += at - start
+            return True
+        self._names = None
+        names = tuple(<dict>row) if type(row) is dict and len(<dict>row) <= MOST_NAMES else None
+        at = _value(_example(start, LEARN, label, weight), start + ROOM, <PyObject*>row, 0)
+        if at != NULL:
+            self._names = names
+            self.size += at - start
+        return at != NULL
+
+    cdef void take_back(self, Py_ssize_t size) noexcept:
+        self.size, self._names = min(size, self.size), None
+
+    cpdef add(self, bytes record):
+        """Not for an example, unless `add_example` has just declined it."""
+        self._buffer[self.size:self.size + len(record)] = record
+        self.size += len(record)
+
+    def take(self) -> bytes:
+        records = PyBytes_FromStringAndSize(PyByteArray_AS_STRING(self._buffer), self.size)
+        del self._buffer[KEPT_BYTES:]
+        self.size, self._names = 0, None
+        return records

@@ -17,8 +17,9 @@ from pyfmrt.image import Image
 from pyfmrt.model import Model, load
 from pyfmrt.runtime import blocks, journal, system
 from pyfmrt.runtime.journal import Place
+from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.problems import Problems
-from pyfmrt.runtime.records import MALFORMED, Kind, pack, unpack
+from pyfmrt.runtime.records import MALFORMED, pack, unpack
 from pyfmrt.runtime.state import Options, State
 
 _NAME = re.compile(r"(?:checkpoint|journal|model)-([0-9]{12})(?:-[0-9a-f]+)?\.(fmrt|state|log)")

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from pyfmrt.errors import ModelFileError
 from pyfmrt.runtime import blocks, system
+from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.problems import Problems
-from pyfmrt.runtime.records import MALFORMED, Kind, Record, checked_time, unpack
+from pyfmrt.runtime.records import MALFORMED, Record, checked_time, unpack
 
 _NAME = re.compile(r"events-[0-9a-f]{32}\.log")
 _UNCLAIMED_SECONDS = 60  # an empty file may be one that its worker is about to lock

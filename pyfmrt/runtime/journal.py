@@ -9,7 +9,8 @@ from typing import NamedTuple
 from pyfmrt import files
 from pyfmrt.errors import ModelFileError
 from pyfmrt.runtime import blocks, system
-from pyfmrt.runtime._live import Pending
+from pyfmrt.runtime._packing import Pending
+from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.records import Record, unpack_all
 
 BLOCK_BYTES = 1 << 16
@@ -52,7 +53,13 @@ def survey(folder: str, start: Place) -> tuple[Place, Place]:
 
 def records(folder: str, start: Place, end: Place) -> Iterator[Record]:
     for block, _ in itertools.islice(_intact_blocks(folder, start), end.serial - start.serial):
-        yield from unpack_all(block.payload)
+        names = ()
+        for record in unpack_all(block.payload):
+            if record[0] == Kind.LEARN:
+                names = record[3]
+            elif record[0] == Kind.LEARN_VALUES:
+                record = (Kind.LEARN, *record[1:3], dict(zip(names, record[3], strict=True)))
+            yield record
 
 
 class Journal:

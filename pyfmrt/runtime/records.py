@@ -3,7 +3,6 @@
 Rows are kept as values, not as keys, so that a waiting impression outlives a change of fields or of model.
 """
 
-import enum
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Integral, Number
@@ -22,27 +21,6 @@ MAX_ID_BYTES = 256
 MAX_IMPRESSION_BYTES = 1 << 20
 MAX_SECONDS = 1e15
 _LONGEST_INTEGER = 1023  # bits; the codec refuses more
-
-
-class Kind(enum.IntEnum):
-    """The first item of a record. These numbers are stored."""
-
-    LEARN = 0
-    IMPRESSION = 1
-    CLICK = 2
-    CLOSE_WINDOW = 3
-    EXPIRE = 4
-    EVENTS = 5
-    EVENTS_GONE = 6
-    POSITION = 7
-    OPTIONS = 8
-    ADD_FIELD = 9
-    REMOVE_FIELD = 10
-    FORGET = 11
-    REPLACE_MODEL = 12
-    PAUSE = 13
-    RESUME = 14
-
 
 Record = Sequence[Any]
 MALFORMED = (msgpack.UnpackException, ValueError, TypeError, LookupError, OverflowError)

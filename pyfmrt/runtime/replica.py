@@ -11,8 +11,8 @@ from pyfmrt.errors import Error, InputError, ModelFileError
 from pyfmrt.runtime import feed as feed_files
 from pyfmrt.runtime import records, system
 from pyfmrt.runtime.follower import Follower, Version
+from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.problems import Problems
-from pyfmrt.runtime.records import Kind
 from pyfmrt.runtime.sender import Sender
 from pyfmrt.runtime.serving import Serving
 

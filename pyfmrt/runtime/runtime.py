@@ -14,9 +14,10 @@ from pyfmrt.model import Model
 from pyfmrt.runtime import records, sender, system
 from pyfmrt.runtime._live import Intake
 from pyfmrt.runtime.inbox import Inbox
+from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.problems import Problems
 from pyfmrt.runtime.publisher import Publisher
-from pyfmrt.runtime.records import Kind, Record
+from pyfmrt.runtime.records import Record
 from pyfmrt.runtime.serving import Serving
 from pyfmrt.runtime.state import Options
 from pyfmrt.runtime.store import Store
@@ -271,6 +272,7 @@ class Runtime(Serving, Intake):
 
         Other threads go on scoring and learning meanwhile.
         """
+        self._store.await_checkpoint()  # before the lock, which learners need
         with self._lock:
             self._commit(position)
             checkpoint = self._store.start_checkpoint()
@@ -325,7 +327,10 @@ class Runtime(Serving, Intake):
         }
 
     def close(self) -> None:
-        """Flushes, waits for a checkpoint under way, and lets go of the folder. Scoring goes on working."""
+        """Flushes, waits for a checkpoint under way, and lets go of the folder. Scoring goes on working.
+
+        The position stays as it was, so a caller that keeps one flushes it first.
+        """
         self._close(flush=True)
 
     def _close(self, flush: bool) -> None:

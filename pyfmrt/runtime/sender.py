@@ -7,8 +7,9 @@ import weakref
 from collections import deque
 
 from pyfmrt.runtime import blocks, inbox, system
+from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.problems import Problems
-from pyfmrt.runtime.records import Kind, Record, pack
+from pyfmrt.runtime.records import Record, pack
 
 MAX_QUEUED_BYTES = 16 << 20
 _EVENT_OVERHEAD = 200  # bytes of Python objects around a queued event
@@ -81,7 +82,12 @@ class Sender:
 
     def _write_while_busy(self) -> None:
         while True:
-            self.drain(close=not threading.main_thread().is_alive())
+            try:
+                self.drain(close=not threading.main_thread().is_alive())
+            except Exception as error:  # out of memory, say: the next event starts a new thread
+                self._writing = False
+                self._problems.report("write_errors", error)
+                return
             time.sleep(_WRITE_SECONDS)
             with self._queue_lock:
                 if not self._queue and self._file is None:

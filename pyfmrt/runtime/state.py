@@ -10,7 +10,8 @@ from pyfmrt.model import Model
 from pyfmrt.runtime._live import Learner
 from pyfmrt.runtime.blocks import NewerFormatError
 from pyfmrt.runtime.join import ClickJoin
-from pyfmrt.runtime.records import Kind, Record
+from pyfmrt.runtime.kinds import Kind
+from pyfmrt.runtime.records import Record
 from pyfmrt.schema import Binned
 
 _NO_OUTCOMES = np.empty((0, 3), np.float32)

@@ -44,7 +44,7 @@ class Checkpoint(threading.Thread):
 
 
 class Store:
-    """The caller lets one thread in at a time."""
+    """The caller lets one thread at a time change it."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class Store:
 
     def start_checkpoint(self) -> Checkpoint:
         """Right after a commit, so that a checkpoint always matches its position."""
-        self._await_checkpoint()
+        self.await_checkpoint()
         pieces = self.state.pieces()
         place = self.journal.begin_next_file()
         self._checkpoint = Checkpoint(self.folder, self._problems, place, self.state.model._image(), pieces)
@@ -122,11 +122,11 @@ class Store:
             self._checkpoint.run()
         return self._checkpoint
 
-    def _await_checkpoint(self) -> None:
+    def await_checkpoint(self) -> None:
         if self._checkpoint is not None and self._checkpoint.is_alive():
             self._checkpoint.join()
 
     def close(self) -> None:
-        self._await_checkpoint()
+        self.await_checkpoint()
         self.journal.close()
         self.folder.close()

@@ -1,55 +1,42 @@
 """What a Runtime and a Replica add to a model's own calls, and how large a delta is."""
 
+import copy
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 import pyfmrt
 from benchmarks.report import Report
-from benchmarks.timing import medians
+from benchmarks.timing import medians, stream
+from benchmarks.workloads import Workload, criteo
 from pyfmrt.data.generated import FIELDS, AdLog
 
-Rows = list[dict[str, Any]]
-WIDE_FIELDS = [f"C{number}" for number in range(39)]
+
+def _warm_medians(jobs: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Each job runs twice and the second run counts, so that none inherits a cache that another has warmed."""
+    return medians({prefix + name: job for name, job in jobs.items() for prefix in ("cold ", "")}, rounds)
 
 
-def wide_rows(count: int) -> Rows:
-    """Generated, with as many fields as Criteo's, and skewed tokens of eight characters."""
-    ranks = (5000 ** np.random.default_rng(0).random((count, len(WIDE_FIELDS)))).astype(int).tolist()
-    return [dict(zip(WIDE_FIELDS, (f"{rank:08x}" for rank in row), strict=True)) for row in ranks]
-
-
-def _score_all(scorer: Any, rows: Rows) -> None:
-    for row in rows:
-        scorer.score(row)
-
-
-def _learn_all(learner: Any, rows: Rows, clicks: list[int]) -> None:
-    for row, click in zip(rows, clicks, strict=True):
-        learner.learn(row, click)
-
-
-def _overheads(report: Report, name: str, initial: pyfmrt.Model, rows: Rows, clicks: list[int]) -> list[str]:
-    folder = report.folder / name
-    with pyfmrt.Runtime(folder / "state", initial, checkpoint_bytes=2**40) as runtime:
-        runtime.learn(rows[0], 0)
-        _learn_all(runtime, rows, clicks)
+def _overheads(report: Report, workload: Workload, kind: type[pyfmrt.Model], count: int) -> list[str]:
+    name, model = f"{kind.__name__}, {len(workload.fields)} fields, {workload.title}", workload.trained(kind)
+    examples = list(zip(workload.rows[:count], workload.labels, strict=False))
+    rows, folder = [example[:1] for example in examples], report.folder / name
+    with pyfmrt.Runtime(folder / "state", model, checkpoint_bytes=2**40) as runtime:
         runtime.publish(folder / "feed")
-        _learn_all(runtime, rows[:20], clicks[:20])
+        stream(runtime.learn, examples[:100])
         runtime.publish(folder / "feed")
-        replica = pyfmrt.Replica(folder / "feed")
-        scorers = {"model": runtime.model, "runtime": runtime, "replica": replica}
-        score = medians({key: partial(_score_all, scorer, rows) for key, scorer in scorers.items()}, 21)
+        scorers = {"model": runtime.model.score, "runtime": runtime.score}
+        scorers["replica"] = pyfmrt.Replica(folder / "feed").score
+        score = _warm_medians({key: partial(stream, call, rows) for key, call in scorers.items()}, 15)
 
         def learn_and_flush() -> None:
-            _learn_all(runtime, rows, clicks)
+            stream(runtime.learn, examples)
             runtime.flush()
 
-        jobs: dict[str, Callable[[], None]] = {"model": partial(_learn_all, initial, rows, clicks), "runtime": learn_and_flush}
-        learn = medians(jobs, 11)
+        plain = copy.deepcopy(model)  # laid out in memory as the runtime's copy is
+        learn = _warm_medians({"model": partial(stream, plain.learn, examples), "runtime": learn_and_flush}, 11)
     return [
         name,
         f"{score['model'] / len(rows) * 1e6:.2f}",
@@ -61,11 +48,11 @@ def _overheads(report: Report, name: str, initial: pyfmrt.Model, rows: Rows, cli
 
 def _delta(report: Report, model: pyfmrt.Model, dtype: str) -> list[str]:
     folder, ids = report.folder / f"{type(model).__name__} {dtype}", model.n_features
-    rows = [{name: number for name in FIELDS} for number in range(0, ids // len(FIELDS), 50)]
+    rows = [dict.fromkeys(FIELDS, number) for number in range(0, ids // len(FIELDS), 50)]
     with pyfmrt.Runtime(folder / "state", model) as runtime:
         runtime.publish(folder / "feed", dtype)
         replica = pyfmrt.Replica(folder / "feed")
-        _learn_all(runtime, rows[::2], [1] * len(rows[::2]))
+        stream(runtime.learn, ((row, 1) for row in rows[::2]))
         runtime.publish(folder / "feed", dtype)
         replica.refresh()
         error = np.abs(replica.score_many(rows) - runtime.score_many(rows)).max()
@@ -74,16 +61,12 @@ def _delta(report: Report, model: pyfmrt.Model, dtype: str) -> list[str]:
 
 
 def run(report: Report) -> None:
-    rows, clicks = AdLog().rows(report.size(10_000, 200))
-    shapes = [(FIELDS, rows), (WIDE_FIELDS, wide_rows(len(rows)))]
+    count = report.size(10_000, 200)
+    workloads = [criteo(report), Workload("generated ad log", FIELDS, *AdLog().rows(count))]
     report.table(
-        f"Calls, as multiples of the model's own (the journal is flushed every {len(rows):,} rows)",
+        f"Calls, as multiples of the model's own (k = 4; the journal is flushed every {count:,} rows)",
         ["model", "`Model.score`, µs", "`Runtime.score`", "`Replica.score`", "`Model.learn`, µs", "`Runtime.learn`"],
-        [
-            _overheads(report, f"{kind.__name__}, {len(fields)} fields", kind(fields), given, clicks)
-            for fields, given in shapes
-            for kind in (pyfmrt.FM, pyfmrt.FFM)
-        ],
+        [_overheads(report, workload, kind, count) for workload in workloads for kind in (pyfmrt.FFM, pyfmrt.FM)],
     )
     count = report.size(20_000, 1000)
     models = [kind(list(FIELDS)) for kind in (pyfmrt.FM, pyfmrt.FFM)]

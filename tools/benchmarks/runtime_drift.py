@@ -20,7 +20,9 @@ def _draw(path: Path, rows: list[int], losses: dict[str, list[float]]) -> None:
 
     figure = Figure(figsize=(7, 3.4), layout="constrained")
     axes = figure.subplots()
-    for (name, values), colour, line in zip(losses.items(), ("#c2410c", "#1d4ed8", "#6b7280"), ("-", "-", ":"), strict=True):
+    for (name, values), colour, line in zip(
+        losses.items(), ("#c2410c", "#1d4ed8", "#6b7280"), ("-", "-", ":"), strict=True
+    ):
         axes.plot(np.divide(rows, 1e6), values, line, color=colour, label=name)
     axes.set(xlabel="million rows since the freeze", ylabel="log loss", title="FFM on a generated ad log that drifts")
     axes.spines[["top", "right"]].set_visible(False)
@@ -50,7 +52,10 @@ def run(report: Report) -> None:
     report.table(
         f"Log loss of the scores as served, after {start:,} rows of training",
         ["model", f"first {stretch:,} rows", f"last {stretch:,}", f"all {_STRETCHES * stretch:,}"],
-        [[name, *(f"{loss:.4f}" for loss in (values[0], values[-1], np.mean(values)))] for name, values in losses.items()],
+        [
+            [name, *(f"{loss:.4f}" for loss in (values[0], values[-1], np.mean(values)))]
+            for name, values in losses.items()
+        ],
     )
     if report.charts:
         _draw(report.charts / "drift.svg", [stretch * (number + 1) for number in range(_STRETCHES)], losses)

@@ -10,19 +10,19 @@ import numpy as np
 
 import pyfmrt
 from benchmarks.report import Report
-from benchmarks.runtime import WIDE_FIELDS, Rows, wide_rows
+from benchmarks.workloads import Row, generated
 
 _MOST_CALLS = 20_000_000
 
 
-def _large_model(size: int) -> pyfmrt.Model:
-    model, tokens = pyfmrt.FFM(WIDE_FIELDS), itertools.count()
+def _large_model(fields: list[str], size: int) -> pyfmrt.Model:
+    model, tokens = pyfmrt.FFM(fields), itertools.count()
     while model.stats()["bytes"] < size:
-        model.learn_many([dict.fromkeys(WIDE_FIELDS, next(tokens)) for _ in range(100)], [0, 1] * 50)
+        model.learn_many([dict.fromkeys(fields, next(tokens)) for _ in range(100)], [0, 1] * 50)
     return model
 
 
-def _during(job: Callable[[], object], request: Callable[..., object], rows: Rows) -> list[str]:
+def _during(job: Callable[[], object], request: Callable[..., object], rows: list[Row]) -> list[str]:
     """From the end of one request to the end of the next, so that no wait for the GIL goes unseen."""
     ends, count, clock = np.ones(_MOST_CALLS, np.int64).data, 1, time.perf_counter_ns
     with ThreadPoolExecutor(1) as pool:
@@ -35,12 +35,19 @@ def _during(job: Callable[[], object], request: Callable[..., object], rows: Row
                 count += 1
         future.result()
     micros = np.diff(np.asarray(ends)[:count]) / 1000
-    return [f"{micros.sum() / 1e6:.1f}", *(f"{time:.1f}" for time in np.percentile(micros, [50, 99])), f"{micros.max():,.0f}"]
+    return [
+        f"{micros.sum() / 1e6:.1f}",
+        *(f"{time:.1f}" for time in np.percentile(micros, [50, 99])),
+        f"{micros.max():,.0f}",
+        f"{(micros > 1000).mean() * 1e6:.0f}",
+    ]
 
 
 def run(report: Report) -> None:
-    rows, waiting = wide_rows(1000), report.size(100_000, 100)
-    with pyfmrt.Runtime(report.folder / "state", _large_model(report.size(10**9, 10**7)), checkpoint_bytes=2**40) as runtime:
+    rows, waiting = generated(1000).rows, report.size(100_000, 100)
+    model = _large_model(list(rows[0]), report.size(10**9, 10**7))
+    with pyfmrt.Runtime(report.folder / "state", model, checkpoint_bytes=2**40) as runtime:
+        del model
         for number, row in zip(range(waiting), itertools.cycle(rows)):
             runtime.impression(number, row)
         for row in rows:
@@ -53,6 +60,6 @@ def run(report: Report) -> None:
         }
         report.table(
             f"One thread scoring without a break: FFM of {runtime.stats()['bytes'] / 1e9:.2f} GB, {waiting:,} waiting",
-            ["under way", "for seconds", "median, µs", "p99, µs", "slowest, µs"],
+            ["under way", "for seconds", "median, µs", "p99, µs", "slowest, µs", "over 1 ms, per million"],
             [[name, *_during(job, runtime.score, rows)] for name, job in jobs.items()],
         )

@@ -1,0 +1,24 @@
+"""The kinds of record in the journal and in event files."""
+
+import enum
+
+
+class Kind(enum.IntEnum):
+    """The first item of a record. These numbers are stored."""
+
+    LEARN = 0
+    IMPRESSION = 1
+    CLICK = 2
+    CLOSE_WINDOW = 3
+    EXPIRE = 4
+    EVENTS = 5
+    EVENTS_GONE = 6
+    POSITION = 7
+    OPTIONS = 8
+    ADD_FIELD = 9
+    REMOVE_FIELD = 10
+    FORGET = 11
+    REPLACE_MODEL = 12
+    PAUSE = 13
+    RESUME = 14
+    LEARN_VALUES = 15  # LEARN, with the names of the row before it in the block
