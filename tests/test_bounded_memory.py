@@ -150,7 +150,7 @@ def scoring_and_refusals(folder):
 
 def loading_and_swapping(folder):
     model = pyfmrt.FM(["id"], k=256)
-    learn_ids(model, range(2500))
+    learn_ids(model, range(5000))
     model.save(f"{folder}/model.fmrt")
     assert os.path.getsize(f"{folder}/model.fmrt") > 5_000_000
     while True:

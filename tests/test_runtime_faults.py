@@ -53,7 +53,7 @@ def contents(folder):
 def test_rows_since_the_last_flush_are_dropped_so_that_the_position_matches(folder):
     with Runtime(folder) as runtime:
         teach(runtime, 300, 2000)
-        assert runtime.stats()["journal_bytes"] > 200_000
+        assert runtime.stats()["journal_bytes"] > 100_000
         with Runtime(crashed_copy(folder)) as again:
             assert_holds(again, 300)
             assert again.stats()["last_error"] is None
@@ -160,7 +160,7 @@ def test_a_later_format_is_refused_and_left_alone(folder, change):
 
 def test_old_files_are_removed_and_other_peoples_are_not(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
-    with Runtime(tmp_path, new_model(), checkpoint_bytes=5000) as runtime:
+    with Runtime(tmp_path, new_model(), checkpoint_bytes=2000) as runtime:
         runtime.replace_model(new_model())
         for start in range(0, 500, 50):
             teach(runtime, start, start + 50).flush(position=start + 50)

@@ -8,6 +8,7 @@ cdef class Pending:
     cdef readonly Py_ssize_t size
     cdef public Py_ssize_t limit
 
+    cdef unsigned char* _room(self) except NULL
     cdef int add_example(self, object row, double label, double weight) except -1
     cdef void take_back(self, Py_ssize_t size) noexcept
     cpdef add(self, bytes record)

@@ -187,12 +187,15 @@ cdef class Pending:
     def __cinit__(self, Py_ssize_t limit):
         self._buffer, self.limit = bytearray(), limit
 
-    cdef int add_example(self, object row, double label, double weight) except -1:
-        """False if the row is not plain, or is long."""
+    cdef unsigned char* _room(self) except NULL:
+        """Where the next record goes, with ROOM bytes after it."""
         if len(self._buffer) < self.size + ROOM:
             self._buffer.extend(bytes(2 * ROOM))
-        cdef Cursor start = <Cursor>PyByteArray_AS_STRING(self._buffer) + self.size
-        cdef Cursor at = NULL
+        return <Cursor>PyByteArray_AS_STRING(self._buffer) + self.size
+
+    cdef int add_example(self, object row, double label, double weight) except -1:
+        """False if the row is not plain, or is long."""
+        cdef Cursor start = self._room(), at = NULL
         if self._names is not None and type(row) is dict:
             at = _values(_example(start, LEARN_VALUES, label, weight), start + ROOM, <dict>row, self._names)
         if at != NULL:
@@ -200,6 +203,7 @@ cdef class Pending:
             return True
         self._names = None
         names = tuple(<dict>row) if type(row) is dict and len(<dict>row) <= MOST_NAMES else None
+        start = self._room()  # again: making the tuple may have run a finaliser
         at = _value(_example(start, LEARN, label, weight), start + ROOM, <PyObject*>row, 0)
         if at != NULL:
             self._names = names

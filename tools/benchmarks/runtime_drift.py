@@ -15,7 +15,6 @@ _STRETCHES = 20
 
 
 def _draw(path: Path, rows: list[int], losses: dict[str, list[float]]) -> None:
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 3.4), layout="constrained")
@@ -27,8 +26,7 @@ def _draw(path: Path, rows: list[int], losses: dict[str, list[float]]) -> None:
     axes.set(xlabel="million rows since the freeze", ylabel="log loss", title="FFM on a generated ad log that drifts")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "pyfmrt"}):
-        figure.savefig(path, metadata={"Date": None, "Creator": None})
+    figure.savefig(path, dpi=100)
 
 
 def run(report: Report) -> None:
@@ -58,4 +56,4 @@ def run(report: Report) -> None:
         ],
     )
     if report.charts:
-        _draw(report.charts / "drift.svg", [stretch * (number + 1) for number in range(_STRETCHES)], losses)
+        _draw(report.charts / "drift.png", [stretch * (number + 1) for number in range(_STRETCHES)], losses)
