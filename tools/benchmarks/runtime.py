@@ -36,13 +36,15 @@ def _overheads(report: Report, workload: Workload, kind: type[pyfmrt.Model], cou
             runtime.flush()
 
         plain = copy.deepcopy(model)  # laid out in memory as the runtime's copy is
-        learn = _warm_medians({"model": partial(stream, plain.learn, examples), "runtime": learn_and_flush}, 11)
+        learners = {"model": plain.learn, "runtime": runtime.learn}
+        jobs = {key: partial(stream, call, examples) for key, call in learners.items()}
+        learn = _warm_medians({**jobs, "flushed": learn_and_flush}, 11)
     return [
         name,
         f"{score['model'] / len(rows) * 1e6:.2f}",
         *(f"{score[key] / score['model']:.2f}" for key in ("runtime", "replica")),
         f"{learn['model'] / len(rows) * 1e6:.2f}",
-        f"{learn['runtime'] / learn['model']:.2f}",
+        *(f"{learn[key] / learn['model']:.2f}" for key in ("runtime", "flushed")),
     ]
 
 
@@ -64,8 +66,16 @@ def run(report: Report) -> None:
     count = report.size(10_000, 200)
     workloads = [criteo(report), Workload("generated ad log", FIELDS, *AdLog().rows(count))]
     report.table(
-        f"Calls, as multiples of the model's own (k = 4; the journal is flushed every {count:,} rows)",
-        ["model", "`Model.score`, µs", "`Runtime.score`", "`Replica.score`", "`Model.learn`, µs", "`Runtime.learn`"],
+        "Calls, as multiples of the model's own, with k = 4",
+        [
+            "model",
+            "`Model.score`, µs",
+            "`Runtime.score`",
+            "`Replica.score`",
+            "`Model.learn`, µs",
+            "`Runtime.learn`",
+            f"with a flush every {count:,} rows",
+        ],
         [_overheads(report, workload, kind, count) for workload in workloads for kind in (pyfmrt.FFM, pyfmrt.FM)],
     )
     count = report.size(20_000, 1000)
