@@ -20,9 +20,9 @@ from pyfmrt._platform cimport prefetch
 from pyfmrt._rows cimport Codec, real_number
 from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport (
-    DONE, Outcome, Table, chunk_of, copy_weights, erase, is_slot, patched_slot, weight_stride, weights_of,
+    DONE, Outcome, Store, Table, chunk_of, copy_weights, erase, is_slot, patched_slot, weight_stride, weights_of,
 )
-from pyfmrt._types cimport Entry, Kernels
+from pyfmrt._types cimport Entry
 
 import warnings
 
@@ -34,11 +34,8 @@ from pyfmrt.errors import InputError, shown
 
 cdef enum:
     MOST_WARNINGS = 1000  # names come from requests, so the set of those warned about is bounded
-    LONG_AUCTION = 64  # candidates; below it, handing over the GIL costs more than it gives
-    KEPT_ENTRIES = 1 << 16  # a workspace that one huge row has blown up is not kept
 
 cdef double MAX_MAGNITUDE = limits.MAX_MAGNITUDE
-cdef const Kernels* _kernels = chosen_kernels()
 
 
 cpdef double checked_label(object label, bint binary) except? -1:
@@ -61,22 +58,11 @@ cpdef double checked_weight(object weight) except? -1:
 
 @cython.auto_pickle(False)
 cdef class Engine:
-    cdef readonly object _schema
-    cdef readonly Table _table
-    cdef public int64_t _unknown_count
-    cdef Codec _codec
-    cdef Workspace _spare
-    cdef Rules _rules_struct
-    cdef Training _training
-    cdef bint _field_aware
-    cdef str _policy
-    cdef set _warned
-
     def _configure(self, Rules rules, Training training, bint field_aware, str policy, schema, Table table not None):
         if self._table is not None:
             raise InputError("a model cannot be initialised twice")
         self._rules_struct, self._training, self._field_aware, self._policy = rules, training, field_aware, policy
-        self._warned = set()
+        self._kernels, self._warned = chosen_kernels(), set()
         self._codec, self._schema, self._table = schema.codec, schema, table
 
     def _replace_schema(self, expected, schema) -> bool:
@@ -90,28 +76,18 @@ cdef class Engine:
     def _replace_table(self, Table table not None) -> None:
         self._table = table
 
-    cdef inline Core _core(self, Table table, int fields, bint holds_gil) noexcept:
-        cdef Core core
-        core.store, core.kernels, core.rules = &table.store, _kernels, &self._rules_struct
-        core.fields, core.field_aware, core.holds_gil = fields, self._field_aware, holds_gil
-        core.shape.k, core.shape.storage = table.store.k, table.store.storage
-        core.shape.columns = max(fields, 1) if self._field_aware else 1
-        return core
+    def _hand_over(self) -> None:
+        """Gives the table to a switch. Until `_take_back`, this model only scores."""
+        self._check_writable()
+        self._taken = True
 
-    cdef inline Workspace _borrow(self):
-        """A call that starts inside another, or beside one, finds no spare and makes its own."""
-        cdef Workspace space = self._spare
-        if space is None:
-            if self._table is None:
-                raise InputError("this model was never initialised")
-            return Workspace()
-        self._spare = None
-        space.batch.clear()
-        return space
+    def _take_back(self) -> None:
+        self._taken = False
 
-    cdef inline void _give_back(self, Workspace space) noexcept:
-        if space.work.capacity <= KEPT_ENTRIES:
-            self._spare = space
+    cdef Workspace _new_workspace(self):
+        if self._table is None:
+            raise InputError("this model was never initialised")
+        return Workspace()
 
     cpdef int _meet_unknown(self, dict unknown, int64_t count, bint learning) except -1:
         """Applies `on_unknown_field` to names and field numbers that are not going to be added."""
@@ -127,30 +103,34 @@ cdef class Engine:
         return 0
 
     cpdef int _check_writable(self) except -1:
+        if self._table is None:
+            raise InputError("this model was never initialised")
+        if self._taken:
+            raise InputError("a SpaceSwitch has taken this model over: use the switch, or the model that it gives back")
         if self._table.store.read_only:
             raise InputError("this model is frozen or mapped, so it only scores: load the full model, without mmap")
         return 0
 
     def score(self, row, bint raw=False) -> float:
         """The row's click probability, or its regression value. `raw` gives the logit. Changes nothing."""
-        cdef Workspace space = self._borrow()
+        cdef Workspace space = borrow(self)
         cdef Batch batch = space.batch
         cdef Codec codec = self._codec
         codec.add_row(row, batch)
         if batch.unknown_count:
             self._meet_unknown(batch.unknown, batch.unknown_count, False)
         cdef Table table = self._table
-        cdef Core core = self._core(table, codec.count, True)
+        cdef Core core = core_of(self, table, codec.count, True)
         reserve(&space.work, &core.shape, batch.size)
         cdef Ticket ticket = enter(&table.store.readers, True)
         cdef double result = raw_score(&core, sums_of(&core, batch.entries, batch.size, &space.work))
         leave(&table.store.readers, ticket)
-        self._give_back(space)
+        give_back(self, space)
         return output(core.rules, result, raw)
 
     def learn(self, row, label, weight=1.0) -> float:
         """Learns from one row, and returns what `score(row)` was just before."""
-        cdef Workspace space = self._borrow()
+        cdef Workspace space = borrow(self)
         cdef Batch batch = space.batch
         cdef Codec codec = self._codec
         cdef Example example
@@ -165,21 +145,23 @@ cdef class Engine:
             self._meet_unknown(batch.unknown, batch.unknown_count, True)
         example.entries, example.count = batch.entries, batch.size
         cdef Table table = self._table
-        cdef Core core = self._core(table, codec.count, True)
+        cdef Core core = core_of(self, table, codec.count, True)
         reserve(&space.work, &core.shape, batch.size)
         cdef Ticket ticket = enter(&table.store.readers, True)
         cdef Outcome outcome = learn_row(&core, &self._training, example, &space.work, &result)
         leave(&table.store.readers, ticket)
         if outcome != DONE:
             table.raise_for(outcome)
-        self._give_back(space)
+        give_back(self, space)
         return output(core.rules, result, False)
 
-    def _score_slice(self, Batch batch not None, int fields, double[::1] out, bint raw, int64_t start, int64_t stop) -> None:
-        """Scores rows start to stop, of a batch encoded for a schema of `fields` fields, into the same places of `out`."""
-        cdef Workspace space = self._borrow()
+    def _score_slice(
+        self, Batch batch not None, int fields, double[::1] out, bint raw, int64_t start, int64_t stop
+    ) -> None:
+        """Scores rows start to stop, of a batch encoded for `fields` fields, into the same places of `out`."""
+        cdef Workspace space = borrow(self)
         cdef Table table = self._table
-        cdef Core core = self._core(table, fields, False)
+        cdef Core core = core_of(self, table, fields, False)
         cdef Ticket ticket
         if not 0 <= start < stop <= min(batch.rows, out.shape[0]):
             raise IndexError(stop)
@@ -189,7 +171,7 @@ cdef class Engine:
                 score_rows(&core, batch, start, stop, raw, &out[0], &space.work)
             finally:
                 leave(&table.store.readers, ticket)
-        self._give_back(space)
+        give_back(self, space)
 
     def _learn_slice(
         self,
@@ -203,16 +185,16 @@ cdef class Engine:
         int64_t stop,
     ) -> None:
         """Learns rows order[start:stop], whose labels and weights are checked. `weights` and `order` may be None."""
-        cdef Workspace space = self._borrow()
+        cdef Workspace space = borrow(self)
         cdef Table table = self._table
-        cdef Core core = self._core(table, fields, False)
+        cdef Core core = core_of(self, table, fields, False)
         cdef bint weighted = weights is not None, shuffled = order is not None
         cdef Outcome outcome = DONE
         cdef Example example
         cdef Ticket ticket
         cdef int64_t i, row
         self._check_writable()
-        if not 0 <= start < stop <= batch.rows == labels.shape[0] == out.shape[0] or weighted and len(weights) != batch.rows:
+        if not 0 <= start < stop <= batch.rows == len(labels) == len(out) or weighted and len(weights) != batch.rows:
             raise IndexError(stop)
         with nogil:
             for i in range(start, stop):
@@ -233,11 +215,11 @@ cdef class Engine:
                     break
                 out[row] = output(core.rules, out[row], False)
         table.raise_for(outcome)
-        self._give_back(space)
+        give_back(self, space)
 
     def _score_auction(self, context, Candidates candidates not None, const int64_t[::1] select):
         """`select` is None, or holds checked indices that no other thread can change."""
-        cdef Workspace space = self._borrow()
+        cdef Workspace space = borrow(self)
         cdef Batch batch = space.batch
         cdef Codec codec = candidates.schema.codec
         cdef int64_t count = candidates.batch.rows if select is None else select.shape[0]
@@ -252,7 +234,7 @@ cdef class Engine:
         if settled is not None:
             candidates, chosen = settled, NULL
         cdef Table table = self._table
-        cdef Core core = self._core(table, codec.count, count < LONG_AUCTION)
+        cdef Core core = core_of(self, table, codec.count, count < LONG_AUCTION)
         cdef Ticket ticket = enter(&table.store.readers, True)
         try:
             if core.holds_gil:
@@ -262,21 +244,20 @@ cdef class Engine:
                     candidates.score(&core, batch, chosen, count, &out[0], &space.work)
         finally:
             leave(&table.store.readers, ticket)
-        self._give_back(space)
+        give_back(self, space)
         return scores
 
     def _weights_of(self, uint64_t key, int columns):
         """The feature's stored row as bytes, at this width, or None."""
         cdef Table table = self._table
-        cdef unsigned char[::1] row = np.zeros(weight_stride(columns * table.store.k, table.store.storage), np.uint8)
-        cdef Ticket ticket = enter(&table.store.readers, True)
-        slot = patched_slot(&table.store, key, find(&table.store.index, key))
-        cdef bint held = is_slot(&table.store, slot)
+        cdef Store* store = &table.store
+        cdef unsigned char[::1] row = np.zeros(weight_stride(columns * store.k, store.storage), np.uint8)
+        cdef Ticket ticket = enter(&store.readers, True)
+        slot = patched_slot(store, key, find(&store.index, key))
+        cdef bint held = is_slot(store, slot)
         if held:
-            copy_weights(
-                &table.store, weights_of(&table.store, slot), chunk_of(&table.store, slot).columns, <char*>&row[0], columns
-            )
-        leave(&table.store.readers, ticket)
+            copy_weights(store, weights_of(store, slot), chunk_of(store, slot).columns, <char*>&row[0], columns)
+        leave(&store.readers, ticket)
         return np.asarray(row) if held else None
 
     def _erase(self, uint64_t key) -> bool:

@@ -4,6 +4,7 @@ The bytes between the arrays follow from the header, so the reader makes them as
 compares. It never has to trust a length that it finds there.
 """
 
+import copy
 import io
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -153,6 +154,19 @@ class Reader:
             checksum = zlib.crc32(self._read_at(start, min(_READ_BYTES, end - start)), checksum)
         if self._read_at(end, _CHECKSUM_BYTES) != _checksum(checksum):
             raise ModelFileError("it is damaged: its checksum is wrong")
+
+    def section(self, prefix: str) -> "Reader":
+        """A reader of the arrays whose names start so, by the rest of their names."""
+        part = copy.copy(self)
+        part._extents = {
+            name.removeprefix(prefix): extent for name, extent in self._extents.items() if name.startswith(prefix)
+        }
+        part.chunks = [
+            chunk._replace(array=chunk.array.removeprefix(prefix))
+            for chunk in self.chunks
+            if chunk.array.startswith(prefix)
+        ]
+        return part
 
     def chunks_of(self, array: str) -> list[Chunk]:
         return [chunk for chunk in self.chunks if chunk.array == array]

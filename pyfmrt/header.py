@@ -1,5 +1,6 @@
 """All of a model but its features, as plain data: the header of a model file."""
 
+from collections.abc import Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from pyfmrt.schema import Binned, Field, Schema, named_field
 from pyfmrt.settings import Settings
 
 CAPABILITIES = frozenset({"fm", "ffm", *layout.DTYPES})
+SWITCH = "switch"  # the capability that marks the file of a SpaceSwitch
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -40,17 +42,27 @@ def _plain(value: object, depth: int) -> Any:
     raise InputError(f"metadata cannot hold {shown(value)}: use text, numbers, bytes, lists, and dicts with text keys")
 
 
-def _field_to_map(field: Field) -> dict[str, Any]:
+def field_to_map(field: Field) -> dict[str, Any]:
     if isinstance(field.kind, Binned):
         return {"name": field.name, "kind": "edges", "edges": list(field.kind.edges)}
     return {"name": field.name, "kind": field.kind}
 
 
-def _field_from_map(stored: dict[str, Any]) -> Field:
+def field_from_map(stored: dict[str, Any]) -> Field:
     kind = Binned(stored["edges"]) if stored["kind"] == "edges" else stored["kind"]
     if stored["name"] is None:
         return Field(None, checks.choice("a removed field's kind", kind, ("id", "categorical")))
     return named_field(stored["name"], kind)
+
+
+def holds_switch(stored: object) -> bool:
+    """Whether a file's header is that of a SpaceSwitch."""
+    return isinstance(stored, dict) and isinstance(stored.get("requires"), list) and SWITCH in stored["requires"]
+
+
+def check_requirements(requires: Any, known: Set[str]) -> None:
+    if unknown := set(requires) - known:
+        raise InputError(f"it needs {shown(sorted(map(str, unknown)))}, which this pyfmrt lacks: upgrade")
 
 
 class Header(NamedTuple):
@@ -66,7 +78,7 @@ class Header(NamedTuple):
         return {
             "requires": [self.settings.kind, self.dtype],
             "settings": self.settings.to_map(),
-            "fields": [_field_to_map(field) for field in self.schema.fields],
+            "fields": [field_to_map(field) for field in self.schema.fields],
             "totals": self.totals,
             "dtype": self.dtype,
             "has_state": self.has_state,
@@ -77,10 +89,10 @@ class Header(NamedTuple):
     @classmethod
     def from_map(cls, stored: Any) -> "Header":
         """Raises InputError whatever is wrong with it."""
+        if holds_switch(stored):
+            raise InputError("it holds a SpaceSwitch, and a plain model is needed: finish or abandon the switch first")
         try:
-            unknown = set(stored["requires"]) - CAPABILITIES
-            if unknown:
-                raise InputError(f"it needs {shown(sorted(map(str, unknown)))}, which this pyfmrt lacks: upgrade")
+            check_requirements(stored["requires"], CAPABILITIES)
             settings = Settings.from_map(stored["settings"])
             totals = stored["totals"]
             dtype = checks.choice("dtype", stored["dtype"], layout.DTYPES)
@@ -88,7 +100,7 @@ class Header(NamedTuple):
                 raise InputError(f"a {dtype} model cannot have optimiser state")
             return cls(
                 settings,
-                settings.new_schema(map(_field_from_map, stored["fields"])),
+                settings.new_schema(map(field_from_map, stored["fields"])),
                 {
                     "bias": checks.number("bias", totals["bias"], -_FLOAT32_MAX, _FLOAT32_MAX),
                     "bias_sum": checks.number("bias_sum", totals["bias_sum"], 1e-30, _FLOAT32_MAX),

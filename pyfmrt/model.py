@@ -1,4 +1,4 @@
-"""The models, and `load`."""
+"""The models."""
 
 import io
 from typing import Any, ClassVar
@@ -240,10 +240,6 @@ def _from_bytes(data: bytes) -> Model:  # pickles name this function
 
 
 def load(path: files.PathArgument, mmap: bool = False, verify: bool = True) -> Model:
-    """Reads a model file.
-
-    With `mmap`, the model is scored in place and only scores, and processes share its memory. Without
-    `verify`, the weights' checksum is not read, so that mapping takes no longer for a larger file.
-    """
+    """`pyfmrt.load`, for callers that need a plain model: it refuses the file of a switch."""
     with modelfile.opened(path) as file:
         return assembled(modelfile.read(file, checks.flag("mmap", mmap), checks.flag("verify", verify)))

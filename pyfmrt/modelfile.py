@@ -26,7 +26,7 @@ def _records(header: Header) -> dict[str, np.dtype[np.void]]:
     return records
 
 
-def _extents(header: Header) -> dict[str, Extent]:
+def extents_of(header: Header) -> dict[str, Extent]:
     buckets = index_buckets(header.features)
     extents = {"index": Extent(buckets, layout.BUCKET.itemsize, buckets)}
     for name, record in _records(header).items():
@@ -45,21 +45,25 @@ def header_of(image: Image, dtype: str | None = None) -> Header:
     )
 
 
-def write(file: BinaryIO, image: Image, dtype: str | None = None) -> None:
-    """With a `dtype`, writes what freezing and then saving would, without the copy."""
-    header = header_of(image, dtype)
-    pieces = {
+def pieces_of(image: Image, header: Header) -> dict[str, Iterable[layout.Bytes]]:
+    """The bytes of each array, made as they are asked for."""
+    return {
         "index": (image.index() for _ in range(1)),
         "weights": (layout.as_bytes(image.weights(piece, header.dtype)) for piece in image.pieces()),
         "state": (layout.as_bytes(image.state(piece)) for piece in image.pieces()),
         "sightings": (counters.view(np.uint8) for counters in [image.sightings] if counters is not None),
     }
-    write_arrays(file, header, pieces)
+
+
+def write(file: BinaryIO, image: Image, dtype: str | None = None) -> None:
+    """With a `dtype`, writes what freezing and then saving would, without the copy."""
+    header = header_of(image, dtype)
+    write_arrays(file, header, pieces_of(image, header))
 
 
 def write_arrays(file: BinaryIO, header: Header, pieces: Mapping[str, Iterable[layout.Bytes]]) -> None:
     """`pieces` yields the bytes of each array that the header calls for, by name."""
-    container.write(file, header.to_map(), {name: (extent, pieces[name]) for name, extent in _extents(header).items()})
+    container.write(file, header.to_map(), {name: (extent, pieces[name]) for name, extent in extents_of(header).items()})
 
 
 def read_features(reader: Reader, header: Header) -> tuple[NDArray[np.uint64], NDArray[np.uint16]]:
@@ -122,7 +126,7 @@ def _flat_table(reader: Reader, header: Header, mapped: bool, verify: bool) -> T
     else:
         index, *rows = (reader.read_into(chunk.start, layout.page_memory(chunk.size)) for chunk in chunks)
     settings = header.settings
-    storage, step = layout.DTYPES.index(header.dtype), _extents(header)["weights"].chunk_rows
+    storage, step = layout.DTYPES.index(header.dtype), extents_of(header)["weights"].chunk_rows
     table = Table.flat(settings.padded_k, settings.columns(header.schema), storage, index, rows, step)
     if verify:
         if not table.holds_in_order(read_features(reader, header)[0]):
@@ -138,14 +142,17 @@ def read_header(file: BinaryIO, verify: bool) -> tuple[Reader, Header]:
         header = Header.from_map(reader.header)
     except InputError as error:
         raise ModelFileError(str(error)) from None
-    reader.expect(_extents(header))
+    reader.expect(extents_of(header))
     if verify:
         reader.verify()
     return reader, header
 
 
 def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> Parts:
-    reader, header = read_header(file, verify)
+    return read_parts(*read_header(file, verify), mapped, verify)
+
+
+def read_parts(reader: Reader, header: Header, mapped: bool, verify: bool) -> Parts:
     table = (
         _live_table(reader, header) if header.has_state and not mapped else _flat_table(reader, header, mapped, verify)
     )

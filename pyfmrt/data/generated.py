@@ -37,13 +37,18 @@ def _uniform(ids: Integers, salt: int) -> Floats:
 
 @dataclass(frozen=True)
 class AdLog:
-    """`scale` multiplies the numbers of sites, users and ads. `drift` is in quarter turns for a million rows."""
+    """`scale` multiplies the numbers of sites, users and ads. `drift` is in quarter turns for a million rows.
+
+    `main_effects` and `interactions` multiply the hidden weights of single tokens and of pairs.
+    """
 
     seed: int = 0
     scale: float = 1.0
     drift: float = 1.0
     new_ads: float = 0.002  # for each row
     new_users: float = 0.02
+    main_effects: float = 1.0
+    interactions: float = 1.0
 
     def _weight(self, ids: Integers, salt: int, times: Integers) -> Floats:
         """A standard normal for each id, which turns into an unrelated one over time."""
@@ -68,11 +73,12 @@ class AdLog:
 
         logit = _BASE_LOGIT + 0.5 * bid - 0.1 * np.log1p(visits)
         for salt, (name, size) in enumerate(_MAIN_EFFECTS.items(), 1):
-            logit += size * self._weight(ids[name], salt, times)
+            logit += self.main_effects * size * self._weight(ids[name], salt, times)
         for pair, ((first, second), size) in enumerate(_INTERACTIONS.items()):
             for salt in range(100 * (pair + 1), 100 * (pair + 1) + _RANK):
                 logit += (
-                    size
+                    self.interactions
+                    * size
                     / _RANK**0.5
                     * self._weight(ids[first], salt, times)
                     * self._weight(ids[second], salt + 50, times)
@@ -83,7 +89,7 @@ class AdLog:
         return {"click": click, **tokens, "bid": bid, "visits": visits, "probability": probability}
 
     def columns(self, count: int, start: int = 0) -> Iterator[dict[str, list[Any]]]:
-        """Rows `start` to `start + count`, a few thousand at a time: the fields, "click", and its true "probability"."""
+        """`count` rows from `start`, a few thousand at a time: the fields, "click", and its true "probability"."""
         for number in range(start // _BLOCK_ROWS, -(-(start + count) // _BLOCK_ROWS)):
             first = number * _BLOCK_ROWS
             part = slice(max(start - first, 0), start + count - first)

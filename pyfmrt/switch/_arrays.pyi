@@ -1,0 +1,18 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt._batch import Batch
+from pyfmrt._table import Table
+
+def rows_by_key(
+    table: Table, keys: NDArray[np.uint64], columns: int
+) -> tuple[NDArray[np.uint8], NDArray[np.uint8], NDArray[np.bool_]]: ...
+def set_linear(table: Table, keys: NDArray[np.uint64], values: NDArray[np.float32]) -> None: ...
+def batch_of(entries: NDArray[np.uint8], lengths: NDArray[np.int64]) -> Batch: ...
+def sparse_product(
+    rows: NDArray[np.int64],
+    columns: NDArray[np.int64],
+    values: NDArray[np.float64],
+    height: int,
+    dense: NDArray[np.float64],
+) -> NDArray[np.float64]: ...

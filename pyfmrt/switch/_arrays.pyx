@@ -1,0 +1,91 @@
+"""What fitting the map needs and NumPy lacks: a table's rows by key, and a sparse product."""
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from pyfmrt._batch cimport Batch
+from pyfmrt._index cimport find
+from pyfmrt._sync cimport Ticket, enter, leave
+from pyfmrt._table cimport (
+    Store, Table, chunk_of, copy_state, copy_weights, is_slot, state_of, state_stride, weight_stride, weights_of,
+)
+from pyfmrt._types cimport FLOAT32, Entry
+
+import numpy as np
+
+
+def rows_by_key(Table table not None, const uint64_t[::1] keys, int columns) -> tuple:
+    """Weights and state as rows of bytes, and which keys are held. The others get zeros and a fresh state."""
+    cdef Store* store = &table.store
+    if store.read_only:
+        raise ValueError("a read-only table has no state")
+    cdef int64_t i, count = keys.shape[0], floats = columns * store.k
+    cdef uint8_t[:, ::1] weights = np.zeros((count, weight_stride(floats, FLOAT32)), np.uint8)
+    cdef uint8_t[:, ::1] state = np.zeros((count, state_stride(floats, store.has_sums)), np.uint8)
+    cdef uint8_t[::1] held = np.zeros(count, np.uint8)
+    cdef uint32_t slot
+    cdef int had
+    cdef Ticket ticket
+    with nogil:
+        ticket = enter(&store.readers, False)
+        for i in range(count):
+            slot = find(&store.index, keys[i])
+            held[i] = is_slot(store, slot)
+            had = chunk_of(store, slot).columns if held[i] else 0
+            if held[i]:
+                copy_weights(store, weights_of(store, slot), had, <char*>&weights[i, 0], columns)
+            copy_state(store, state_of(store, slot) if held[i] else NULL, had, <char*>&state[i, 0], columns)
+        leave(&store.readers, ticket)
+    return np.asarray(weights), np.asarray(state), np.asarray(held).view(bool)
+
+
+def set_linear(Table table not None, const uint64_t[::1] keys, const float[::1] values) -> None:
+    """Sets the linear weights of those keys that are held, in a new table that nobody else has yet."""
+    cdef Store* store = &table.store
+    cdef uint32_t slot
+    cdef int64_t i
+    if store.read_only or keys.shape[0] != values.shape[0]:
+        raise ValueError("these values do not fit this table")
+    for i in range(keys.shape[0]):
+        slot = find(&store.index, keys[i])
+        if is_slot(store, slot):
+            (<float*>weights_of(store, slot))[chunk_of(store, slot).columns * store.k] = values[i]
+
+
+def batch_of(const uint8_t[::1] entries, const int64_t[::1] lengths) -> Batch:
+    """Rows, given as for `Window.extend`. The caller answers for their field numbers."""
+    cdef Batch batch = Batch()
+    cdef int64_t row
+    if np.sum(lengths) * sizeof(Entry) != entries.shape[0] or np.min(lengths, initial=0) < 0:
+        raise ValueError("these lengths do not fit these entries")
+    batch.reserve(entries.shape[0] // sizeof(Entry) + 1)
+    if entries.shape[0]:
+        memcpy(batch.entries, &entries[0], entries.shape[0])
+    for row in range(lengths.shape[0]):
+        batch.size += lengths[row]
+        batch.end_row()
+    return batch
+
+
+def sparse_product(
+    const int64_t[::1] rows, const int64_t[::1] columns, const double[::1] values, int64_t height,
+    const double[:, ::1] dense,
+):
+    """The matrix with these entries and `height` rows, times `dense`."""
+    cdef int64_t i, j, width = dense.shape[1]
+    cdef double[:, ::1] out = np.zeros((height, width))
+    cdef double* target
+    cdef const double* source
+    cdef double value
+    cdef bint fits = rows.shape[0] == columns.shape[0] == values.shape[0]
+    with nogil:
+        for i in range(values.shape[0] if fits and width else 0):
+            if not (0 <= rows[i] < height and 0 <= columns[i] < dense.shape[0]):
+                fits = False
+                break
+            target, source, value = &out[rows[i], 0], &dense[columns[i], 0], values[i]
+            for j in range(width):
+                target[j] += value * source[j]
+    if not fits:
+        raise ValueError("these matrices do not fit each other")
+    return np.asarray(out)

@@ -1,0 +1,16 @@
+from typing import final
+
+@final
+class Hedge:
+    selects: bool
+    horizon: int
+    rounds: int
+    lead: float
+    rate: float
+    gap: float
+    weight: float
+    share: float
+    def __init__(
+        self, selects: bool, horizon: int, seed: int, rounds: int = 0, lead: float = 0, rate: float = 0, gap: float = 0
+    ) -> None: ...
+    def update(self, old_loss: float, new_loss: float) -> None: ...

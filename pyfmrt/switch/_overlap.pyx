@@ -1,0 +1,199 @@
+"""Learning during the overlap: the old model, the new model and the running map take each row in turn.
+
+The running map is a table like a model's, with a row for each arriving feature. Its rows are fitted, by
+recursive least squares with a diagonal covariance, to the summed weights of the linked retiring fields.
+"""
+
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.string cimport memset
+
+from pyfmrt._batch cimport Batch
+from pyfmrt._engine cimport borrow, core_of
+from pyfmrt._forward cimport Core, Work, Workspace
+from pyfmrt._index cimport find
+from pyfmrt._learning cimport Example, Training
+from pyfmrt._sync cimport Ticket, enter, leave
+from pyfmrt._table cimport Store, Table, Usage, chunk_of, is_slot, state_of, usage_in, weights_of
+from pyfmrt._types cimport NO_FIELD, Entry
+from pyfmrt.switch._stage cimport Stage, bounded, keep_seen, learn_in, linear_of
+from pyfmrt.switch._window cimport Window
+
+import numpy as np
+
+
+cdef struct Role:  # of one field of the stage's schema
+    double ridge
+    double memory
+    int32_t new_number  # -1 for a retiring field
+    int32_t group  # of linked fields, or -1
+
+ROLE = np.dtype([("ridge", "f8"), ("memory", "f8"), ("new_number", "i4"), ("group", "i4")])
+
+
+cdef inline Usage* _usage_of(const Store* store, uint32_t slot) noexcept nogil:
+    """In the running map, `linear_sum` is the feature's precision."""
+    return usage_in(store, state_of(store, slot), chunk_of(store, slot).columns)
+
+
+cdef inline void _add_scaled(float* total, const float* row, float factor, int64_t size) noexcept nogil:
+    cdef int64_t i
+    for i in range(size):
+        total[i] += factor * row[i]
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Overlap(Stage):
+    """`origins` is as `Spaces.origins` gives it."""
+
+    cdef Table _map
+    cdef Core _map_core
+    cdef Training _no_training
+    cdef Window _window
+    cdef int64_t _due_at
+    cdef bint _linked
+    cdef const Role[::1] _roles
+    cdef const int32_t[:, ::1] _origins
+    cdef float[::1] _residual
+    cdef unsigned char[::1] _done
+
+    def __init__(
+        self, settings, schema, int seen_fields, Table old not None, Table new not None, Table running_map not None,
+        Window window not None, int64_t due_at, const Role[::1] roles, const int32_t[:, ::1] origins,
+    ):
+        Stage.__init__(self, settings, schema, seen_fields, old)
+        if len(roles) != len(schema) or self._field_aware and len(origins) < seen_fields:
+            raise ValueError("each field needs a role and its origins")
+        self._new, self._new_core = new, core_of(self, new, origins.shape[1], True)
+        self._map, self._map_core = running_map, core_of(self, running_map, origins.shape[1], True)
+        self._no_training.k = self._training.k
+        self._window, self._due_at, self._roles, self._origins = window, due_at, roles, origins
+        self._linked = (np.asarray(roles)["group"] >= 0).any()
+        self._residual = np.zeros(self._map_core.shape.columns * self._map_core.shape.k + 1, np.float32)
+        self._done = np.zeros(len(roles), np.uint8)
+
+    cdef bint is_due(self) noexcept nogil:
+        return self._window.seen >= self._due_at
+
+    cdef int step(self, Example example, Work* work, bint holds_gil, double* raw) except -1 nogil:
+        cdef Example part = example
+        cdef Entry entry
+        cdef double unused
+        cdef int i
+        self._row.reserve(example.count)
+        part.entries = self._row.entries
+        part.count = keep_seen(example.entries, example.count, self._seen_fields, self._row.entries)
+        learn_in(self._table, self._old_core, &self._training, part, work, holds_gil, raw)
+        if example.weight == 0:
+            return 0
+        cdef bint has_arriving = part.count < example.count
+        part.count = 0
+        for i in range(example.count):
+            entry = example.entries[i]
+            if entry.field != NO_FIELD:
+                if self._roles[entry.field].new_number < 0:
+                    continue
+                entry.field = self._roles[entry.field].new_number
+            self._row.entries[part.count] = entry
+            part.count += 1
+        learn_in(self._new, self._new_core, &self._training, part, work, holds_gil, &unused)
+        if has_arriving and part.count < example.count:
+            self._window.push(example.entries, example.count)
+            if self._linked:
+                self._teach(example.entries, example.count, work, holds_gil)
+        return 0
+
+    cdef inline int _arriving_group(self, const Entry* entry) noexcept nogil:
+        return self._roles[entry.field].group if self._seen_fields <= entry.field != NO_FIELD else -1
+
+    cdef int _teach(self, const Entry* entries, int count, Work* work, bint holds_gil) except -1 nogil:
+        cdef Example arriving = Example(entries=NULL, count=0, label=0, weight=1)
+        cdef double unused
+        cdef int i, group
+        self._row.reserve(count)
+        for i in range(count):
+            if self._arriving_group(&entries[i]) >= 0:
+                self._row.entries[arriving.count] = entries[i]
+                self._row.entries[arriving.count].field = self._roles[entries[i].field].new_number
+                self._done[self._arriving_group(&entries[i])] = False
+                arriving.count += 1
+        # A step of size zero admits the features, and makes their rows safe to change while a snapshot is open.
+        arriving.entries = self._row.entries
+        learn_in(self._map, self._map_core, &self._no_training, arriving, work, holds_gil, &unused)
+        cdef Ticket old_ticket = enter(&self._old_core.store.readers, holds_gil)
+        cdef Ticket map_ticket = enter(&self._map_core.store.readers, holds_gil)
+        for i in range(count):
+            group = self._arriving_group(&entries[i])
+            if group >= 0 and not self._done[group]:
+                self._done[group] = True
+                self._sum_retiring(entries, count, group)
+                self._fit(entries + i, count - i, group)
+        leave(&self._map_core.store.readers, map_ticket)
+        leave(&self._old_core.store.readers, old_ticket)
+        return 0
+
+    cdef void _sum_retiring(self, const Entry* entries, int count, int group) noexcept nogil:
+        """Sets the residual to the group's summed weights."""
+        cdef const Store* store = self._old_core.store
+        cdef float* total = &self._residual[0]
+        cdef const float* weights
+        cdef int64_t column, source, k = store.k, size = self._residual.shape[0] - 1
+        cdef uint32_t slot
+        cdef int i
+        memset(total, 0, (size + 1) * sizeof(float))
+        for i in range(count):
+            if entries[i].field >= self._seen_fields or self._roles[entries[i].field].group != group:
+                continue
+            slot = find(&store.index, entries[i].key)
+            if not is_slot(store, slot):
+                continue
+            weights = <const float*>weights_of(store, slot)
+            total[size] += entries[i].value * linear_of(store, slot)[0]
+            if not self._field_aware:
+                _add_scaled(total, weights, entries[i].value, k)
+            else:
+                for column in range(self._origins.shape[1]):
+                    source = self._origins[entries[i].field, column]
+                    if 0 <= source < chunk_of(store, slot).columns:
+                        _add_scaled(total + column * k, weights + source * k, entries[i].value, k)
+
+    cdef void _fit(self, const Entry* entries, int count, int group) noexcept nogil:
+        cdef const Store* store = self._map_core.store
+        cdef float* residual = &self._residual[0]
+        cdef float* weights
+        cdef Usage* usage
+        cdef int64_t j, size = self._residual.shape[0] - 1
+        cdef double value, gain, variance = 1
+        cdef uint32_t slot
+        cdef int i, updating
+        for updating in range(2):
+            for i in range(count):
+                if self._arriving_group(&entries[i]) != group:
+                    continue
+                slot = find(&store.index, entries[i].key)
+                if not is_slot(store, slot):
+                    continue
+                weights, usage, value = <float*>weights_of(store, slot), _usage_of(store, slot), entries[i].value
+                if not updating:
+                    if usage.uses == 1:
+                        usage.linear_sum = self._roles[entries[i].field].ridge
+                    variance += value * value / usage.linear_sum
+                    _add_scaled(residual, weights, -value, size)
+                    residual[size] -= value * linear_of(store, slot)[0]
+                    continue
+                gain = value / usage.linear_sum / variance
+                for j in range(size):
+                    weights[j] = bounded(weights[j] + gain * residual[j])
+                linear_of(store, slot)[0] = bounded(linear_of(store, slot)[0] + gain * residual[size])
+                usage.linear_sum = min(usage.linear_sum + value * value, self._roles[entries[i].field].memory)
+
+    def _teach_map(self, Batch batch not None) -> None:
+        """For the rows that came before the fields were linked."""
+        cdef Workspace space = borrow(self)
+        cdef int64_t row
+        with nogil:
+            for row in range(batch.rows):
+                self._teach(
+                    batch.entries + batch.starts[row], batch.starts[row + 1] - batch.starts[row], &space.work, False
+                )

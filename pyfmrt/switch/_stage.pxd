@@ -1,0 +1,46 @@
+from libc.stdint cimport int64_t, uint32_t
+
+from pyfmrt._batch cimport Batch
+from pyfmrt._engine cimport Engine
+from pyfmrt._forward cimport Core, Work
+from pyfmrt._learning cimport Example, Training
+from pyfmrt._table cimport Store, Table, chunk_of, weights_of
+from pyfmrt._types cimport NO_FIELD, Entry
+from pyfmrt.switch._hedge cimport Hedge
+
+
+cdef class Stage(Engine):
+    cdef Table _new
+    cdef Hedge _hedge
+    cdef int _seen_fields
+    cdef Core _old_core
+    cdef Core _new_core
+    cdef Batch _row  # for the one learner that the switch lets in
+
+    cdef double _raw(self, const Entry* entries, int count, Work* work, bint holds_gil) except? -1 nogil
+    cdef bint is_due(self) noexcept nogil
+    cdef int step(self, Example example, Work* work, bint holds_gil, double* raw) except -1 nogil
+
+
+cdef double LARGEST_WEIGHT
+cdef int learn_in(
+    Table table, Core core, const Training* training, Example example, Work* work, bint holds_gil, double* raw
+) except -1 nogil
+
+
+cdef inline int keep_seen(const Entry* entries, int64_t count, int seen_fields, Entry* kept) noexcept nogil:
+    """Leaves out the fields that the serving models lack. `kept` may be `entries`."""
+    cdef int64_t i, size = 0
+    for i in range(count):
+        kept[size] = entries[i]
+        size += kept[size].field < seen_fields or kept[size].field == NO_FIELD
+    return size
+
+
+cdef inline float bounded(double weight) noexcept nogil:
+    """NaN gives 0."""
+    return <float>max(-LARGEST_WEIGHT, min(weight, LARGEST_WEIGHT)) if weight == weight else <float>0
+
+
+cdef inline float* linear_of(const Store* store, uint32_t slot) noexcept nogil:
+    return <float*>weights_of(store, slot) + chunk_of(store, slot).columns * store.k

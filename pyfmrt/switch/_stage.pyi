@@ -1,0 +1,42 @@
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt._batch import Batch
+from pyfmrt._engine import Engine
+from pyfmrt._table import Table
+from pyfmrt.schema import Schema
+from pyfmrt.settings import Settings
+from pyfmrt.switch._hedge import Hedge
+
+WEIGHT_LIMIT: float
+
+class Stage(Engine):
+    def __init__(
+        self,
+        settings: Settings,
+        schema: Schema,
+        seen_fields: int,
+        old: Table,
+        new: Table | None = None,
+        hedge: Hedge | None = None,
+    ) -> None: ...
+    def _learn_until_due(
+        self,
+        batch: Batch,
+        labels: NDArray[np.float64],
+        weights: NDArray[np.float64] | None,
+        out: NDArray[np.float64],
+        start: int,
+        stop: int,
+    ) -> int: ...
+
+class Front:
+    _stage: Stage
+    _step_lock: threading.Lock
+    _learns: bool
+    def _current(self) -> Stage: ...
+    def score(self, row: Any, raw: bool = False) -> float: ...
+    def learn(self, row: Any, label: Any, weight: float = 1.0) -> float: ...

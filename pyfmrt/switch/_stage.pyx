@@ -1,0 +1,240 @@
+"""Scoring during a switch.
+
+A stage is one phase with one set of fields. A change of either makes a new stage, so a call under
+way keeps the one it began with. Its schema ends with the fields that are read but not scored: the
+arriving ones during the overlap, and the retired ones after it. A row is encoded once for both models.
+"""
+
+cimport cython
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
+
+from pyfmrt._auction cimport Candidates
+from pyfmrt._batch cimport Batch
+from pyfmrt._engine cimport LONG_AUCTION, Engine, borrow, checked_label, checked_weight, core_of, give_back
+from pyfmrt._forward cimport IDENTITY, Core, Rules, Work, Workspace, output, raw_score, reserve, sums_of
+from pyfmrt._learning cimport Example, Training, learn_row
+from pyfmrt._sync cimport Ticket, enter, leave
+from pyfmrt._table cimport DONE, Outcome, Table
+from pyfmrt._types cimport NO_FIELD, Entry
+from pyfmrt.switch._hedge cimport Hedge
+
+import numpy as np
+
+from pyfmrt.errors import InputError
+
+LARGEST_WEIGHT = 1e12  # that the map gives a feature: times a value, it still fits a float32
+WEIGHT_LIMIT = LARGEST_WEIGHT
+
+
+cdef int learn_in(
+    Table table, Core core, const Training* training, Example example, Work* work, bint holds_gil, double* raw
+) except -1 nogil:
+    core.holds_gil = holds_gil
+    reserve(work, &core.shape, example.count)
+    cdef Ticket ticket = enter(&core.store.readers, holds_gil)
+    cdef Outcome outcome = learn_row(&core, training, example, work, raw)
+    leave(&core.store.readers, ticket)
+    if outcome != DONE:
+        with gil:
+            table.raise_for(outcome)
+    return 0
+
+
+cdef inline double _raw_in(Core core, const Entry* entries, int count, Work* work, bint holds_gil) noexcept nogil:
+    core.holds_gil = holds_gil
+    cdef Ticket ticket = enter(&core.store.readers, holds_gil)
+    cdef double raw = raw_score(&core, sums_of(&core, entries, count, work))
+    leave(&core.store.readers, ticket)
+    return raw
+
+
+cdef int _auction_in(
+    Core core, Candidates candidates, Batch context, const int64_t* select, double[::1] out, Workspace space
+) except -1:
+    """The candidates' raw scores."""
+    cdef Rules unlinked = core.rules[0]
+    unlinked.link, unlinked.offset, unlinked.low, unlinked.high = IDENTITY, 0, -INFINITY, INFINITY
+    core.rules, core.holds_gil = &unlinked, out.shape[0] < LONG_AUCTION
+    cdef Ticket ticket = enter(&core.store.readers, True)
+    try:
+        if core.holds_gil:
+            candidates.score(&core, context, select, out.shape[0], &out[0], &space.work)
+        else:
+            with nogil:
+                candidates.score(&core, context, select, out.shape[0], &out[0], &space.work)
+    finally:
+        leave(&core.store.readers, ticket)
+    return 0
+
+
+cdef Candidates _seen_candidates(Candidates candidates, int seen_fields):
+    cdef Batch batch = candidates.batch, seen
+    cdef int64_t i, row
+    cdef bint hidden = False
+    for i in range(batch.size):
+        hidden |= (batch.entries[i].field >= seen_fields) & (batch.entries[i].field != NO_FIELD)
+    if not hidden:
+        return candidates
+    seen = Batch()
+    seen.has_named_rows = batch.has_named_rows
+    seen.reserve(batch.size)
+    for row in range(batch.rows):
+        seen.size += keep_seen(
+            batch.entries + batch.starts[row], batch.starts[row + 1] - batch.starts[row], seen_fields,
+            seen.entries + seen.size,
+        )
+        seen.end_row()
+    return Candidates(seen, candidates.schema)
+
+
+@cython.auto_pickle(False)
+cdef class Stage(Engine):
+    """Scores with `old`, joined to `new` by the hedge if there is one. Subclasses learn."""
+
+    def __init__(self, settings, schema, int seen_fields, Table old not None, Table new=None, Hedge hedge=None):
+        self._configure(
+            settings.rules_struct(), settings.training_struct(), settings.field_aware, settings.on_unknown_field,
+            schema, old,
+        )
+        self._new, self._seen_fields, self._row = new, seen_fields, Batch()
+        self._old_core = core_of(self, old, seen_fields, True)
+        if new is not None:
+            self._new_core, self._hedge = core_of(self, new, seen_fields, True), hedge
+
+    cdef double _raw(self, const Entry* entries, int count, Work* work, bint holds_gil) except? -1 nogil:
+        cdef double share = 1 if self._hedge is None else self._hedge.share, raw = 0
+        reserve(work, &self._old_core.shape, count)
+        if share > 0:
+            raw = share * _raw_in(self._old_core, entries, count, work, holds_gil)
+        if share < 1:
+            raw += (1 - share) * _raw_in(self._new_core, entries, count, work, holds_gil)
+        return raw
+
+    cdef bint is_due(self) noexcept nogil:
+        """Whether the switch has work to do before the next row is learned."""
+        return False
+
+    cdef int step(self, Example example, Work* work, bint holds_gil, double* raw) except -1 nogil:
+        with gil:
+            raise InputError("this switch only scores")
+
+    def _score_slice(
+        self, Batch batch not None, int fields, double[::1] out, bint raw, int64_t start, int64_t stop
+    ) -> None:
+        cdef Workspace space = borrow(self)
+        cdef Batch seen = space.batch
+        cdef int64_t row, count
+        if not 0 <= start < stop <= min(batch.rows, out.shape[0]):
+            raise IndexError(stop)
+        with nogil:
+            for row in range(start, stop):
+                count = batch.starts[row + 1] - batch.starts[row]
+                seen.reserve(count)
+                count = keep_seen(batch.entries + batch.starts[row], count, self._seen_fields, seen.entries)
+                out[row] = output(&self._rules_struct, self._raw(seen.entries, count, &space.work, False), raw)
+        give_back(self, space)
+
+    def _learn_until_due(
+        self, Batch batch not None, const double[::1] labels, const double[::1] weights, double[::1] out,
+        int64_t start, int64_t stop,
+    ) -> int:
+        """Learns checked rows from `start` on, and returns the first that it has left. `weights` may be None."""
+        cdef Workspace space = borrow(self)
+        cdef bint weighted = weights is not None
+        cdef int64_t row = start
+        cdef Example example
+        if not 0 <= start < stop <= batch.rows == len(labels) == len(out) or weighted and len(weights) != batch.rows:
+            raise IndexError(stop)
+        with nogil:
+            while row < stop and not self.is_due():
+                example = Example(
+                    entries=batch.entries + batch.starts[row], count=batch.starts[row + 1] - batch.starts[row],
+                    label=labels[row], weight=weights[row] if weighted else 1,
+                )
+                self.step(example, &space.work, False, &out[row])
+                out[row] = output(&self._rules_struct, out[row], False)
+                row += 1
+        give_back(self, space)
+        return row
+
+    def _score_auction(self, context, Candidates candidates not None, const int64_t[::1] select):
+        cdef Workspace space = borrow(self)
+        cdef Batch batch = space.batch
+        cdef int64_t i, count = candidates.batch.rows if select is None else select.shape[0]
+        cdef double[::1] old = np.zeros(count), new = np.zeros(count)
+        self._codec.add_row(context, batch)
+        self._meet_unknown(batch.unknown, batch.unknown_count, False)
+        if count == 0:
+            return np.asarray(old)
+        batch.size = keep_seen(batch.entries, batch.size, self._seen_fields, batch.entries)
+        batch.starts[1] = batch.size
+        candidates = _seen_candidates(candidates, self._seen_fields)
+        cdef const int64_t* chosen = NULL if select is None else <int64_t*>&select[0]
+        settled = candidates.settle(batch, chosen, count)
+        if settled is not None:
+            candidates, chosen = settled, NULL
+        cdef double share = 1 if self._hedge is None else self._hedge.share
+        if share > 0:
+            _auction_in(self._old_core, candidates, batch, chosen, old, space)
+        if share < 1:
+            _auction_in(self._new_core, candidates, batch, chosen, new, space)
+        for i in range(count):
+            old[i] = output(&self._rules_struct, share * old[i] + (1 - share) * new[i], False)
+        give_back(self, space)
+        return np.asarray(old)
+
+
+@cython.auto_pickle(False)
+cdef class Front:
+    """The single-row calls of SpaceSwitch, which supplies `_check_open`, `_catch_up` and `learn_many`."""
+
+    cdef public Stage _stage
+    cdef public object _step_lock
+    cdef public bint _learns
+
+    cpdef Stage _current(self):
+        if self._stage is None:
+            raise InputError("this switch was never initialised")
+        return self._stage
+
+    def score(self, row, bint raw=False) -> float:
+        """The row's click probability, or its regression value. `raw` gives the logit. Changes nothing."""
+        cdef Stage stage = self._current()
+        cdef Workspace space = borrow(stage)
+        cdef Batch batch = space.batch
+        stage._codec.add_row(row, batch)
+        if batch.unknown_count:
+            stage._meet_unknown(batch.unknown, batch.unknown_count, False)
+        cdef int count = keep_seen(batch.entries, batch.size, stage._seen_fields, batch.entries)
+        cdef double result = stage._raw(batch.entries, count, &space.work, True)
+        give_back(stage, space)
+        return output(&stage._rules_struct, result, raw)
+
+    def learn(self, row, label, weight=1.0) -> float:
+        """Learns from one row, and returns what `score(row)` was just before."""
+        cdef Stage stage = self._current(), current
+        cdef Workspace space = borrow(stage)
+        cdef Batch batch = space.batch
+        cdef Example example
+        cdef double result
+        if not self._learns:
+            self._check_open()
+        example.label = checked_label(label, stage._rules_struct.link != IDENTITY)
+        example.weight = checked_weight(weight)
+        stage._codec.add_row(row, batch)  # outside the lock: it may run the caller's code
+        if batch.unknown_count:
+            if stage._policy == "add":
+                return float(self.learn_many([row], [example.label], [example.weight])[0])
+            stage._meet_unknown(batch.unknown, batch.unknown_count, True)
+        example.entries, example.count = batch.entries, batch.size
+        with self._step_lock:
+            if self._stage.is_due():
+                self._catch_up()
+            current = self._stage
+            if current._codec is stage._codec:
+                current.step(example, &space.work, True, &result)
+        if current._codec is not stage._codec:  # another thread changed the fields or the phase
+            return self.learn(row, label, weight)
+        give_back(stage, space)
+        return output(&stage._rules_struct, result, False)

@@ -1,0 +1,16 @@
+from typing import final
+
+import numpy as np
+from numpy.typing import NDArray
+
+ENTRY: np.dtype[np.void]
+MOST_ROWS: int
+MOST_ENTRIES: int
+
+@final
+class Window:
+    rows: int
+    size: int
+    seen: int
+    def extend(self, entries: NDArray[np.uint8], lengths: NDArray[np.int64]) -> None: ...
+    def contents(self) -> tuple[NDArray[np.void], NDArray[np.int64]]: ...

@@ -1,0 +1,174 @@
+"""All that a switch is made of, and the changes from one state to the next.
+
+A change returns a new State and leaves the old one usable, so one that fails has changed nothing.
+Learning changes the tables, the window and the hedge in place.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pyfmrt._batch import Batch
+from pyfmrt.data.blocks import Floats
+from pyfmrt.errors import InputError
+from pyfmrt.image import Parts
+from pyfmrt.optimizers import SGD
+from pyfmrt.schema import Field, Schema
+from pyfmrt.settings import Settings
+from pyfmrt.switch import merging, tables
+from pyfmrt.switch._hedge import Hedge
+from pyfmrt.switch._overlap import ROLE, Overlap
+from pyfmrt.switch._pair import DenseMap, Pair
+from pyfmrt.switch._stage import Stage
+from pyfmrt.switch._window import MOST_ROWS, Window
+from pyfmrt.switch.linking import find_links
+from pyfmrt.switch.recovery import Recovery
+from pyfmrt.switch.sample import Sample
+from pyfmrt.switch.spaces import Links, Spaces, reading, renumbering, successor
+
+_NEVER = 2**62
+
+
+def map_settings(settings: Settings) -> Settings:
+    """The running map is stored as a model that takes no steps of its own."""
+    return replace(settings, optimizer=SGD(0, 0, 0, 0), min_count=1)
+
+
+@dataclass(frozen=True)
+class State:
+    """`models` has "old", "new" and "map" in the overlap, and "old" and "new" after it, when both have the new fields.
+
+    A state that only scores has no window, and only the models that it scores with.
+    """
+
+    retiring: tuple[str, ...]
+    arriving: tuple[Field, ...]
+    is_cut: bool
+    models: Mapping[str, Parts]
+    hedge: Hedge
+    metadata: dict[str, Any]
+    window: Window | None = None
+    rows_before: int = 0  # that the model had learned when the switch began
+    links: Links = field(default_factory=dict)
+    next_linking: int = MOST_ROWS  # in rows that the window has seen
+    dense_map: Floats | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self.models["old"].settings
+
+    @cached_property
+    def spaces(self) -> Spaces:
+        return Spaces(self.settings, self.models["old"].schema, self.models["new"].schema, self.retiring, self.arriving)
+
+    @cached_property
+    def schema(self) -> Schema:
+        """What rows are encoded with. Retired fields are read as tokens, and thrown away."""
+        unscored = [Field(name, "categorical") for name in self.retiring] if self.is_cut else self.arriving
+        return reading(self.settings, self.models["old"].schema, unscored)
+
+    def _sample(self) -> Sample:
+        assert self.window is not None
+        return Sample.of(self.window)
+
+    def stage(self, schema: Schema | None = None) -> Stage:
+        """`schema` may be that of an earlier stage with the same fields, so that encoded rows stay usable."""
+        old = self.models["old"]
+        common = self.settings, schema or self.schema, len(old.schema), old.table
+        if self.window is None:
+            return Stage(*common, self.models["new"].table, self.hedge) if self.is_cut else Stage(*common)
+        if self.is_cut:
+            return Pair(*common, self.models["new"].table, self.hedge, self.window, self._dense())
+        spaces = self.spaces
+        roles = np.zeros(len(spaces.both), ROLE)
+        roles["new_number"], roles["group"] = spaces.new_numbers[: len(roles)], -1
+        for number, group in enumerate(spaces.groups(self.links)):
+            for member in group.retiring + group.arriving:
+                link = self.links[spaces.name(member)]
+                roles[member] = link.ridge, link.memory, spaces.new_numbers[member], number
+        due_at = _NEVER if len(self.links) == len(self.retiring) + len(self.arriving) else self.next_linking
+        others = self.models["new"].table, self.models["map"].table
+        return Overlap(*common, *others, self.window, due_at, roles, spaces.origins(self.links))
+
+    def _dense(self) -> DenseMap | None:
+        if self.dense_map is None:
+            return None
+        schema, batch = self.models["old"].schema, Batch()
+        schema.codec.encode([{name: 1} for name, _ in self.arriving], batch)
+        fields, keys, _, _ = zip(*(batch.row(row)[0] for row in range(batch.rows)), strict=True)
+        return DenseMap(self.dense_map, np.array(keys, np.uint64), np.array(fields, np.uint16), len(schema))
+
+    def linked(self) -> "State":
+        """With links for the fields in the window. The first links start the running map."""
+        assert self.window is not None
+        sample = self._sample()
+        links = find_links(self.spaces, self.models["old"], sample, self.links)
+        state = replace(self, links=links, next_linking=self.window.seen + MOST_ROWS)
+        if links and not self.links:
+            running = self.models["map"]
+            state = replace(state, models={**self.models, "map": running._replace(table=running.settings.new_table())})
+            stage = state.stage()
+            assert isinstance(stage, Overlap)
+            stage._teach_map(sample.batch())
+        return state
+
+    def cut_over(self) -> "State":
+        old, new, sample = self.models["old"], self.models["new"], self._sample()
+        links = find_links(self.spaces, old, sample, self.links)
+        overlap_rows = old.table.totals["rows"] - self.rows_before
+        recovery = Recovery(self.spaces, links, old, new, self.models["map"], sample, overlap_rows)
+        return replace(
+            self,
+            is_cut=True,
+            models={"old": recovery.model(), "new": new},
+            window=sample.renumbered(self.spaces.new_numbers).window(0),
+            links={},
+            dense_map=recovery.dense_map(),
+        )
+
+    def finished(self) -> Parts:
+        old, new = self.models["old"], self.models["new"]
+        arriving = [new.schema.number_of(name) for name, _ in self.arriving]
+        return merging.merged(old, new, self.hedge.weight, arriving, self._sample())._replace(metadata=self.metadata)
+
+    def _with_schemas(self, schemas: Mapping[str, Schema]) -> "State":
+        assert self.window is not None
+        state = replace(self, models={role: self.models[role]._replace(schema=schemas[role]) for role in schemas})
+        window = self._sample().renumbered(renumbering(self.schema, state.schema)).window(self.window.seen)
+        return replace(state, window=window)
+
+    def plus(self, fields: Sequence[Field]) -> "State":
+        """With more fields that carry on."""
+        if not self.is_cut and all(any(kind == "id" for _, kind in side) for side in (fields, self.arriving)):
+            raise InputError("id fields are arriving, so another would change their positions: add it after cut_over()")
+        return self._with_schemas({role: model.schema.plus(fields) for role, model in self.models.items()})
+
+    def without(self, name: str) -> "State":
+        """With a field taken out of the schemas. The caller erases its features."""
+        schemas = {role: model.schema.without(model.schema.number_of(name)) for role, model in self.models.items()}
+        state, arriving = self._with_schemas(schemas), tuple(kept for kept in self.arriving if kept.name != name)
+        return state if arriving == self.arriving else replace(state, arriving=arriving, dense_map=None)
+
+    def forgetting(self, keys: Sequence[int]) -> "State":
+        """With these keys taken out of the window. The caller erases their features."""
+        assert self.window is not None
+        sample = self._sample()
+        gone = np.isin(sample.entries["key"], np.array(keys, np.uint64))
+        if not gone.any():
+            return self
+        return replace(self, window=sample.where(~np.isin(sample.rows, sample.rows[gone])).window(self.window.seen))
+
+
+def begun(old: Parts, retiring: Sequence[str], arriving: Sequence[Field], hedge: Hedge) -> State:
+    """The new model starts as the old one without the retiring fields."""
+    settings = old.settings
+    spaces = Spaces(settings, old.schema, successor(settings, old.schema, retiring, arriving), retiring, arriving)
+    new = tables.emptied(old, spaces.new)
+    tables.carry_over(old, *tables.carried_features(old, spaces.new), new, spaces.origins({}))
+    running = Parts(map_settings(settings), spaces.new, map_settings(settings).new_table(), {})
+    models = {"old": old._replace(metadata={}), "new": new, "map": running}
+    rows = old.table.totals["rows"]
+    return State(tuple(retiring), tuple(arriving), False, models, hedge, old.metadata, Window(), rows)

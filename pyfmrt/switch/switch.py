@@ -1,0 +1,380 @@
+"""SpaceSwitch: checks what callers give it, and lets one change in at a time."""
+
+import contextlib
+import io
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pyfmrt import checks, explanation, files, layout, scoring
+from pyfmrt._batch import Batch
+from pyfmrt.data.blocks import Block, Floats, Source
+from pyfmrt.data.sources import open_source
+from pyfmrt.errors import InputError, shown
+from pyfmrt.image import Parts
+from pyfmrt.model import Model, assembled
+from pyfmrt.parallel import ahead, checked_threads
+from pyfmrt.schema import Field, FieldsArgument, Kind, Schema, named_field, parse_fields
+from pyfmrt.scoring import Prepared
+from pyfmrt.settings import Settings
+from pyfmrt.switch import switchfile
+from pyfmrt.switch._hedge import Hedge
+from pyfmrt.switch._stage import Front, Stage
+from pyfmrt.switch.state import State, begun
+from pyfmrt.switch.switchfile import MODES, PHASES, SwitchImage
+from pyfmrt.training import label_need
+
+_switches: "weakref.WeakSet[SpaceSwitch]" = weakref.WeakSet()
+
+
+def _checked_sides(schema: Schema, retiring: Any, arriving: FieldsArgument) -> tuple[list[str], list[Field]]:
+    if isinstance(retiring, str | bytes) or not isinstance(retiring, Iterable):
+        raise InputError(f"retiring must be a list of field names, not {shown(retiring)}")
+    numbers, fields = sorted(set(map(schema.number_of, retiring))), parse_fields(arriving)
+    if not numbers or not fields:
+        raise InputError("a switch needs a retiring and an arriving field: for one alone, use add_field or remove_field")
+    for name, _ in fields:
+        if name in schema.numbers:
+            raise InputError(f"the model already has a field {shown(name)}: an arriving field needs a new name")
+    return [str(schema.fields[number].name) for number in numbers], fields
+
+
+class SpaceSwitch(Front):
+    """Carries what a model has learned about its `retiring` fields over to the `arriving` ones (FESL).
+
+    Learn from rows that have both, call `cut_over()`, learn on, and take the plain model from `finish()`.
+    After cut-over, the old model runs on recovered features beside a new one. The `mode` "combine" weighs
+    their scores, and "select" draws one of them at each `learn`. The weights tune their own rate; with
+    `horizon`, the number of rows from cut-over to finish, they have the paper's fixed one.
+
+    The switch takes `model` over, which then only scores, unless `abandon()` gives it back.
+    Any number of threads may score, learn and save at once. Learners take turns.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        retiring: Iterable[str],
+        arriving: FieldsArgument,
+        mode: str = "combine",
+        *,
+        horizon: int | None = None,
+    ) -> None:
+        if hasattr(self, "_state"):
+            raise InputError("a switch cannot be initialised twice")
+        if not isinstance(model, Model):
+            raise InputError(f"a switch takes a model first, not {shown(model)}")
+        selects = checks.choice("mode", mode, MODES) == "select"
+        model._hand_over()
+        try:
+            old = Parts(model._settings, model._schema, model._table, model.metadata)
+            hedge = Hedge(selects, switchfile.checked_horizon(horizon), old.settings.seed)
+            self._open(begun(old, *_checked_sides(old.schema, retiring, arriving), hedge), model)
+        except BaseException:
+            model._take_back()
+            raise
+
+    def _open(self, state: State, model: Model | None) -> None:
+        self._make_locks()
+        self._model, self._ended = model, ""
+        self._stage, self._state, self._learns = state.stage(), state, state.window is not None
+        _switches.add(self)
+
+    def _make_locks(self) -> None:
+        # The turn is taken before the step lock. A batch holds it throughout, so that its fields stay as they are.
+        self._turn, self._step_lock = threading.RLock(), threading.Lock()
+
+    def _enter(self, state: State, stage: Stage | None = None) -> None:
+        """With the step lock held."""
+        earlier = self._stage
+        if stage is None:
+            stage = state.stage(earlier._schema if state.schema.signature == earlier._schema.signature else None)
+        stage._warned, stage._unknown_count = earlier._warned, earlier._unknown_count
+        self._stage, self._state = stage, state
+
+    def _check_open(self) -> None:
+        self._current()
+        if self._ended:
+            raise InputError(f"this switch is {self._ended}: use the model that it gave")
+        if not self._learns:
+            raise InputError("this switch is frozen or mapped, so it only scores: load the full file, without mmap")
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[State]:
+        self._check_open()
+        with self._turn, self._step_lock:
+            self._check_open()
+            yield self._state
+
+    def _catch_up(self) -> None:
+        self._enter(self._state.linked())
+
+    def cut_over(self) -> None:
+        """Ends the overlap. From here on the retiring fields are gone, and their values in a row are ignored."""
+        with self._changing() as state:
+            if state.is_cut:
+                raise InputError("this switch has cut over already")
+            self._enter(state.cut_over())
+            self._model = None
+
+    def _end(self, how: str, result: Parts) -> None:
+        """Scoring goes on, with the result, so that no request fails while the caller swaps the two."""
+        models = dict.fromkeys(self._state.models.keys() - {"map"}, result)
+        state = replace(self._state, models=models, window=None, links={}, dense_map=None)
+        self._enter(state, Stage(result.settings, state.schema, len(result.schema), result.table))
+        self._ended, self._learns, self._model = how, False, None
+
+    def finish(self) -> Model:
+        """One plain model that scores as the pair does, without the retired fields."""
+        with self._changing() as state:
+            if not state.is_cut:
+                raise InputError("call cut_over() before finish(), or abandon() to get the old model back")
+            result = state.finished()
+            model = assembled(result)
+            self._end("finished", result)
+            return model
+
+    def abandon(self) -> Model:
+        """Before cut-over, gives the model back. It has learned the overlap as if there had been no switch."""
+        with self._changing() as state:
+            if state.is_cut:
+                raise InputError("this switch has cut over, so the retiring fields are gone: call finish()")
+            old = state.models["old"]
+            model = assembled(old) if self._model is None else self._model
+            self._end("abandoned", old)
+            model._replace_schema(model._schema, old.schema)
+            model.metadata = state.metadata
+            model._take_back()
+            return model
+
+    def _admit(self, source: Source, threads: int) -> Iterable[Block]:
+        """Checks every row and adds new fields, and gives the rows to learn. Only a lazy source is read again."""
+        need, state, schema = label_need(self._settings), self._state, self._stage._schema
+        while True:
+            kept: list[Block] = []
+            unknown: dict[str | int, int] = {}
+            for block in ahead(source.blocks(schema, need), threads):
+                unknown |= dict.fromkeys(block.batch.unknown, 0)
+                kept += [] if source.lazy else [block]
+            if not unknown or not schema.grows or schema is not self._stage._schema:
+                break
+            added = schema.grown(unknown, source.kinds())[0].fields[len(schema) :]
+            schema = state.plus(added).schema
+        self._stage._meet_unknown(unknown, 0, True)
+        if schema is not self._stage._schema:
+            with self._changing() as state:
+                self._enter(state.plus(added))
+        return ahead(source.blocks(schema, need), threads) if source.lazy else kept
+
+    def learn_many(self, rows: Any, labels: Any = None, weights: Any = None, threads: int = 1) -> Floats:
+        """See `Model.learn_many`. Rows are learned in order on one thread; a second reads ahead."""
+        self._check_open()
+        source = open_source(rows, labels, weights, label_need(self._settings), learning=True)
+        with self._turn:
+            self._check_open()
+            blocks = self._admit(source, checked_threads(threads))
+            schema = self._stage._schema
+            return np.concatenate([np.empty(0), *(self._learn_block(block, schema) for block in blocks)])
+
+    def _learn_block(self, block: Block, schema: Schema) -> Floats:
+        assert block.labels is not None
+        batch, scores, done = block.batch, np.empty(block.batch.rows), 0
+        labels = (block.labels > 0).astype(np.float64) if self._settings.binary else block.labels
+        self._stage._meet_unknown(batch.unknown, batch.unknown_count, True)
+        while done < batch.rows:
+            stop = min(done + block.slice_rows, batch.rows)
+            with self._step_lock:
+                if self._stage._schema is not schema:  # by the caller's own code, which reading a row can run
+                    raise InputError("the switch was changed while it was learning these rows")
+                done = self._stage._learn_until_due(batch, labels, block.weights, scores, done, stop)
+                if done < stop:
+                    self._catch_up()
+        return scores
+
+    def score_many(self, rows: Any, threads: int = 1) -> Floats:
+        """See `Model.score_many`."""
+        blocks = scoring.scored_blocks(self._current(), open_source(rows), checked_threads(threads))
+        return np.concatenate([np.empty(0), *(scores for _, scores in blocks)])
+
+    def score_candidates(self, context: Any, candidates: Any, select: Any = None) -> Floats:
+        """See `Model.score_candidates`."""
+        return scoring.score_candidates(self._current(), context, candidates, select)
+
+    def prepare(self, candidates: Any) -> Prepared:
+        """See `Model.prepare`. The candidates stay right through the switch, and for the model that it gives."""
+        return candidates if isinstance(candidates, Prepared) else Prepared(self._current(), candidates, keep=True)
+
+    def explain(self, row: Any) -> dict[str, Any]:
+        """See `Model.explain`. Each part is weighted as the score is. Fields that are not scored are "ignored"."""
+        state = self._state
+        share = state.hedge.share if state.is_cut else 1.0
+        unscored = state.schema.numbers.keys() - state.models["old"].schema.numbers.keys()
+        ignored = [name for name in row if name in unscored] if isinstance(row, Mapping) else []
+        if ignored:
+            row = {name: value for name, value in row.items() if name not in unscored}
+        whole: dict[str, Any] = {}
+        for role, weight in (("old", share), ("new", 1 - share)):
+            if weight:
+                settings, schema, table, _ = state.models[role]
+                engine = Stage(settings, schema, len(schema), table)
+                engine._warned = self._stage._warned
+                whole = _add_explanation(whole, explanation.explain(engine, settings, row), weight)
+        return {**whole, "ignored": whole["ignored"] + ignored}
+
+    def add_field(self, name: str, kind: Kind = "categorical") -> None:
+        """Adds a field that carries on. No existing score changes."""
+        field = named_field(name, kind)
+        with self._changing() as state:
+            self._enter(state.plus([field]))
+
+    def remove_field(self, name: str) -> None:
+        """See `Model.remove_field`. Before cut-over, it takes only a field that carries on."""
+        with self._changing() as state:
+            state.schema.number_of(name)
+            if not all(name in model.schema.numbers for model in state.models.values()):
+                raise InputError(f"the field {shown(name)} is being switched, so it cannot be removed")
+            self._enter(state.without(name))
+            for model in state.models.values():
+                model.table.erase_field(model.schema.numbers[name])
+
+    def forget(self, field: str, token: Any) -> bool:
+        """See `Model.forget`. The token also leaves the map, and the rows that the switch keeps."""
+        self._check_open()
+        with self._turn:
+            schema, batch = self._state.schema, Batch()
+            numeric = schema.fields[schema.number_of(field)].kind == "numeric"
+            schema.codec.encode([{field: 1 if numeric else token}], batch)
+            keys = [key for _, key, _, _ in batch.row(0)]
+            with self._changing() as state:
+                if (changed := state.forgetting(keys)) is not state:
+                    self._enter(changed)
+                engines = [assembled(model) for model in state.models.values() if field in model.schema.numbers]
+                return any([engine._erase(key) for engine in engines for key in keys])  # noqa: C419
+
+    def _image(self) -> SwitchImage:
+        self._current()
+        with self._step_lock:
+            if self._ended:
+                self._check_open()
+            return SwitchImage(self._state)
+
+    def freeze(self, dtype: str = "float32") -> "SpaceSwitch":
+        """A copy that only scores. See `Model.freeze`."""
+        dtype = checks.choice("dtype", dtype, layout.DTYPES)
+        with self._image() as whole:
+            models = {
+                role: Parts(image.settings, image.schema, image.frozen_table(dtype), {})
+                for role, image in whole.scoring.items()
+            }
+        return resumed(switchfile.scoring_state(whole.summary, models))
+
+    def save(self, path: files.PathArgument) -> None:
+        """Writes the switch as it is at this instant, for `pyfmrt.load`. Learning goes on meanwhile."""
+        with self._image() as image, files.replacing(path) as file:
+            image.write(file)
+
+    @property
+    def _settings(self) -> Settings:
+        return self._state.settings
+
+    @property
+    def _schema(self) -> Schema:
+        return self._current()._schema
+
+    @property
+    def phase(self) -> str:
+        """One of "overlap", "cut_over", "finished" and "abandoned"."""
+        return self._ended or PHASES[self._state.is_cut]
+
+    @property
+    def weights(self) -> tuple[float, float]:
+        """Those of the old and of the new model, which sum to 1. In "select" mode they are the odds of the draw."""
+        state = self._state
+        weight = state.hedge.weight if state.is_cut else 1.0
+        return weight, 1 - weight
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The model's own dict, which is saved with the switch and passed on to the model that it gives."""
+        return self._state.metadata
+
+    @property
+    def fields(self) -> dict[str, Kind]:
+        """Each field's kind, by name: both spaces during the overlap, and the new one after it."""
+        state = self._state
+        return (state.models["old"].schema if state.is_cut else state.schema).kinds()
+
+    @property
+    def n_features(self) -> int:
+        """How many ids the larger of the two models holds."""
+        return max(model.table.count for model in self._state.models.values())
+
+    def stats(self) -> dict[str, int]:
+        """A model's counters, with "bytes" for the whole switch, and "switch_rows": those that count in this phase.
+
+        During the overlap they are the rows that had both spaces, and after it all that were learned.
+        """
+        state = self._state
+        totals, window = state.models["old"].table.totals, state.window
+        window_bytes, taught = (0, 0) if window is None else (16 * window.size, window.seen)
+        return {
+            "rows": totals["rows"],
+            "features": self.n_features,
+            "fields": len(self.fields),
+            "unknown_fields": self._stage._unknown_count,
+            "evictions": totals["evictions"],
+            "bytes": sum(model.table.bytes for model in state.models.values()) + window_bytes,
+            "switch_rows": state.hedge.rounds if state.is_cut else taught,
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file = io.BytesIO()
+        with self._image() as image:
+            image.write(file)
+        return _from_bytes, (file.getvalue(),)
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "_state"):
+            return super().__repr__()
+        state = self._state
+        arriving = [name for name, _ in state.arriving]
+        return (
+            f"<SpaceSwitch from {shown(list(state.retiring))} to {shown(arriving)}, {MODES[state.hedge.selects]}, "
+            f"{self.phase}, weights {self.weights[0]:.3f} and {self.weights[1]:.3f}>"
+        )
+
+
+def _add_explanation(whole: dict[str, Any], part: dict[str, Any], weight: float) -> dict[str, Any]:
+    total = {}
+    for name, value in part.items():
+        if isinstance(value, dict):
+            earlier = whole.get(name, {})
+            total[name] = earlier | {key: earlier.get(key, 0) + weight * amount for key, amount in value.items()}
+        elif isinstance(value, list):  # a token is unseen only if neither model holds it
+            total[name] = [item for item in value if item in whole.get(name, value)]
+        else:
+            total[name] = whole.get(name, 0) + weight * value
+    return total
+
+
+def resumed(state: State) -> SpaceSwitch:
+    switch = SpaceSwitch.__new__(SpaceSwitch)
+    switch._open(state, None)
+    return switch
+
+
+def _from_bytes(data: bytes) -> SpaceSwitch:  # pickles name this function
+    return resumed(switchfile.read(io.BytesIO(data)))
+
+
+def _unlock_in_child() -> None:
+    for switch in _switches:
+        switch._make_locks()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)

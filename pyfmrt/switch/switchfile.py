@@ -1,0 +1,249 @@
+"""A switch at one instant, and its file: a model file's frame around several models. See docs/switching.md."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from pyfmrt import checks, container, layout, limits, modelfile
+from pyfmrt.container import Extent, Reader
+from pyfmrt.errors import InputError, ModelFileError, shown
+from pyfmrt.header import SWITCH, Header, check_requirements, field_from_map, field_to_map, plain_metadata
+from pyfmrt.image import Image, Parts
+from pyfmrt.layout import Bytes
+from pyfmrt.schema import named_field
+from pyfmrt.switch._hedge import Hedge
+from pyfmrt.switch._window import ENTRY, MOST_ENTRIES, MOST_ROWS, Window
+from pyfmrt.switch.recovery import MOST_DENSE_NUMBERS
+from pyfmrt.switch.spaces import Link
+from pyfmrt.switch.state import State, map_settings
+
+MODES = ("combine", "select")
+PHASES = ("overlap", "cut_over")
+MOST_ROUNDS = 2**62
+_LARGEST = 1e300
+
+
+def checked_horizon(horizon: object) -> int:
+    """0 stands for None."""
+    return 0 if horizon is None else checks.whole_number("horizon", horizon, 3, MOST_ROUNDS)
+
+
+def _scoring_roles(is_cut: bool) -> list[str]:
+    return ["old", "new"] if is_cut else ["old"]
+
+
+def _extent(rows: int, row_bytes: int) -> Extent:
+    return Extent(rows, row_bytes, max(rows, 1))
+
+
+def _learning_extents(learning: Mapping[str, Any], arriving: int) -> dict[str, Extent]:
+    rows = checks.whole_number("window_rows", learning["window_rows"], 0, MOST_ROWS)
+    entries = checks.whole_number("window_entries", learning["window_entries"], 0, MOST_ENTRIES)
+    columns = checks.whole_number("dense_columns", learning["dense_columns"], 0, MOST_DENSE_NUMBERS // max(arriving, 1))
+    return {
+        "window/lengths": _extent(rows, 8),
+        "window/entries": _extent(entries, ENTRY.itemsize),
+        "dense_map": _extent((arriving + 2) * columns, 8),
+    }
+
+
+class SwitchImage:
+    """Made while no row is being learned. After that, learning may go on until it is closed.
+
+    `summary` is plain data, and with the models in `scoring` it is all that scoring needs.
+    """
+
+    def __init__(self, state: State) -> None:
+        hedge = state.hedge
+        self.summary: dict[str, Any] = {
+            "phase": PHASES[state.is_cut],
+            "retiring": list(state.retiring),
+            "arriving": [field_to_map(field) for field in state.arriving],
+            "mode": MODES[hedge.selects],
+            "horizon": hedge.horizon or None,
+            "hedge": {"rounds": hedge.rounds, "lead": hedge.lead, "rate": hedge.rate, "gap": hedge.gap},
+            "metadata": plain_metadata(state.metadata),
+        }
+        self._learning: dict[str, Any] | None = None
+        if state.window is not None:
+            entries, lengths = state.window.contents()
+            dense = np.empty((0, 0)) if state.dense_map is None else state.dense_map.copy()
+            self._arrays = {"window/lengths": lengths, "window/entries": entries, "dense_map": dense}
+            self._learning = {
+                "rows_before": state.rows_before,
+                "links": {name: link._asdict() for name, link in state.links.items()},
+                "next_linking": state.next_linking,
+                "window_seen": state.window.seen,
+                "window_rows": len(lengths),
+                "window_entries": len(entries),
+                "dense_columns": dense.shape[1],
+            }
+        with contextlib.ExitStack() as opened:
+            self.models = {role: opened.enter_context(Image(model)) for role, model in state.models.items()}
+            self._opened = opened.pop_all()
+        self.scoring = {role: self.models[role] for role in _scoring_roles(state.is_cut)}
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def __enter__(self) -> "SwitchImage":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def write(self, file: BinaryIO, dtype: str | None = None) -> None:
+        """With a `dtype`, writes what freezing and then saving would, without the copy."""
+        learning = self._learning if dtype is None else None
+        headers = {}
+        arrays: dict[str, tuple[Extent, Iterable[Bytes]]] = {}
+        for role, image in (self.scoring if learning is None else self.models).items():
+            header = modelfile.header_of(image, dtype)
+            headers[role], pieces = header.to_map(), modelfile.pieces_of(image, header)
+            arrays |= {f"{role}/{name}": (size, pieces[name]) for name, size in modelfile.extents_of(header).items()}
+        if learning is not None:
+            for name, size in _learning_extents(learning, len(self.summary["arriving"])).items():
+                arrays[name] = size, [self._arrays[name].reshape(-1).view(np.uint8)]
+        container.write(
+            file, {"requires": [SWITCH], "switch": self.summary, "learning": learning, "models": headers}, arrays
+        )
+
+
+@contextlib.contextmanager
+def _checking() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise ModelFileError(str(error)) from None
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ModelFileError(f"its header is not a switch's ({type(error).__name__}: {shown(str(error))})") from None
+
+
+def _hedge(summary: Any, seed: int) -> Hedge:
+    stored = summary["hedge"]
+    return Hedge(
+        checks.choice("mode", summary["mode"], MODES) == "select",
+        checked_horizon(summary["horizon"]),
+        seed,
+        checks.whole_number("rounds", stored["rounds"], 0, MOST_ROUNDS),
+        checks.number("lead", stored["lead"], -1e150, 1e150),
+        checks.number("rate", stored["rate"], 1e-100, 1e100) if stored["rate"] != 0 else 0,
+        checks.number("gap", stored["gap"], 0, _LARGEST),
+    )
+
+
+def scoring_state(summary: Any, models: Mapping[str, Parts]) -> State:
+    """A state that only scores, from an image's summary and its scoring models. Raises ModelFileError."""
+    with _checking():
+        is_cut = checks.choice("phase", summary["phase"], PHASES) == "cut_over"
+        models = {role: models[role] for role in _scoring_roles(is_cut)}
+        old = models["old"]
+        retiring = tuple(str(named_field(name, "categorical").name) for name in summary["retiring"])
+        arriving = tuple(named_field(*field_from_map(stored)) for stored in summary["arriving"])
+        metadata = plain_metadata(summary["metadata"])
+        state = State(retiring, arriving, is_cut, models, _hedge(summary, old.settings.seed), metadata)
+        names, kinds = [*retiring, *(name for name, _ in arriving)], state.schema.kinds()
+        if (
+            len(set(names)) != len(names)
+            or not kinds.keys() >= set(retiring)
+            or any(kinds.get(str(name)) != kind for name, kind in arriving)
+            or any((model.settings, model.schema.fields) != (old.settings, old.schema.fields) for model in models.values())
+        ):
+            raise InputError("its fields or settings do not fit its models")
+        return state
+
+
+def _link(stored: Any, old_fields: int) -> Link:
+    strengths = tuple(checks.number("a strength", strength, 0, _LARGEST) for strength in stored["strengths"])
+    return Link(
+        checks.whole_number("a group", stored["group"], 0, limits.MAX_FIELDS),
+        checks.number("ridge", stored["ridge"], 1e-29, 1e36),
+        checks.number("memory", stored["memory"], 1e-29, 1e36),
+        strengths[:old_fields],
+    )
+
+
+def _check_overlap(state: State) -> None:
+    old, new, running = (state.models[role] for role in ("old", "new", "map"))
+    carried = {name: kind for name, kind in state.schema.kinds().items() if name not in state.retiring}
+    if (
+        (new.settings, running.settings) != (old.settings, map_settings(old.settings))
+        or new.schema.fields != running.schema.fields
+        or new.schema.kinds() != carried
+        or not state.links.keys() <= {*state.retiring, *(name for name, _ in state.arriving)}
+    ):
+        raise InputError("its fields or settings do not fit its models")
+
+
+def _learning_state(state: State, models: dict[str, Parts], learning: Any, reader: Reader) -> State:
+    extents = _learning_extents(learning, len(state.arriving))
+    lengths, entries, dense = (
+        reader.rows(name, 0, extent.rows).reshape(-1).view(record)
+        for (name, extent), record in zip(extents.items(), (np.int64, ENTRY, np.float64), strict=True)
+    )
+    fields = (models["old"].schema if state.is_cut else state.schema).numbers.values()
+    if (
+        ((lengths < 1) | (lengths > MOST_ENTRIES)).any()
+        or lengths.sum() != len(entries)
+        or not np.isin(entries["field"], [*fields, layout.NO_FIELD]).all()
+        or not (np.abs(entries["value"]) <= 2 * limits.MAX_MAGNITUDE).all()
+    ):
+        raise InputError("its window holds rows that no switch can have")
+    dense = dense.reshape(len(state.arriving) + 2, -1) if len(dense) else None
+    if dense is not None and not (
+        state.is_cut
+        and {kind for _, kind in state.arriving} == {"numeric"}
+        and (np.abs(dense) <= 1e100).all()
+        and (dense[-1] > 0).all()
+    ):
+        raise InputError("it holds a dense map that no switch can have")
+    window = Window()
+    window.extend(entries.view(np.uint8), lengths)
+    window.seen = checks.whole_number("window_seen", learning["window_seen"], 0, MOST_ROUNDS // 2)
+    state = replace(
+        state,
+        models=models,
+        window=window,
+        rows_before=checks.whole_number("rows_before", learning["rows_before"], 0, MOST_ROUNDS),
+        links={name: _link(link, len(models["old"].schema)) for name, link in learning["links"].items()},
+        next_linking=checks.whole_number("next_linking", learning["next_linking"], 0, MOST_ROUNDS),
+        dense_map=dense,
+    )
+    if not state.is_cut:
+        _check_overlap(state)
+    return state
+
+
+def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> State:
+    reader = Reader(file)
+    with _checking():
+        stored = reader.header
+        check_requirements(stored["requires"], {SWITCH})
+        summary, learning = stored["switch"], stored["learning"]
+        scoring = _scoring_roles(summary["phase"] == "cut_over")
+        roles = scoring if learning is None or len(scoring) == 2 else ["old", "new", "map"]
+        headers = {role: Header.from_map(stored["models"][role]) for role in roles}
+        if any(header.has_state != (learning is not None) for header in headers.values()):
+            raise InputError("only a part of it can learn")
+        extents = {
+            f"{role}/{name}": extent
+            for role, header in headers.items()
+            for name, extent in modelfile.extents_of(header).items()
+        }
+        if learning is not None:
+            extents |= _learning_extents(learning, len(summary["arriving"]))
+    reader.expect(extents)
+    if verify:
+        reader.verify()
+    models = {
+        role: modelfile.read_parts(reader.section(f"{role}/"), headers[role], mapped, verify)
+        for role in (scoring if mapped else roles)
+    }
+    state = scoring_state(summary, models)
+    if mapped or learning is None:
+        return state
+    with _checking():
+        return _learning_state(state, models, learning, reader)

@@ -1,0 +1,85 @@
+"""New tables for a switch, made from the rows of others."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt import layout
+from pyfmrt.data.blocks import Floats
+from pyfmrt.image import Image, Parts, piece_rows
+from pyfmrt.layout import Records
+from pyfmrt.schema import Schema
+from pyfmrt.switch._stage import WEIGHT_LIMIT
+from pyfmrt.switch.sample import stored
+from pyfmrt.switch.spaces import Numbers, renumbering
+
+Keys = NDArray[np.uint64]
+Fields = NDArray[np.uint16]
+
+
+def bounded(weights: Floats) -> NDArray[np.float32]:
+    return np.asarray(np.clip(np.nan_to_num(weights), -WEIGHT_LIMIT, WEIGHT_LIMIT), np.float32)
+
+
+def features(model: Parts) -> tuple[Keys, Fields]:
+    """In rising order of key."""
+    with Image(model) as image:
+        return image.keys, image.fields
+
+
+def pieces(model: Parts, count: int) -> Iterator[slice]:
+    step = piece_rows(4 * model.settings.columns(model.schema) * model.settings.padded_k + 64)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def uses(model: Parts, keys: Keys) -> Floats:
+    """How many rows each feature has learned from."""
+    counts = [stored(model, keys[piece]).state["uses"].astype(float) for piece in pieces(model, len(keys))]
+    return np.concatenate([np.empty(0), *counts])
+
+
+def most_used(counts: Floats, most: int) -> NDArray[np.bool_]:
+    kept = np.zeros(len(counts), bool)
+    kept[np.argsort(-counts, kind="stable")[:most]] = True
+    return kept
+
+
+def emptied(model: Parts, schema: Schema) -> Parts:
+    """A model with these fields and no features, which has the bias and the counters of `model`."""
+    table = model.settings.new_table()
+    table.totals = model.table.totals
+    if table.sightings is not None and model.table.sightings is not None:
+        table.sightings[:] = model.table.sightings
+    return Parts(model.settings, schema, table, {})
+
+
+def add_rows(model: Parts, keys: Keys, fields: Fields, weights: Records, state: Records) -> None:
+    columns = model.settings.columns(model.schema)
+    if not model.table.adopt(keys, fields, columns, layout.as_bytes(weights), layout.as_bytes(state)):
+        raise AssertionError("a feature was added twice")
+
+
+def carried_features(old: Parts, schema: Schema) -> tuple[Keys, Fields]:
+    """The old model's features whose fields the schema has too."""
+    keys, fields = features(old)
+    kept = renumbering(old.schema, schema)[fields] >= 0
+    return keys[kept], fields[kept]
+
+
+def carry_over(old: Parts, keys: Keys, fields: Fields, new: Parts, origins: Numbers) -> None:
+    """Copies features to a model with other field numbers. `origins` is as `Spaces.origins` gives it."""
+    numbers = renumbering(old.schema, new.schema)
+    for piece in pieces(old, len(keys)):
+        weights, state, _ = stored(old, keys[piece])
+        if old.settings.field_aware:
+            sources = origins[np.minimum(fields[piece], len(origins) - 1)]
+            places = np.nonzero(sources >= 0)
+            taken = places[0], sources[places]
+            moved, moved_state, _ = stored(new, keys[piece])  # blank rows
+            moved["vectors"][places], moved["linear"] = weights["vectors"][taken], weights["linear"]
+            moved_state["vector_sums"][places] = state["vector_sums"][taken]
+            for name in ("linear_sum", "uses", "stamp"):
+                moved_state[name] = state[name]
+            weights, state = moved, moved_state
+        add_rows(new, keys[piece], numbers[fields[piece]].astype(np.uint16), weights, state)
