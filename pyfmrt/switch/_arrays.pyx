@@ -39,17 +39,17 @@ def rows_by_key(Table table not None, const uint64_t[::1] keys, int columns) -> 
     return np.asarray(weights), np.asarray(state), np.asarray(held).view(bool)
 
 
-def set_linear(Table table not None, const uint64_t[::1] keys, const float[::1] values) -> None:
-    """Sets the linear weights of those keys that are held, in a new table that nobody else has yet."""
+def set_weights(Table table not None, const uint64_t[::1] keys, int columns, const uint8_t[:, ::1] weights) -> None:
+    """Overwrites the weights of those keys that are held, in a new table that nobody else has yet."""
     cdef Store* store = &table.store
     cdef uint32_t slot
     cdef int64_t i
-    if store.read_only or keys.shape[0] != values.shape[0]:
-        raise ValueError("these values do not fit this table")
+    if store.read_only or (len(weights), weights.shape[1]) != (len(keys), weight_stride(columns * store.k, FLOAT32)):
+        raise ValueError("these rows do not fit this table")
     for i in range(keys.shape[0]):
         slot = find(&store.index, keys[i])
         if is_slot(store, slot):
-            (<float*>weights_of(store, slot))[chunk_of(store, slot).columns * store.k] = values[i]
+            copy_weights(store, <char*>&weights[i, 0], columns, weights_of(store, slot), chunk_of(store, slot).columns)
 
 
 def batch_of(const uint8_t[::1] entries, const int64_t[::1] lengths) -> Batch:

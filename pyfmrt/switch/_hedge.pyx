@@ -11,6 +11,7 @@ from libc.stdint cimport int64_t, uint64_t
 from pyfmrt._index cimport spread
 
 cdef double NEGLIGIBLE = 1e-9  # a model with less weight is not scored
+cdef double SELECT_EAGERNESS = 4 * M_LN2  # the rate times the gap; a change over has to outweigh the share
 cdef double LARGEST = 1e100  # of a rate or a difference in loss, so that their products stay finite
 
 
@@ -22,7 +23,7 @@ cdef double _complexity(bint selects, double rounds) noexcept nogil:
     """The log of how many ways there are to use the two models: one of them throughout, or one change over."""
     if not selects:
         return M_LN2
-    cdef double share = 1 / (max(rounds, 3) - 1)
+    cdef double share = 1 / (rounds - 1)
     return 2 * M_LN2 - log(share) - (1 - share) / share * log1p(-share)
 
 
@@ -55,11 +56,12 @@ cdef class Hedge:
                 mix_loss = (_log_sum(odds, 0) - _log_sum(odds, -self.rate * excess)) / self.rate
             self.gap += max(0, min((1 - self.weight) * excess - mix_loss, fabs(excess)))
             if self.gap:
-                rate = max(1 / LARGEST, min(_complexity(self.selects, self.rounds) / self.gap, LARGEST))
+                rate = max(1 / LARGEST, min((SELECT_EAGERNESS if self.selects else M_LN2) / self.gap, LARGEST))
                 self.rate = min(rate, self.rate) if self.rate else rate
         self.lead += excess
         if self.selects and self.rate:
-            share, odds = 1.0 / (self.horizon - 1 if self.horizon else self.rounds + 1), self.rate * self.lead
+            share = 1.0 / (self.horizon - 1) if self.horizon else 1 / (self.rounds + 1.0) ** 2
+            odds = self.rate * self.lead
             self.lead = (
                 log(share / 2 + (1 - share) / (1 + exp(-odds))) - log(share / 2 + (1 - share) / (1 + exp(odds)))
             ) / self.rate

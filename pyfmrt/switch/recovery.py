@@ -48,11 +48,11 @@ class Recovery(NamedTuple):
             has_room, kept = room[: len(carried_keys)], kept & room[len(carried_keys) :]
             carried_keys, carried_fields = carried_keys[has_room], carried_fields[has_room]
         tables.carry_over(self.old, carried_keys, carried_fields, recovered, origins)
-        keys, fields, firsts = keys[kept], fields[kept], firsts[kept]
+        keys, fields, firsts, scales = keys[kept], fields[kept], firsts[kept], self._squared_scales(groups)
         for piece in tables.pieces(recovered, len(keys)):
             numbers, is_fitted = flattened(stored(self.running, keys[piece]).weights), firsts[piece] < len(fitted)
             numbers[is_fitted] = fitted[firsts[piece][is_fitted]]
-            self._add_arriving(recovered, groups, keys[piece], fields[piece], numbers)
+            self._add_arriving(recovered, groups, scales, keys[piece], fields[piece], numbers)
         scores = self.sample.renumbered(renumbering(spaces.both, spaces.old)).raw_scores(self.old)
         arriving = spaces.new_numbers[spaces.arriving].tolist()
         imitation.imitate(recovered, self.sample.renumbered(spaces.new_numbers), scores, arriving)
@@ -82,7 +82,22 @@ class Recovery(NamedTuple):
         """How many times longer than the overlap the old model has been learning."""
         return float(max(self.old.table.totals["rows"] / max(self.overlap_rows, 1), 1))
 
-    def _add_arriving(self, recovered: Parts, groups: list[Group], keys: Keys, fields: Fields, rows: Floats) -> None:
+    def _squared_scales(self, groups: list[Group]) -> Floats:
+        """How much larger each new field's values are than those it stands for: AdaGrad's steps must make up for it."""
+        scales = np.ones(len(self.spaces.new))
+        if not self.spaces.settings.has_sums:
+            return scales
+        entries = self.sample.entries
+        squares = np.bincount(entries["field"], entries["value"].astype(float) ** 2, len(self.spaces.both))
+        for group in groups:
+            if self.spaces.all_numeric(group.arriving) and all(squares[side].sum() for side in group):
+                ratio = squares[group.arriving].sum() / squares[group.retiring].sum()
+                scales[self.spaces.new_numbers[group.arriving]] = np.clip(ratio, 1e-6, 1e15)
+        return scales
+
+    def _add_arriving(
+        self, recovered: Parts, groups: list[Group], scales: Floats, keys: Keys, fields: Fields, rows: Floats
+    ) -> None:
         weights, state, admitted = stored(self.new, keys)
         kept = admitted | rows.any(axis=1)
         weights["vectors"] = tables.bounded(rows[:, :-1]).reshape(weights["vectors"].shape)
@@ -95,8 +110,9 @@ class Recovery(NamedTuple):
         # A feature that was seen once may be very rare, and counts no more than that.
         seen = np.maximum(state["uses"], 1)
         longer = 1 + (self._history() - 1) * (seen - 1) / seen
-        state["linear_sum"] = np.minimum(1 + (state["linear_sum"] - 1) * longer, 1e30)
-        state["vector_sums"] = np.minimum(1 + (state["vector_sums"] - 1) * longer[:, None, None], 1e30)
+        for name, shape in (("linear_sum", (-1,)), ("vector_sums", (-1, 1, 1))):
+            scale = scales[fields].reshape(shape)
+            state[name] = np.clip(scale * (scale + (state[name] - 1) * longer.reshape(shape)), 1e-12, 1e30)
         state["uses"] = np.minimum(seen * longer, 2**32 - 1)
         places = np.flatnonzero(kept)
         tables.add_rows(recovered, keys[kept], fields[kept], weights.take(places), state.take(places))

@@ -11,7 +11,7 @@ from pyfmrt.switch._arrays import sparse_product
 _MOST_STEPS = 60
 _TOLERANCE = 1e-4  # of the gradient, as a share of that at zero
 _RANK_CUT = 1e-6  # values are float32, so a smaller singular value is rounding
-_HELD_OUT = 4  # one row in this many judges a ridge
+_HELD_OUT = 4  # one row in this many judges a fit
 MOST_DENSE_FEATURES = 1024
 
 
@@ -76,9 +76,13 @@ def solve(design: Design, targets: Floats, precisions: Floats) -> Floats:
     return weights
 
 
+def held_out_rows(height: int) -> NDArray[np.bool_]:
+    return np.asarray(np.arange(height) % _HELD_OUT == _HELD_OUT - 1)
+
+
 def best_factor(design: Design, targets: Floats, precisions: Floats, factors: tuple[float, ...]) -> float:
     """The multiple of the precisions that best predicts held-out rows. The first wins a tie."""
-    held_out = np.arange(design.height) % _HELD_OUT == _HELD_OUT - 1
+    held_out = held_out_rows(design.height)
     training = design._replace(values=design.values * ~held_out[design.rows])
 
     def error(factor: float) -> float:

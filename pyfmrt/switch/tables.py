@@ -10,6 +10,7 @@ from pyfmrt.data.blocks import Floats
 from pyfmrt.image import Image, Parts, piece_rows
 from pyfmrt.layout import Records
 from pyfmrt.schema import Schema
+from pyfmrt.switch._arrays import set_weights
 from pyfmrt.switch._stage import WEIGHT_LIMIT
 from pyfmrt.switch.sample import stored
 from pyfmrt.switch.spaces import Numbers, renumbering
@@ -58,6 +59,10 @@ def add_rows(model: Parts, keys: Keys, fields: Fields, weights: Records, state: 
     columns = model.settings.columns(model.schema)
     if not model.table.adopt(keys, fields, columns, layout.as_bytes(weights), layout.as_bytes(state)):
         raise AssertionError("a feature was added twice")
+
+
+def overwrite(model: Parts, keys: Keys, weights: Records) -> None:
+    set_weights(model.table, keys, model.settings.columns(model.schema), layout.as_bytes(weights))
 
 
 def carried_features(old: Parts, schema: Schema) -> tuple[Keys, Fields]:
