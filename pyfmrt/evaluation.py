@@ -10,13 +10,16 @@ from pyfmrt.data.sources import open_source
 from pyfmrt.errors import InputError, shown
 from pyfmrt.model import Model
 from pyfmrt.scoring import scored_blocks
+from pyfmrt.switch import SpaceSwitch
 from pyfmrt.training import label_need
 
 
-def measure(model: Model, rows: Any, labels: Any, progress: Callable[[float, int], None]) -> dict[str, Any]:
+def measure(
+    model: Model | SpaceSwitch, rows: Any, labels: Any, progress: Callable[[float, int], None]
+) -> dict[str, Any]:
     need = label_need(model._settings)
     parts, done = [np.empty((3, 0))], 0
-    for block, scores in scored_blocks(model, open_source(rows, labels, need=need), 1, need):
+    for block, scores in scored_blocks(model._current(), open_source(rows, labels, need=need), 1, need):
         assert block.labels is not None
         parts.append(np.stack([scores, block.labels, np.ones(len(scores)) if block.weights is None else block.weights]))
         done += len(scores)
@@ -25,11 +28,11 @@ def measure(model: Model, rows: Any, labels: Any, progress: Callable[[float, int
     return metrics.summary(all_scores, all_labels, weights, model._settings.binary)
 
 
-def evaluate(model: Model, rows: Any, labels: Any = None) -> dict[str, Any]:
+def evaluate(model: Model | SpaceSwitch, rows: Any, labels: Any = None) -> dict[str, Any]:
     """The metrics "rows", "logloss", "auc", "calibration", "mean_score" and "mean_label"; "rmse" for regression.
 
     Calibration is the mean score over the click rate. A metric that these rows do not define is None.
     """
-    if not isinstance(model, Model):
-        raise InputError(f"evaluate takes a model first, not {shown(model)}")
+    if not isinstance(model, Model | SpaceSwitch):
+        raise InputError(f"evaluate takes a model or a switch first, not {shown(model)}")
     return measure(model, rows, labels, lambda share, rows: None)

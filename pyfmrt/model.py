@@ -83,6 +83,10 @@ class Model(Engine):
         )
         self._settings, self.metadata = settings, metadata
 
+    def _current(self) -> Engine:
+        """What scores for this model. A switch has the same call, and its answer changes with its phase."""
+        return self
+
     def _image(self) -> Image:
         while True:
             schema = self._schema

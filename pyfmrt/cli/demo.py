@@ -1,6 +1,7 @@
 """The whole story, on a generated ad log."""
 
 import argparse
+import copy
 import os
 import tempfile
 import time
@@ -13,7 +14,9 @@ from pyfmrt import metrics
 from pyfmrt.data.generated import CANDIDATE, CONTEXT, AdLog
 
 _TRAIN, _VALID, _LIVE = 100_000, 10_000, 50_000
+_OVERLAP, _AFTER = 5_000, 10_000
 _CANDIDATES = 500
+_RENAMED = {"site": "publisher", "advertiser": "brand"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,16 +38,13 @@ def _train(log: AdLog, folder: str) -> str:
     for title, model in (("linear", pyfmrt.FM(train.fields, k=0)), ("FFM", pyfmrt.FFM(train.fields))):
         epochs = len(model.fit(train, valid=valid))
         result = pyfmrt.evaluate(model, valid)
-        print(
-            f"   {title:7} valid log loss {result['logloss']:.4f}, AUC {result['auc']:.4f}, stopped after {epochs} epochs"
-        )
+        print(f"   {title:7} valid log loss {result['logloss']:.4f}, AUC {result['auc']:.4f}, after {epochs} epochs")
     path = os.path.join(folder, "ctr.fmrt")
     model.save(path)
     small = os.path.join(folder, "small.fmrt")
     model.freeze("int8").save(small)
-    print(
-        f"   {model.n_features:,} ids in {os.path.getsize(path):,} bytes, or {os.path.getsize(small):,} frozen to int8."
-    )
+    full_bytes, small_bytes = os.path.getsize(path), os.path.getsize(small)
+    print(f"   {model.n_features:,} ids in {full_bytes:,} bytes, or {small_bytes:,} frozen to int8.")
     return path
 
 
@@ -71,24 +71,44 @@ def _learn(model: pyfmrt.Model, rows: list[dict[str, Any]], clicks: list[int]) -
     frozen, ids = model.freeze(), model.n_features
     start = time.perf_counter()
     scores = [model.learn(row, click) for row, click in zip(rows, clicks, strict=True)]
-    print(
-        f"   {(time.perf_counter() - start) / len(rows) * 1e6:.2f} microseconds a row, and {model.n_features - ids:,} new ids."
-    )
-    print(
-        f"   Log loss {_log_loss(scores, clicks):.4f} online, and {_log_loss(frozen.score_many(rows), clicks):.4f} frozen."
-    )
+    micros = (time.perf_counter() - start) / len(rows) * 1e6
+    print(f"   {micros:.2f} microseconds a row, and {model.n_features - ids:,} new ids.")
+    online, stale = _log_loss(scores, clicks), _log_loss(frozen.score_many(rows), clicks)
+    print(f"   Log loss {online:.4f} online, and {stale:.4f} frozen.")
     print("\n4. Add a field in mid-stream.")
     before = model.score(rows[0])
     model.add_field("weather")
-    print(
-        f"   A score of {before:.6f} before is {model.score({**rows[0], 'weather': 'rain'}):.6f} after, until it is learned."
-    )
+    after = model.score({**rows[0], "weather": "rain"})
+    print(f"   A score of {before:.6f} before is {after:.6f} after, until it is learned.")
+
+
+def _switch(model: pyfmrt.Model, rows: list[dict[str, Any]], clicks: list[int]) -> None:
+    print(f"\n5. Give every {' and '.join(_RENAMED)} a new id, with {_OVERLAP:,} rows that carry both.")
+    renamed = [{_RENAMED.get(name, name): value for name, value in row.items()} for row in rows]
+    later, later_clicks = renamed[_OVERLAP:], clicks[_OVERLAP:]
+    unchanged, carrying_on = copy.deepcopy(model), copy.deepcopy(model)
+    carrying_on.learn_many(rows[:_OVERLAP], clicks[:_OVERLAP])
+    for name in _RENAMED.values():
+        carrying_on.add_field(name)
+    switch = pyfmrt.SpaceSwitch(model, retiring=list(_RENAMED), arriving=list(_RENAMED.values()))
+    switch.learn_many([rows[number] | renamed[number] for number in range(_OVERLAP)], clicks[:_OVERLAP])
+    switch.cut_over()
+    for title, scores in (
+        ("had the ids stayed", unchanged.learn_many(rows, clicks)[_OVERLAP:]),
+        ("just carrying on", carrying_on.learn_many(later, later_clicks)),
+        ("with a SpaceSwitch", switch.learn_many(later, later_clicks)),
+    ):
+        print(f"   Log loss {_log_loss(scores, later_clicks):.4f} on the next {len(later):,} rows, {title}.")
+    print(f"   The old model ends with {switch.weights[0]:.0%} of the weight.")
+    print(f"   finish() gives {switch.finish()!r}.")
 
 
 def run(options: argparse.Namespace) -> None:
     log = AdLog(drift=4)
     with tempfile.TemporaryDirectory() as folder:
         model = pyfmrt.load(_train(log, folder))
+    assert isinstance(model, pyfmrt.Model)
     rows, clicks = log.rows(_LIVE, _TRAIN + _VALID)
     _serve(model, rows)
     _learn(model, rows, clicks)
+    _switch(model, *log.rows(_OVERLAP + _AFTER, _TRAIN + _VALID + _LIVE))
