@@ -6,7 +6,7 @@ from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 
 from pyfmrt._forward cimport IDENTITY, LOGISTIC, Rules, Work, linear_scale, linked
 from pyfmrt._index cimport find
-from pyfmrt._learning cimport Example
+from pyfmrt._learning cimport Example, Training
 from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport Store, Table, is_slot
 from pyfmrt._types cimport NO_FIELD, Entry
@@ -71,7 +71,7 @@ cdef class DenseMap:
                 count += 1
         return count
 
-    cdef void step(self, const Store* store, double slope, double limit, double rate, double l2) noexcept nogil:
+    cdef void step(self, const Store* store, const Training* training, double slope, double limit) noexcept nogil:
         """Steps the retired weights on the recovered features, and maps that onto the noted weights."""
         cdef int64_t i, j, arriving = self._keys.shape[0], retired = self._steps.shape[0]
         cdef double* steps = &self._steps[0]
@@ -84,11 +84,11 @@ cdef class DenseMap:
             for j in range(retired):
                 steps[j] += self._values[i] * self._numbers[i, j]
         for j in range(retired):
-            gradient = max(-limit, min(slope * steps[j] + l2 * weights[j], limit)) if steps[j] else 0
-            if store.has_sums:
+            gradient = max(-limit, min(slope * steps[j] + training.l2 * weights[j], limit)) if steps[j] else 0
+            if training.adaptive:
                 sums[j] += gradient * gradient
                 gradient /= sqrt(sums[j])
-            steps[j] = -rate * gradient
+            steps[j] = -training.learning_rate * gradient
             weights[j] += steps[j]
         for i in range(arriving):
             change, slot = 0, find(&store.index, self._keys[i])
@@ -142,10 +142,8 @@ cdef class Pair(Stage):
             learn_in(self._table, self._old_core, &self._training, example, work, holds_gil, raw)
             error = max(-LARGEST_SCORE, min(linked(&self._rules_struct, raw[0]) - example.label, LARGEST_SCORE))
             limit = GRADIENT_LIMIT * max(example.weight, 1) * max(fabs(example.label), 1)
-            self._dense.step(
-                store, example.weight * error * linear_scale(&self._old_core, squares), limit,
-                self._training.learning_rate, self._training.l2,
-            )
+            error *= example.weight * linear_scale(&self._old_core, squares)
+            self._dense.step(store, &self._training, error, limit)
         finally:
             leave(&store.readers, ticket)
         return 0

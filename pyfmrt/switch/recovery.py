@@ -10,6 +10,7 @@ import numpy as np
 
 from pyfmrt.data.blocks import Floats
 from pyfmrt.image import Parts
+from pyfmrt.optimizers import AdaGrad
 from pyfmrt.switch import imitation, ridge, tables
 from pyfmrt.switch.linking import group_targets
 from pyfmrt.switch.sample import Sample, flattened, stored
@@ -85,7 +86,7 @@ class Recovery(NamedTuple):
     def _squared_scales(self, groups: list[Group]) -> Floats:
         """How much larger each new field's values are than those it stands for: AdaGrad's steps must make up for it."""
         scales = np.ones(len(self.spaces.new))
-        if not self.spaces.settings.has_sums:
+        if not isinstance(self.spaces.settings.optimizer, AdaGrad):
             return scales
         entries = self.sample.entries
         squares = np.bincount(entries["field"], entries["value"].astype(float) ** 2, len(self.spaces.both))
@@ -110,10 +111,10 @@ class Recovery(NamedTuple):
         # A feature that was seen once may be very rare, and counts no more than that.
         seen = np.maximum(state["uses"], 1)
         longer = 1 + (self._history() - 1) * (seen - 1) / seen
-        for name, shape in (("linear_sum", (-1,)), ("vector_sums", (-1, 1, 1))):
+        for name, shape in (("linear_sum", (-1,)), ("factor_sum", (-1,)), ("vector_sums", (-1, 1, 1))):
             scale = scales[fields].reshape(shape)
             state[name] = np.clip(scale * (scale + (state[name] - 1) * longer.reshape(shape)), 1e-12, 1e30)
-        state["uses"] = np.minimum(seen * longer, 2**32 - 1)
+        state["uses"] = np.minimum(seen * longer, 2**62)
         places = np.flatnonzero(kept)
         tables.add_rows(recovered, keys[kept], fields[kept], weights.take(places), state.take(places))
 

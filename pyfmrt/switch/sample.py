@@ -32,11 +32,10 @@ def stored(model: Parts, keys: NDArray[np.uint64]) -> Stored:
     settings = model.settings
     columns = settings.columns(model.schema)
     weights, state, held = rows_by_key(model.table, np.ascontiguousarray(keys), columns)
-    return Stored(
-        weights.view(layout.weight_record(columns, settings.padded_k))[:, 0],
-        state.view(layout.state_record(columns, settings.padded_k, settings.has_sums))[:, 0],
-        held,
-    )
+    rows = weights.view(layout.weight_record(columns, settings.padded_k))[:, 0]
+    if settings.field_aware:  # as in a file, so that a switch that was saved and loaded decides alike
+        rows["vectors"][:, model.schema.removed()] = 0
+    return Stored(rows, state.view(layout.state_record(columns, settings.padded_k, settings.has_sums))[:, 0], held)
 
 
 def flattened(weights: Records) -> Floats:

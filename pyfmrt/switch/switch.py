@@ -152,24 +152,25 @@ class SpaceSwitch(Front):
             model._take_back()
             return model
 
-    def _admit(self, source: Source, threads: int) -> Iterable[Block]:
+    def _admit(self, source: Source, threads: int) -> tuple[Schema, Iterable[Block]]:
         """Checks every row and adds new fields, and gives the rows to learn. Only a lazy source is read again."""
         need, state, schema = label_need(self._settings), self._state, self._stage._schema
+        added: tuple[Field, ...] = ()
         while True:
             kept: list[Block] = []
             unknown: dict[str | int, int] = {}
             for block in ahead(source.blocks(schema, need), threads):
                 unknown |= dict.fromkeys(block.batch.unknown, 0)
                 kept += [] if source.lazy else [block]
-            if not unknown or not schema.grows or schema is not self._stage._schema:
+            if not unknown or not schema.grows or added:
                 break
             added = schema.grown(unknown, source.kinds())[0].fields[len(schema) :]
             schema = state.plus(added).schema
         self._stage._meet_unknown(unknown, 0, True)
-        if schema is not self._stage._schema:
+        if added:
             with self._changing() as state:
                 self._enter(state.plus(added))
-        return ahead(source.blocks(schema, need), threads) if source.lazy else kept
+        return schema, ahead(source.blocks(schema, need), threads) if source.lazy else kept
 
     def learn_many(self, rows: Any, labels: Any = None, weights: Any = None, threads: int = 1) -> Floats:
         """See `Model.learn_many`. Rows are learned in order on one thread; a second reads ahead."""
@@ -177,8 +178,7 @@ class SpaceSwitch(Front):
         source = open_source(rows, labels, weights, label_need(self._settings), learning=True)
         with self._turn:
             self._check_open()
-            blocks = self._admit(source, checked_threads(threads))
-            schema = self._stage._schema
+            schema, blocks = self._admit(source, checked_threads(threads))
             return np.concatenate([np.empty(0), *(self._learn_block(block, schema) for block in blocks)])
 
     def _learn_block(self, block: Block, schema: Schema) -> Floats:
@@ -189,7 +189,7 @@ class SpaceSwitch(Front):
         while done < batch.rows:
             stop = min(done + block.slice_rows, batch.rows)
             with self._step_lock:
-                if self._stage._schema is not schema:  # by the caller's own code, which reading a row can run
+                if self._ended or self._stage._schema.signature != schema.signature:  # by code that reading a row ran
                     raise InputError("the switch was changed while it was learning these rows")
                 done = self._stage._learn_until_due(batch, labels, block.weights, scores, done, stop)
                 if done < stop:
@@ -302,6 +302,11 @@ class SpaceSwitch(Front):
     def metadata(self) -> dict[str, Any]:
         """The model's own dict, which is saved with the switch and passed on to the model that it gives."""
         return self._state.metadata
+
+    @metadata.setter
+    def metadata(self, metadata: dict[str, Any]) -> None:
+        with self._step_lock:
+            self._state = replace(self._state, metadata=metadata)
 
     @property
     def fields(self) -> dict[str, Kind]:

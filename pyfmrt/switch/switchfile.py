@@ -130,7 +130,7 @@ def _hedge(summary: Any, seed: int) -> Hedge:
         seed,
         checks.whole_number("rounds", stored["rounds"], 0, MOST_ROUNDS),
         checks.number("lead", stored["lead"], -1e150, 1e150),
-        checks.number("rate", stored["rate"], 1e-100, 1e100) if stored["rate"] != 0 else 0,
+        checks.number("rate", stored["rate"], 1e-101, 1e100) if stored["rate"] != 0 else 0,
         checks.number("gap", stored["gap"], 0, _LARGEST),
     )
 

@@ -84,7 +84,7 @@ def carry_over(old: Parts, keys: Keys, fields: Fields, new: Parts, origins: Numb
             moved, moved_state, _ = stored(new, keys[piece])  # blank rows
             moved["vectors"][places], moved["linear"] = weights["vectors"][taken], weights["linear"]
             moved_state["vector_sums"][places] = state["vector_sums"][taken]
-            for name in ("linear_sum", "uses", "stamp"):
+            for name in set(state.dtype.names or ()) - {"vector_sums"}:
                 moved_state[name] = state[name]
             weights, state = moved, moved_state
         add_rows(new, keys[piece], numbers[fields[piece]].astype(np.uint16), weights, state)
