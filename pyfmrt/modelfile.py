@@ -63,7 +63,9 @@ def write(file: BinaryIO, image: Image, dtype: str | None = None) -> None:
 
 def write_arrays(file: BinaryIO, header: Header, pieces: Mapping[str, Iterable[layout.Bytes]]) -> None:
     """`pieces` yields the bytes of each array that the header calls for, by name."""
-    container.write(file, header.to_map(), {name: (extent, pieces[name]) for name, extent in extents_of(header).items()})
+    container.write(
+        file, header.to_map(), {name: (extent, pieces[name]) for name, extent in extents_of(header).items()}
+    )
 
 
 def read_features(reader: Reader, header: Header) -> tuple[NDArray[np.uint64], NDArray[np.uint16]]:

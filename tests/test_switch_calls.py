@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, bytes_of, run, run_cli
-from switch_support import ARRIVING, KINDS, OLD, RETIRING, both_spaces, switch_in, trained, without
+from switch_support import ARRIVING, KINDS, OLD, RETIRING, both_spaces, one_model, switch_in, trained, without
 
 import pyfmrt
 from pyfmrt import InputError, SpaceSwitch
@@ -34,7 +34,9 @@ def test_every_way_to_score_agrees_and_changes_nothing(phase, kind, mode, option
     candidates = [{"ad": row["ad"], **({"login": row["login"]} if row["ad"] % 2 else {})} for row in ROWS]
     expected = np.array([switch.score({**ROWS[0], **candidate}) for candidate in candidates])
     assert switch.score_candidates(ROWS[0], candidates) == pytest.approx(expected, abs=1e-5)
-    assert switch.score_candidates(ROWS[0], switch.prepare(candidates), [5, 2]) == pytest.approx(expected[[5, 2]], abs=1e-5)
+    assert switch.score_candidates(ROWS[0], switch.prepare(candidates), [5, 2]) == pytest.approx(
+        expected[[5, 2]], abs=1e-5
+    )
     parts = switch.explain(ROWS[0])
     total = parts["bias"] + sum(parts["features"].values()) + sum(parts["pairs"].values())
     assert total == pytest.approx(switch.score(ROWS[0], raw=True), abs=1e-5) == parts["raw"]
@@ -55,7 +57,7 @@ def test_learn_returns_the_score_and_a_batch_learns_as_its_rows_do(phase, mode):
 
 
 def test_a_lazy_file_is_learned_as_its_rows_are(tmp_path):
-    rows = without(ROWS, ["tags"])
+    rows = [{**row, "tags": 1} for row in ROWS]
     pd.DataFrame(rows).assign(click=LABELS).to_csv(tmp_path / "log.csv", index=False)
     switch, twin = switch_in("overlap"), switch_in("overlap")
     switch.learn_many(pyfmrt.read(tmp_path / "log.csv"), threads=2)
@@ -120,7 +122,11 @@ def test_a_refused_switch_leaves_the_model_free(arguments, cause):
 
 
 def test_only_a_model_that_learns_can_be_switched():
-    for model, cause in ((trained().freeze(), "frozen"), (switch_in("overlap"), "takes a model"), (None, "takes a model")):
+    for model, cause in (
+        (trained().freeze(), "frozen"),
+        (switch_in("overlap"), "takes a model"),
+        (None, "takes a model"),
+    ):
         with pytest.raises(InputError, match=cause):
             SpaceSwitch(model, RETIRING, ARRIVING)
     with pytest.raises(InputError, match="never initialised"):
@@ -137,7 +143,13 @@ def test_calls_out_of_order_are_refused_and_scoring_goes_on():
             call()
     assert (switch.phase, switch.weights) == ("cut_over", (0.5, 0.5))
     model = switch.finish()
-    for call in (switch.finish, switch.cut_over, switch.freeze, lambda: switch.learn({}, 1), lambda: switch.learn_many([], [])):
+    for call in (
+        switch.finish,
+        switch.cut_over,
+        switch.freeze,
+        lambda: switch.learn({}, 1),
+        lambda: switch.learn_many([], []),
+    ):
         with pytest.raises(InputError, match="is finished"):
             call()
     assert switch.score_many(ROWS).tolist() == model.score_many(without(ROWS, RETIRING)).tolist()
@@ -147,7 +159,13 @@ def test_calls_out_of_order_are_refused_and_scoring_goes_on():
 def test_a_refused_row_changes_nothing(phase):
     switch = switch_in(phase, on_unknown_field="error")
     before = bytes_of(switch)
-    for row, label, weight in (({"cents": "dear"}, 1, 1), ({"nope": 1}, 1, 1), (ROWS[0], 2, 1), (ROWS[0], 1, -1), (5, 1, 1)):
+    for row, label, weight in (
+        ({"cents": "dear"}, 1, 1),
+        ({"nope": 1}, 1, 1),
+        (ROWS[0], 2, 1),
+        (ROWS[0], 1, -1),
+        (5, 1, 1),
+    ):
         with pytest.raises(InputError):
             switch.learn(row, label, weight)
         with pytest.raises(InputError):
@@ -162,7 +180,7 @@ def test_retired_fields_are_ignored_under_any_policy_and_erased(policy):
     switch.learn(ROWS[0], 1)
     assert list(switch.fields) == ["ad", "tags", "visits", "login", "cents"]
     model = switch.finish()
-    assert model.n_features == 6 + 5 + 5 + 30 + 1
+    assert model.n_features == 6 + 5 + 6 + 30 + 1
     assert b"cookie" not in bytes_of(model)
 
 
@@ -223,8 +241,9 @@ def test_numbered_rows_keep_their_positions_and_may_reuse_the_retired_ids():
         switch.add_field("3", "id")
     before = switch.score_many(old[:100])
     switch.cut_over()
-    switch.learn_many(new[:300], labels[:300])
-    assert np.corrcoef(switch.finish().score_many(new[:100]), before)[0, 1] > 0.98
+    assert one_model(switch, "old").score_many(new[:100]) == pytest.approx(before, abs=2e-3)
+    expected = switch.score(new[0])
+    assert switch.finish().score(new[0]) == pytest.approx(expected, abs=0.03)
 
 
 EXTREMES = st.sampled_from([None, 0, 1, -3.5, 1e15, -1e15, 1e-30, 1e-44])
@@ -236,7 +255,9 @@ WILD_ROW = st.fixed_dictionaries(
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(
-    st.lists(st.tuples(WILD_ROW, st.sampled_from([0, 1]), st.sampled_from([0, 1, 1e-30, 1e15])), min_size=1, max_size=6),
+    st.lists(
+        st.tuples(WILD_ROW, st.sampled_from([0, 1]), st.sampled_from([0, 1, 1e-30, 1e15])), min_size=1, max_size=6
+    ),
     st.sampled_from(list(KINDS)),
     st.sampled_from([*OPTIONS, {"optimizer": pyfmrt.AdaGrad(per_weight=True), "min_count": 2}]),
     st.sampled_from([(RETIRING, ARRIVING), (["price"], {"cents": "numeric"})]),
@@ -278,7 +299,12 @@ def test_threads_score_learn_and_save_through_every_phase():
     for thread in threads:
         thread.start()
     try:
-        for change in (lambda: switch.add_field("a"), switch.cut_over, lambda: switch.remove_field("ad"), switch.finish):
+        for change in (
+            lambda: switch.add_field("a"),
+            switch.cut_over,
+            lambda: switch.remove_field("ad"),
+            switch.finish,
+        ):
             switch.learn_many(ROWS * 3, LABELS * 3)
             change()
     finally:

@@ -87,7 +87,10 @@ def test_mapped_and_frozen_switches_score_and_do_nothing_else(tmp_path, phase, m
     switch.freeze("int8").save(tmp_path / "small.fmrt")
     with switch._image() as image:
         image.write(direct := io.BytesIO(), "int8")
-        models = {role: Parts(part.settings, part.schema, part.frozen_table("float32"), {}) for role, part in image.scoring.items()}
+        models = {
+            role: Parts(part.settings, part.schema, part.frozen_table("float32"), {})
+            for role, part in image.scoring.items()
+        }
     assert direct.getvalue() == (tmp_path / "small.fmrt").read_bytes()
     for copy, tolerance in (
         (pyfmrt.load(tmp_path / "full.fmrt", mmap=True), 0),
@@ -131,7 +134,10 @@ def test_a_file_that_is_cut_or_flipped_anywhere_is_refused():
 def rewritten(stored):
     """A file with right checksums, whatever its contents."""
     arrays = {
-        name: (container.Extent(**size), [np.frombuffer(b"".join(chunk for _, chunk in stored["data"][name]), np.uint8)])
+        name: (
+            container.Extent(**size),
+            [np.frombuffer(b"".join(chunk for _, chunk in stored["data"][name]), np.uint8)],
+        )
         for name, size in stored["header"]["arrays"].items()
     }
     container.write(file := io.BytesIO(), stored["header"], arrays)

@@ -14,9 +14,9 @@ from pyfmrt.switch.sample import Sample, stored
 
 _RIDGES = (3000, 100, 10, 1, 0.1)
 _STEPS = AdaGrad(learning_rate=0.02, factor_rate=0.25, factor_l2=0)
-_MOST_PASSES = 20
+_MOST_PASSES = 40
 _LEAST_ROWS = 200  # with fewer, those held out cannot tell a gain from luck
-_WORTHWHILE = 0.98  # of the held-out error, for a pass to count as better
+_WORTHWHILE = 0.99  # of the held-out error, for a pass to count as better
 _CLOSE_ENOUGH = 1e-4  # of the scores' variance
 
 

@@ -39,7 +39,7 @@ def _signs(numbers: NDArray[np.uint64]) -> Floats:
     """A few pseudo-random signs for each number."""
     mixed = (numbers + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return np.asarray((mixed[:, None] >> np.arange(64 - _SKETCH, 64, dtype=np.uint64)) & np.uint64(1)) * 2.0 - 1
+    return np.where((mixed[:, None] >> np.arange(64 - _SKETCH, 64, dtype=np.uint64)) & np.uint64(1), 1.0, -1.0)
 
 
 def _unit(columns: Floats) -> Floats:

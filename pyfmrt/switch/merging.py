@@ -1,7 +1,7 @@
 """Finishing: one plain model in place of the weighted pair.
 
 The sum of two factorization machines needs twice the k, so the weights are averaged instead. That is
-exact for linear terms, and close for vectors that began alike. An FFM's vectors for the arriving fields
+exact for linear terms, and close for vectors that began alike. The vectors for the arriving fields
 did not, so several ways to join those are tried on the latest rows.
 """
 
@@ -40,7 +40,8 @@ class _Pair(NamedTuple):
         totals = self.major.table.totals, self.minor.table.totals
         model.table.totals = {"bias": self.weights[0] * totals[0]["bias"] + self.weights[1] * totals[1]["bias"]}
         rescales = 1.0, (totals[1]["pair_scale"] / totals[0]["pair_scale"]) ** 0.5 if totals[0]["pair_scale"] else 1.0
-        meets_arriving = np.isin(np.arange(model.settings.columns(model.schema)), self.arriving)
+        columns = np.arange(model.settings.columns(model.schema))
+        meets_arriving = np.isin(columns, self.arriving) & model.settings.field_aware
         for piece in tables.pieces(model, len(keys)):
             sides = stored(self.major, keys[piece]), stored(self.minor, keys[piece])
             differs = np.isin(fields[piece], self.arriving)[:, None, None] | meets_arriving[:, None]
@@ -65,14 +66,11 @@ def merged(old: Parts, new: Parts, old_weight: float, arriving: Sequence[int], s
     if not old.settings.k or not sample.height:
         return pair.joined(keys, fields, weights)
     scores = old_weight * sample.raw_scores(old) + (1 - old_weight) * sample.raw_scores(new)
-    factors = weights
-    if old.settings.field_aware:
-        used = np.isin(keys, sample.entries["key"])
-        major, minor = weights[0] ** 0.5, weights[1] ** 0.5
-        factors = min(
-            [weights, (major, 0.0), (0.0, minor), (major, minor)],
-            key=lambda tried: float((sample.raw_scores(pair.joined(keys[used], fields[used], tried)) - scores).var()),
-        )
+    used, (major, minor) = np.isin(keys, sample.entries["key"]), np.sqrt(weights).tolist()
+    factors = min(
+        [weights, (major, 0.0), (0.0, minor), (major, minor)],
+        key=lambda tried: float((sample.raw_scores(pair.joined(keys[used], fields[used], tried)) - scores).var()),
+    )
     model = pair.joined(keys, fields, factors)
     imitation.imitate(model, sample, scores, list(model.schema.numbers.values()))
     return model

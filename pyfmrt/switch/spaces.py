@@ -36,9 +36,12 @@ def successor(settings: Settings, old: Schema, retiring: Sequence[str], arriving
     return settings.new_schema([*fields, *arriving])
 
 
-def reading(settings: Settings, served: Schema, unscored: Iterable[Field]) -> Schema:
-    """What rows are encoded with: the fields of the serving models, and then those that they lack."""
-    return Schema([*served.fields, *unscored], limits.MAX_FIELDS, settings.field_aware, served.grows)
+class Reading(Schema):
+    """What rows are encoded with: the fields of the serving models, and then optional ones that they lack."""
+
+    def __init__(self, settings: Settings, served: Schema, unscored: Sequence[Field]) -> None:
+        super().__init__([*served.fields, *unscored], limits.MAX_FIELDS, settings.field_aware, served.grows)
+        self.optional = frozenset(str(name) for name, _ in unscored)
 
 
 def renumbering(source: Schema, target: Schema) -> Numbers:
@@ -63,7 +66,7 @@ class Spaces:
         self, settings: Settings, old: Schema, new: Schema, retiring: Sequence[str], arriving: Sequence[Field]
     ) -> None:
         self.settings, self.old, self.new = settings, old, new
-        self.both = reading(settings, old, arriving)
+        self.both = Reading(settings, old, arriving)
         self.retiring = [old.numbers[name] for name in retiring]
         self.arriving = list(range(len(old), len(self.both)))
         self.new_numbers = renumbering(self.both, new)
@@ -92,7 +95,7 @@ class Spaces:
             return np.zeros((1, len(self.new)), np.int32)
         origins = np.full((len(self.old) + 1, len(self.new)), -1, np.int32)
         carried = [field for field in self.old.numbers.values() if field not in self.retiring]
-        origins[np.ix_([*carried, len(self.old)], self.new_numbers[carried])] = np.array(carried, np.int32)
+        origins[np.ix_(np.array([*carried, len(self.old)]), self.new_numbers[carried])] = np.array(carried, np.int32)
         groups = self.groups(links)
         strengths = np.zeros((len(self.old), len(self.old)))
         for field in itertools.chain.from_iterable(group.retiring for group in groups):

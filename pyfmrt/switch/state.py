@@ -27,7 +27,7 @@ from pyfmrt.switch._window import MOST_ROWS, Window
 from pyfmrt.switch.linking import find_links
 from pyfmrt.switch.recovery import Recovery
 from pyfmrt.switch.sample import Sample
-from pyfmrt.switch.spaces import Links, Spaces, reading, renumbering, successor
+from pyfmrt.switch.spaces import Links, Reading, Spaces, renumbering, successor
 
 _NEVER = 2**62
 
@@ -68,7 +68,7 @@ class State:
     def schema(self) -> Schema:
         """What rows are encoded with. Retired fields are read as tokens, and thrown away."""
         unscored = [Field(name, "categorical") for name in self.retiring] if self.is_cut else self.arriving
-        return reading(self.settings, self.models["old"].schema, unscored)
+        return Reading(self.settings, self.models["old"].schema, unscored)
 
     def _sample(self) -> Sample:
         assert self.window is not None

@@ -37,7 +37,9 @@ def _checked_sides(schema: Schema, retiring: Any, arriving: FieldsArgument) -> t
         raise InputError(f"retiring must be a list of field names, not {shown(retiring)}")
     numbers, fields = sorted(set(map(schema.number_of, retiring))), parse_fields(arriving)
     if not numbers or not fields:
-        raise InputError("a switch needs a retiring and an arriving field: for one alone, use add_field or remove_field")
+        raise InputError(
+            "a switch needs a retiring and an arriving field: for one alone, use add_field or remove_field"
+        )
     for name, _ in fields:
         if name in schema.numbers:
             raise InputError(f"the model already has a field {shown(name)}: an arriving field needs a new name")

@@ -150,7 +150,9 @@ def scoring_state(summary: Any, models: Mapping[str, Parts]) -> State:
             len(set(names)) != len(names)
             or not kinds.keys() >= set(retiring)
             or any(kinds.get(str(name)) != kind for name, kind in arriving)
-            or any((model.settings, model.schema.fields) != (old.settings, old.schema.fields) for model in models.values())
+            or any(
+                (model.settings, model.schema.fields) != (old.settings, old.schema.fields) for model in models.values()
+            )
         ):
             raise InputError("its fields or settings do not fit its models")
         return state

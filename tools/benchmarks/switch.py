@@ -9,10 +9,10 @@ from benchmarks import switch_cases as cases
 from benchmarks import switch_paper as paper
 from benchmarks.report import Report
 from benchmarks.switch_cases import Trial
-from pyfmrt import AdaGrad
+from pyfmrt import FM, AdaGrad
 from pyfmrt.data.blocks import Floats
 
-_FINISH_POINTS = (0, 30, 300, 3000)
+_FINISH_POINTS = (0, 20, 100, 1000, 3000)
 _CHARTED = 3
 
 
@@ -26,6 +26,9 @@ def _trials(report: Report) -> Iterator[tuple[str, Trial]]:
     yield "generated: the same, a quarter of them wrong", Trial(log, cases.noisy(cases.PAIRED, 4))
     yield "generated: advertiser and country become one", Trial(log, cases.merged(["advertiser", "country"]))
     yield "generated: advertiser becomes two coarse fields", Trial(log, cases.split("advertiser", 12))
+    if not report.quick:
+        both_sides = cases.rekeyed(log, ["site", "advertiser"])
+        yield "generated: site and advertiser, FM, long overlap", Trial(log, both_sides, FM, 8, overlap=8000)
     yield "generated: unrelated fields arrive", Trial(log, cases.unrelated(cases.PAIRED, 50))
     if report.data is not None and not report.quick:
         yield "criteo: unrelated fields for I1-I13", Trial(criteo, cases.unrelated(cases.CRITEO_COUNTS, 50))
@@ -55,8 +58,9 @@ def _recovery(report: Report) -> None:
     for title, trial in _trials(report):
         losses = curves[title] = [trial.no_switch(), trial.carry_on(), trial.switched(), trial.switched("select")]
         shares = " / ".join(f"{cases.recovered_share(losses[0], losses[1], mode):.0%}" for mode in losses[2:])
-        worst = max(trial.finishing_costs(_FINISH_POINTS), key=abs)
-        rows.append([title, *(f"{each.mean():.4f}" for each in losses), shares, f"{worst:+.4f}"])
+        costs = trial.finishing_costs(_FINISH_POINTS)
+        worst = " / ".join(f"{max(part, key=abs):+.4f}" for part in (costs[:2], costs[2:]))
+        rows.append([title, *(f"{each.mean():.4f}" for each in losses), shares, worst])
     header = ["change", "no switch", "carry on", "combine", "select", "recovered", "finish"]
     report.table("FFM: log loss over the 5,000 rows after cut-over", header, rows)
     if report.charts:
@@ -67,13 +71,15 @@ def _paper_sets(report: Report, data: Path) -> None:
     rows = []
     for name, (constant, *published) in paper.PUBLISHED.items():
         orderings = list(paper.orderings(data, name))[: report.size(10, 1)]
-        by_paper_steps = np.mean([paper.accuracies_by_paper_steps(rows, constant) for rows in orderings], axis=0)
+        by_paper_steps = np.mean([paper.accuracies_by_paper_steps(each, constant) for each in orderings], axis=0)
         rows.append([name, "published", *(f"{value:.3f}" for value in published), ""])
         rows.append(["", "the paper's steps", *(f"{value:.3f}" for value in by_paper_steps), "", "", "", ""])
         for optimizer in (AdaGrad(), AdaGrad(learning_rate=0.5)):
             means = np.mean([paper.accuracies(ordering, optimizer) for ordering in orderings], axis=0)
             margin = means[3:].min() - means[:2].max()
-            rows.append(["", f"AdaGrad {optimizer.learning_rate}", *(f"{mean:.3f}" for mean in means), f"{margin:+.4f}"])
+            rows.append(
+                ["", f"AdaGrad {optimizer.learning_rate}", *(f"{mean:.3f}" for mean in means), f"{margin:+.4f}"]
+            )
     report.table("Accuracy on the paper's sets", ["set", "learner", *paper.METHODS, "margin"], rows)
 
 

@@ -33,7 +33,7 @@ def real_stream(data: Path, name: str) -> Stream:
     paths = [next((data / name).glob(f"{split}.*")) for split in ("train", "valid", "test")]
     dataset = pyfmrt.read(paths, ignore=["id"] if name == "avazu" else [])
     pairs = list(dataset)
-    labels = [int(label > 0) for _, label in pairs]
+    labels = [int(label == 1) for _, label in pairs]
     if name == "phishing":
         rows = [{f"f{field}": key for field, key, _ in row} for row, _ in pairs]
         return Stream(dict.fromkeys(rows[0], "categorical"), rows, labels)
@@ -113,7 +113,9 @@ class Trial:
         self._model.learn_many(rows[:start], labels[:start])
         both = [{**rows[place], **self.change.values(rows[place], place)} for place in range(start, len(rows))]
         gone = set(self.change.retiring)
-        self.new_rows = [{name: value for name, value in row.items() if name not in gone} for row in both[cut - start :]]
+        self.new_rows = [
+            {name: value for name, value in row.items() if name not in gone} for row in both[cut - start :]
+        ]
         self._both, self._overlap_labels, self.labels = both[: self.overlap], labels[start:cut], labels[cut:]
         self._old_rows = rows[start:]
 
@@ -142,12 +144,12 @@ class Trial:
         switch.cut_over()
         return switch
 
-    def finishing_costs(self, points: Sequence[int], mode: str = "combine", rows: int = 2000) -> list[float]:
+    def finishing_costs(self, points: Sequence[int], mode: str = "combine") -> list[float]:
         """The log loss of `finish()` less that of the pair, on the rows that follow each point, without learning."""
         switch, done, costs = self.at_cut_over(mode), 0, []
         for point in points:
             switch.learn_many(self.new_rows[done:point], self.labels[done:point])
-            done, later = point, slice(point, point + rows)
+            done, later = point, slice(point, None)
             plain, pair = (
                 log_losses(scorer.score_many(self.new_rows[later]), self.labels[later]).mean()
                 for scorer in (copy.deepcopy(switch).finish(), switch)

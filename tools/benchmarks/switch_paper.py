@@ -46,7 +46,7 @@ class Ordering(NamedTuple):
 
 def orderings(data: Path, name: str) -> Iterator[Ordering]:
     pairs = list(pyfmrt.read(data / "fesl" / f"{name}.csv.gz", label="label"))
-    labels = np.array([1.0 if label > 0 else -1.0 for _, label in pairs])
+    labels = np.array([1.0 if label == 1 else -1.0 for _, label in pairs])
 
     def columns(prefix: str) -> Floats:
         return np.array([[float(row[key]) for key in row if key.startswith(prefix)] for row, _ in pairs])
@@ -93,7 +93,9 @@ def _descend(weights: Floats, features: Floats, labels: Floats, constant: float)
     margins = np.empty(len(labels))
     for step, (row, label) in enumerate(zip(features, labels, strict=True)):
         margins[step] = row @ weights
-        weights += label * row * (1 - np.tanh(label * margins[step] / 2)) / (2 * np.log(2) * constant * (step + 1) ** 0.5)
+        weights += (
+            label * row * (1 - np.tanh(label * margins[step] / 2)) / (2 * np.log(2) * constant * (step + 1) ** 0.5)
+        )
     return margins
 
 

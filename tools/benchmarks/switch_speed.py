@@ -1,6 +1,7 @@
 """What a SpaceSwitch costs in time and memory. docs/switching.md has the results."""
 
 import copy
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -11,7 +12,8 @@ import pyfmrt
 from benchmarks import switch_cases as cases
 from benchmarks.report import Report
 from benchmarks.switch_cases import Row, Stream
-from benchmarks.timing import medians, seconds
+from benchmarks.timing import call_micros, medians, seconds
+from pyfmrt.model import assembled
 
 _ROWS = 4000
 _CANDIDATES = 500
@@ -63,6 +65,17 @@ def _ratios(stream: Stream, names: list[str], kind: type[pyfmrt.Model], k: int, 
         yield [f"`{call}`", *(f"{other / plain:.2f}" for other in others)]
 
 
+def _pauses(stream: Stream, names: list[str]) -> list[str]:
+    change, model = cases.rekeyed(stream, names), pyfmrt.FFM(stream.fields)
+    model.learn_many(stream.rows, stream.labels)
+    rows = [(row | change.values(row, 0), label) for row, label in zip(stream.rows[:5000], stream.labels, strict=False)]
+    start = time.perf_counter()
+    switch = pyfmrt.SpaceSwitch(model, change.retiring, change.arriving)
+    times = [time.perf_counter() - start, call_micros(switch.learn, rows).max() / 1e6]
+    times += [seconds(switch.cut_over), seconds(switch.finish)]
+    return [f"{model.n_features:,}", *(f"{each:.2f}" for each in times)]
+
+
 def _many_ids(report: Report) -> None:
     """Every cookie has its own click rate, and is seen twice before the switch and once in each round."""
     count, random = report.size(1_000_000, 20_000), np.random.default_rng(0)
@@ -85,17 +98,32 @@ def _many_ids(report: Report) -> None:
         rows.append([f"after {done * count:,} overlap rows", f"{switch.stats()['bytes'] / 1e6:.0f}"])
     before = switch.score_many([{"slot": cookie % 7, "cookie": cookie} for cookie in range(0, count, 10)], 1)
     pause = seconds(switch.cut_over)
-    after = switch.score_many([{"slot": cookie % 7, "login": cookie} for cookie in range(0, count, 10)], 1)
+    recovered = assembled(switch._state.models["old"])
+    after = recovered.score_many([{"slot": cookie % 7, "login": cookie} for cookie in range(0, count, 10)], 1)
     rows.append(["after cut-over", f"{switch.stats()['bytes'] / 1e6:.0f}"])
     report.table(f"An FFM with {count:,} generated ids", ["when", "MB"], rows)
-    report.note(f"cut_over() took {pause:.1f} s. Scores before and after correlate at {np.corrcoef(before, after)[0, 1]:.3f}.")
+    report.note(
+        f"cut_over() took {pause:.1f} s. Old and recovered scores correlate at {np.corrcoef(before, after)[0, 1]:.3f}."
+    )
 
 
 def run(report: Report) -> None:
     log = cases.pair_stream(report.size(60_000, 5_000))
-    settings = [("generated, FFM", log, cases.PAIRED, pyfmrt.FFM, 4), ("generated, linear", log, cases.PAIRED, pyfmrt.FM, 0)]
+    settings: list[tuple[str, Stream, list[str], type[pyfmrt.Model], int]] = [
+        ("generated, FFM", log, cases.PAIRED, pyfmrt.FFM, 4),
+        ("generated, linear", log, cases.PAIRED, pyfmrt.FM, 0),
+    ]
     if report.data is not None and not report.quick:
-        settings.insert(0, ("criteo, FFM", cases.real_stream(report.data, "criteo"), cases.CRITEO_COUNTS, pyfmrt.FFM, 4))
-    rows = [[title, *row] for title, *setting in settings for row in _ratios(*setting, report.size(9, 1))]
-    report.table("Time, as a multiple of the plain model's", ["model", "call", "overlap", "after cut-over", "finished"], rows)
+        settings.insert(
+            0, ("criteo, FFM", cases.real_stream(report.data, "criteo"), cases.CRITEO_COUNTS, pyfmrt.FFM, 4)
+        )
+    rows = [[setting[0], *row] for setting in settings for row in _ratios(*setting[1:], report.size(9, 1))]
+    report.table(
+        "Time, as a multiple of the plain model's", ["model", "call", "overlap", "after cut-over", "finished"], rows
+    )
+    report.table(
+        "Seconds that learning waits",
+        ["model", "ids", "begin", "slowest `learn`", "`cut_over`", "`finish` at equal weights"],
+        [[title, *_pauses(stream, names)] for title, stream, names, kind, _ in settings if kind is pyfmrt.FFM],
+    )
     _many_ids(report)
