@@ -246,6 +246,21 @@ def test_numbered_rows_keep_their_positions_and_may_reuse_the_retired_ids():
     assert switch.finish().score(new[0]) == pytest.approx(expected, abs=0.03)
 
 
+def test_an_imported_model_can_be_switched(shared):
+    folder = shared / "golden" / "libffm"
+    model = pyfmrt.convert.import_model(folder / "k3-nosse.model", optimizer=pyfmrt.AdaGrad(per_weight=True))
+    rows = [row for row, _ in pyfmrt.read(folder / "criteo.train.ffm")]
+    labels, last = pyfmrt.read(folder / "criteo.train.ffm").labels, len(model.fields)
+    new = [
+        [(last, key + 2**40, value) if field == 1 else (field, key, value) for field, key, value in row] for row in rows
+    ]
+    switch = SpaceSwitch(model, ["1"], {str(last): "id"})
+    switch.learn_many([list({*first, *second}) for first, second in zip(rows, new, strict=True)], labels)
+    before = switch.score_many(rows)
+    switch.cut_over()
+    assert one_model(switch, "old").score_many(new) == pytest.approx(before, abs=2e-3)
+
+
 EXTREMES = st.sampled_from([None, 0, 1, -3.5, 1e15, -1e15, 1e-30, 1e-44])
 WILD_ROW = st.fixed_dictionaries(
     {"price": EXTREMES, "cents": EXTREMES, "ad": st.integers(0, 2)}

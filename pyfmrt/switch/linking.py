@@ -52,20 +52,28 @@ def _sketch(sums: Floats) -> Floats:
     return np.column_stack([_unit(vectors), _unit(sums[:, -1])])
 
 
-def _explained(design: Design, numeric: bool, sketches: Floats) -> Floats:
-    """The share of each sketch's variance that one field explains. `sketches` is rows by sketches by columns.
+def _squares(sketches: Floats) -> Floats:
+    return np.asarray(np.einsum("ijk,ijk->ij", sketches, sketches))
+
+
+def _explained(spaces: Spaces, designs: list[Design], sketches: Floats) -> Floats:
+    """The share of each sketch's variance that each field explains. `sketches` is rows by sketches by columns.
 
     Only features that occur twice can show it. One imagined row, half explained, stands in where none does.
     """
-    centred = sketches if numeric else sketches - sketches.mean(axis=0)
-    counts, squares = design.per_feature(), (centred**2).sum(axis=2)
-    totals = design._replace(values=np.ones(len(design.rows))).transposed_times(squares)
-    sums = design.transposed_times(centred.reshape(design.height, -1)).reshape(-1, *centred.shape[1:])
-    fitted = (sums**2).sum(axis=2) / np.maximum(design.per_feature(design.values**2), 1e-100)[:, None]
-    one_row = squares.mean(axis=0)
-    left = (totals - fitted).sum(axis=0) + one_row / 2
-    whole = (totals * (1 - 1 / counts)[:, None]).sum(axis=0) + one_row
-    return np.asarray(np.clip(1 - (left + 1e-30) / (whole + 1e-30), 0, 1))
+    forms = {True: sketches, False: sketches - sketches.mean(axis=0)}  # a numeric field has no constant term
+    squares = {numeric: _squares(form) for numeric, form in forms.items()}
+    shares = []
+    for design in designs:
+        numeric = spaces.all_numeric(design.fields[:1])
+        totals = design._replace(values=np.ones(len(design.rows))).transposed_times(squares[numeric])
+        sums = design.transposed_times(forms[numeric].reshape(design.height, -1)).reshape(-1, *sketches.shape[1:])
+        fitted = _squares(sums) / np.maximum(design.per_feature(design.values**2), 1e-100)[:, None]
+        one_row = squares[numeric].mean(axis=0)
+        left = (totals - fitted).sum(axis=0) + one_row / 2
+        whole = (totals * (1 - 1 / design.per_feature())[:, None]).sum(axis=0) + one_row
+        shares.append(1 - (left + 1e-30) / (whole + 1e-30))
+    return np.asarray(np.clip(shares, 0, 1))
 
 
 def _grouped(affinities: Floats, retiring: list[int], arriving: list[int]) -> list[Group]:
@@ -94,10 +102,8 @@ def _find_groups(
         return [Group(retiring, arriving)], {}
     sketches = np.stack([_sketch(sample.summed(old, field)) for field in retiring], axis=1)
     tokens = np.stack([designs[field].times(_signs(designs[field].keys)) for field in arriving], axis=1)
-    forward, reverse = (
-        np.array([_explained(designs[field], spaces.all_numeric([field]), others) for field in fields])
-        for fields, others in ((arriving, sketches), (retiring, tokens))
-    )
+    forward = _explained(spaces, [designs[field] for field in arriving], sketches)
+    reverse = _explained(spaces, [designs[field] for field in retiring], tokens)
     groups = _grouped(forward + _REVERSE_WEIGHT * reverse.T, retiring, arriving)
     numeric = [group for group in groups if spaces.all_numeric(group.arriving)]
     if len(numeric) > 1 and not spaces.settings.field_aware:  # they are few features, so all can map to all
@@ -125,7 +131,7 @@ def _arriving_links(
     """A field that leaves a share u unexplained gets a ridge of u / (1 - u), as a random-effects model would give."""
     ridges, units, sketch = np.zeros(len(spaces.both)), np.zeros(len(spaces.both)), _sketch(targets)
     for field in group.arriving:
-        explained = _explained(designs[field], spaces.all_numeric([field]), sketch[:, None])[0]
+        explained = _explained(spaces, [designs[field]], sketch[:, None])[0, 0]
         ridges[field] = np.clip((1 - explained) / max(explained, 1e-9), *_RIDGE_RANGE)
         units[field] = designs[field].mean_squares().mean()
     design = sample.design(group.arriving)
@@ -140,8 +146,7 @@ def _arriving_links(
 
 def find_links(spaces: Spaces, old: Parts, sample: Sample, earlier: Links) -> Links:
     """Links for the fields in the sample, unless all of them have one. The others keep theirs where they can."""
-    present = set(np.unique(sample.entries["field"][sample.entries["value"] != 0]).tolist())
-    fields = [field for field in spaces.retiring + spaces.arriving if field in present]
+    fields = [field for field in spaces.retiring + spaces.arriving if field in sample.places]
     if all(spaces.name(field) in earlier for field in fields):
         return earlier
     designs = {field: sample.design([field]) for field in fields}

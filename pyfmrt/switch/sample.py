@@ -1,6 +1,8 @@
 """The rows of a switch's window as arrays, and what a model makes of them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +46,8 @@ def flattened(weights: Records) -> Floats:
     return np.column_stack([weights["vectors"].reshape(count, columns * k), weights["linear"]]).astype(float)
 
 
-class Sample(NamedTuple):
+@dataclass(frozen=True)
+class Sample:
     entries: Records
     rows: NDArray[np.int64]  # of each entry
     height: int
@@ -58,7 +61,7 @@ class Sample(NamedTuple):
         return Sample(self.entries[kept], self.rows[kept], self.height)
 
     def first(self, height: int) -> "Sample":
-        return self.where(self.rows < height)._replace(height=min(height, self.height))
+        return replace(self.where(self.rows < height), height=min(height, self.height))
 
     def renumbered(self, numbers: Numbers) -> "Sample":
         sample = self.where(numbers[self.entries["field"]] >= 0)
@@ -77,10 +80,19 @@ class Sample(NamedTuple):
         window.seen = seen
         return window
 
+    @cached_property
+    def places(self) -> dict[int, NDArray[np.intp]]:
+        """Of the entries of each field that has any, zeros aside."""
+        order = np.argsort(self.entries["field"], kind="stable")
+        order = order[self.entries["value"][order] != 0]
+        fields, firsts = np.unique(self.entries["field"][order], return_index=True)
+        return dict(zip(fields.tolist(), np.split(order, firsts)[1:], strict=True))
+
     def design(self, fields: Sequence[int]) -> Design:
-        wanted = np.zeros(layout.NO_FIELD + 1, bool)
-        wanted[list(fields)] = True
-        entries, rows, _ = self.where(wanted[self.entries["field"]] & (self.entries["value"] != 0))
+        places = np.concatenate(
+            [np.empty(0, np.intp), *(self.places[field] for field in fields if field in self.places)]
+        )
+        entries, rows = self.entries.take(places), self.rows[places]
         keys, firsts, columns = np.unique(entries["key"], return_index=True, return_inverse=True)
         values = entries["value"].astype(float)
         return Design(rows, columns.astype(np.int64), values, self.height, keys, entries["field"][firsts])

@@ -4,10 +4,10 @@ A change returns a new State and leaves the old one usable, so one that fails ha
 Learning changes the tables, the window and the hedge in place.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,7 +29,19 @@ from pyfmrt.switch.recovery import Recovery
 from pyfmrt.switch.sample import Sample
 from pyfmrt.switch.spaces import Links, Reading, Spaces, renumbering, successor
 
+Result = TypeVar("Result")
 _NEVER = 2**62
+
+
+def _quietly(fit: Callable[["State"], Result]) -> Callable[["State"], Result]:
+    """The host's NumPy may be set to raise on underflow. What is fitted is bounded before it is stored."""
+
+    @wraps(fit)
+    def quiet(state: "State") -> Result:
+        with np.errstate(all="ignore"):
+            return fit(state)
+
+    return quiet
 
 
 def map_settings(settings: Settings) -> Settings:
@@ -101,6 +113,7 @@ class State:
         fields, keys, _, _ = zip(*(batch.row(row)[0] for row in range(batch.rows)), strict=True)
         return DenseMap(self.dense_map, np.array(keys, np.uint64), np.array(fields, np.uint16), len(schema))
 
+    @_quietly
     def linked(self) -> "State":
         """With links for the fields in the window. The first links start the running map."""
         assert self.window is not None
@@ -115,6 +128,7 @@ class State:
             stage._teach_map(sample.batch())
         return state
 
+    @_quietly
     def cut_over(self) -> "State":
         old, new, sample = self.models["old"], self.models["new"], self._sample()
         links = find_links(self.spaces, old, sample, self.links)
@@ -129,6 +143,7 @@ class State:
             dense_map=recovery.dense_map(),
         )
 
+    @_quietly
     def finished(self) -> Parts:
         old, new = self.models["old"], self.models["new"]
         arriving = [new.schema.number_of(name) for name, _ in self.arriving]
