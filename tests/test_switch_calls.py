@@ -56,6 +56,21 @@ def test_learn_returns_the_score_and_a_batch_learns_as_its_rows_do(phase, mode):
     assert bytes_of(twin) == bytes_of(switch)
 
 
+@pytest.mark.parametrize("mode", ["combine", "select"])
+def test_prepared_candidates_stay_right_through_learning_and_every_phase(mode):
+    switch = switch_in("overlap", mode=mode)
+    candidates = [{name: row[name] for name in ("ad", "tags", "login")} for row in ROWS]
+    prepared, rows = switch.prepare(candidates), [ROWS[0] | candidate for candidate in candidates]
+
+    def learn():
+        switch.learn_many(ROWS[:2], LABELS[:2])
+
+    for change in (learn, learn, switch.cut_over, learn, learn, switch.finish):
+        change()
+        for _ in range(2):
+            assert switch.score_candidates(ROWS[0], prepared) == pytest.approx(switch.score_many(rows), abs=1e-5)
+
+
 def test_a_lazy_file_is_learned_as_its_rows_are(tmp_path):
     rows = [{**row, "tags": 1} for row in ROWS]
     pd.DataFrame(rows).assign(click=LABELS).to_csv(tmp_path / "log.csv", index=False)

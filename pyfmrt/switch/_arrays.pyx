@@ -7,7 +7,8 @@ from pyfmrt._batch cimport Batch
 from pyfmrt._index cimport find
 from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport (
-    Store, Table, chunk_of, copy_state, copy_weights, is_slot, state_of, state_stride, weight_stride, weights_of,
+    Store, Table, chunk_of, copy_state, copy_weights, is_slot, note_change, state_of, state_stride, weight_stride,
+    weights_of,
 )
 from pyfmrt._types cimport FLOAT32, Entry
 
@@ -50,6 +51,7 @@ def set_weights(Table table not None, const uint64_t[::1] keys, int columns, con
         slot = find(&store.index, keys[i])
         if is_slot(store, slot):
             copy_weights(store, <char*>&weights[i, 0], columns, weights_of(store, slot), chunk_of(store, slot).columns)
+    note_change(store)
 
 
 def batch_of(const uint8_t[::1] entries, const int64_t[::1] lengths) -> Batch:

@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pyfmrt._auction import Candidates
 from pyfmrt._batch import Batch
 from pyfmrt._engine import Engine
 from pyfmrt._table import Table
@@ -23,6 +24,10 @@ class Stage(Engine):
         new: Table | None = None,
         hedge: Hedge | None = None,
     ) -> None: ...
+    def _views_of(self, candidates: Candidates, lasting: bool) -> tuple[Candidates, Candidates]: ...
+    def _score_views(
+        self, context: Any, for_old: Candidates, for_new: Candidates, select: NDArray[np.int64] | None
+    ) -> NDArray[np.float64]: ...
     def _learn_until_due(
         self,
         batch: Batch,

@@ -158,31 +158,44 @@ cdef class Stage(Engine):
         give_back(self, space)
         return row
 
-    def _score_auction(self, context, Candidates candidates not None, const int64_t[::1] select):
+    def _views_of(self, Candidates candidates not None, bint lasting) -> tuple:
+        """The candidates for the old and for the new model. Those that last keep sums of one model's weights."""
+        cdef Candidates seen = _seen_candidates(candidates, self._seen_fields)
+        return seen, Candidates(seen.batch, seen.schema) if lasting and self._hedge is not None else seen
+
+    def _score_views(
+        self, context, Candidates for_old not None, Candidates for_new not None, const int64_t[::1] select
+    ):
+        """`select` is None, or holds checked indices that no other thread can change."""
         cdef Workspace space = borrow(self)
         cdef Batch batch = space.batch
-        cdef int64_t i, count = candidates.batch.rows if select is None else select.shape[0]
-        cdef double[::1] old = np.zeros(count), new = np.zeros(count)
+        cdef int64_t i, count = for_old.batch.rows if select is None else select.shape[0]
+        scores = np.zeros(count)
+        cdef double[::1] out = scores, new
         self._codec.add_row(context, batch)
         self._meet_unknown(batch.unknown, batch.unknown_count, False)
         if count == 0:
-            return np.asarray(old)
+            return scores
         batch.size = keep_seen(batch.entries, batch.size, self._seen_fields, batch.entries)
         batch.starts[1] = batch.size
-        candidates = _seen_candidates(candidates, self._seen_fields)
         cdef const int64_t* chosen = NULL if select is None else <int64_t*>&select[0]
-        settled = candidates.settle(batch, chosen, count)
+        settled = for_old.settle(batch, chosen, count)
         if settled is not None:
-            candidates, chosen = settled, NULL
+            for_old, for_new, chosen = settled, settled, NULL
         cdef double share = 1 if self._hedge is None else self._hedge.share
-        if share > 0:
-            _auction_in(self._old_core, candidates, batch, chosen, old, space)
-        if share < 1:
-            _auction_in(self._new_core, candidates, batch, chosen, new, space)
+        if share == 0:
+            _auction_in(self._new_core, for_new, batch, chosen, out, space)
+        else:
+            _auction_in(self._old_core, for_old, batch, chosen, out, space)
+        if 0 < share < 1:
+            new = np.empty(count)
+            _auction_in(self._new_core, for_new, batch, chosen, new, space)
+            for i in range(count):
+                out[i] = share * out[i] + (1 - share) * new[i]
         for i in range(count):
-            old[i] = output(&self._rules_struct, share * old[i] + (1 - share) * new[i], False)
+            out[i] = output(&self._rules_struct, out[i], False)
         give_back(self, space)
-        return np.asarray(old)
+        return scores
 
 
 @cython.auto_pickle(False)

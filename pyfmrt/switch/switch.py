@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from pyfmrt import checks, explanation, files, layout, scoring
+from pyfmrt._auction import Candidates
 from pyfmrt._batch import Batch
 from pyfmrt.data.blocks import Block, Floats, Source
 from pyfmrt.data.sources import open_source
@@ -84,6 +85,8 @@ class SpaceSwitch(Front):
     def _open(self, state: State, model: Model | None) -> None:
         self._make_locks()
         self._model, self._ended = model, ""
+        self._views: weakref.WeakKeyDictionary[Prepared, tuple[Schema, tuple[Candidates, Candidates]]]
+        self._views = weakref.WeakKeyDictionary()
         self._stage, self._state, self._learns = state.stage(), state, state.window is not None
         _switches.add(self)
 
@@ -205,7 +208,14 @@ class SpaceSwitch(Front):
 
     def score_candidates(self, context: Any, candidates: Any, select: Any = None) -> Floats:
         """See `Model.score_candidates`."""
-        return scoring.score_candidates(self._current(), context, candidates, select)
+        stage = self._current()
+        prepared = candidates if isinstance(candidates, Prepared) else Prepared(stage, candidates, keep=False)
+        indices = None if select is None else scoring._checked_indices(select, len(prepared))
+        schema, views = self._views.get(prepared, (None, None))
+        if views is None or schema is not stage._schema:
+            views = stage._views_of(prepared._encoded_for(stage), prepared is candidates)
+            self._views[prepared] = stage._schema, views
+        return stage._score_views(context, *views, indices)
 
     def prepare(self, candidates: Any) -> Prepared:
         """See `Model.prepare`. The candidates stay right through the switch, and for the model that it gives."""

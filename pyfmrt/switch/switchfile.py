@@ -249,3 +249,25 @@ def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> State:
         return state
     with _checking():
         return _learning_state(state, models, learning, reader)
+
+
+def facts(file: BinaryIO) -> Iterator[tuple[str, object]]:
+    """What `pyfmrt inspect` shows."""
+    state, reader = read(file, mapped=True), Reader(file)
+    old, hedge = state.models["old"], state.hedge
+    yield "format version", container.VERSION
+    yield "bytes", f"{reader.size:,}"
+    yield "model", f"SpaceSwitch of an {old.settings.kind.upper()}, k = {old.settings.k}, {old.settings.task}"
+    yield "weights", layout.DTYPES[old.table.storage] + (", with state" if reader.header["learning"] else ", frozen")
+    yield "phase", PHASES[state.is_cut]
+    yield "mode", MODES[hedge.selects]
+    yield "retiring", ", ".join(state.retiring)
+    yield "arriving", ", ".join(str(name) for name, _ in state.arriving)
+    yield "rows learned", f"{old.table.totals['rows']:,}"
+    if state.is_cut:
+        yield "rows since cut-over", f"{hedge.rounds:,}"
+        yield "old model's weight", f"{hedge.weight:.6g}"
+    for role, model in state.models.items():
+        yield f"{role} model's features", f"{model.table.count:,}"
+    for name, value in state.metadata.items():
+        yield f"metadata {name}", value

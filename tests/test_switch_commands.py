@@ -1,0 +1,25 @@
+"""The commands, given the file of a switch."""
+
+import json
+
+import pandas as pd
+import pytest
+from support import run_cli
+from switch_support import ARRIVING, RETIRING, both_spaces, switch_in, without
+
+import pyfmrt
+
+
+@pytest.mark.parametrize(("phase", "unscored"), [("overlap", ARRIVING), ("cut_over", RETIRING)])
+def test_score_eval_and_inspect_take_a_switch_and_a_log_without_its_unscored_fields(tmp_path, phase, unscored):
+    switch, model, log = switch_in(phase), tmp_path / "switch.fmrt", tmp_path / "log.csv"
+    rows, labels = both_spaces(50)
+    rows = [{**row, "tags": 1} for row in without(rows, unscored)]
+    switch.save(model)
+    pd.DataFrame(rows).assign(click=labels).to_csv(log, index=False)
+    scored = run_cli("score", model, log)
+    assert scored.stderr == ""
+    assert list(map(float, scored.stdout.split())) == pytest.approx(switch.score_many(rows))
+    assert json.loads(run_cli("eval", model, log, "--json").stdout) == pyfmrt.evaluate(switch, rows, labels)
+    assert ["phase", phase] in map(str.split, run_cli("inspect", model).stdout.splitlines())
+    assert "holds a SpaceSwitch" in run_cli("convert", model, tmp_path / "model.json").stderr
