@@ -49,13 +49,13 @@ def _fit_pairs(model: Parts, sample: Sample, scores: Floats) -> None:
     sample, fields, keys = sample.where(held[places]), sample.entries["field"][firsts][held], keys[held]
     tables.add_rows(pupil, keys, fields, weights.take(np.flatnonzero(held)), stored(pupil, keys).state)
     held_out = ridge.held_out_rows(sample.height)
-    engine, batch, order = assembled(pupil), sample.batch(), np.flatnonzero(~held_out).astype(np.int64)
-    targets = np.clip(scores, -limits.MAX_MAGNITUDE, limits.MAX_MAGNITUDE)
+    engine, batch, order = assembled(pupil), sample.batch(), np.argsort(held_out, kind="stable").astype(np.int64)
+    targets, taught = np.clip(scores, -limits.MAX_MAGNITUDE, limits.MAX_MAGNITUDE), int((~held_out).sum())
     least, setbacks = ((sample.raw_scores(pupil) - scores)[held_out] ** 2).mean(), 0
     for _ in range(_MOST_PASSES):
         if setbacks > 2 or least <= _CLOSE_ENOUGH * scores.var():
             break
-        engine._learn_slice(batch, len(model.schema), targets, None, order, np.empty(sample.height), 0, len(order))
+        engine._learn_slice(batch, len(model.schema), targets, None, order, np.empty(sample.height), 0, taught)
         error = ((sample.raw_scores(pupil) - scores)[held_out] ** 2).mean()
         setbacks += 1
         if error < _WORTHWHILE * least:
