@@ -50,7 +50,7 @@ def _chart(path: Path, curves: dict[str, list[Floats]]) -> None:
             axis.set_title(title, fontsize=9)
         axes[0, 0].set(ylabel="summed log loss above no switch")
         axes[0, 0].legend(frameon=False)
-        figure.savefig(path, metadata={"Date": None})
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
 def _recovery(report: Report) -> None:
@@ -62,7 +62,7 @@ def _recovery(report: Report) -> None:
         worst = " / ".join(f"{max(part, key=abs):+.4f}" for part in (costs[:2], costs[2:]))
         rows.append([title, *(f"{each.mean():.4f}" for each in losses), shares, worst])
     header = ["change", "no switch", "carry on", "combine", "select", "recovered", "finish"]
-    report.table("FFM: log loss over the 5,000 rows after cut-over", header, rows)
+    report.table("Log loss over the 5,000 rows after cut-over", header, rows)
     if report.charts:
         _chart(report.charts / "switching.svg", dict(list(curves.items())[:_CHARTED]))
 

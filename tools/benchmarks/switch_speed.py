@@ -12,7 +12,7 @@ import pyfmrt
 from benchmarks import switch_cases as cases
 from benchmarks.report import Report
 from benchmarks.switch_cases import Row, Stream
-from benchmarks.timing import call_micros, medians, seconds
+from benchmarks.timing import medians, seconds
 from pyfmrt.model import assembled
 
 _ROWS = 4000
@@ -71,7 +71,7 @@ def _pauses(stream: Stream, names: list[str]) -> list[str]:
     rows = [(row | change.values(row, 0), label) for row, label in zip(stream.rows[:5000], stream.labels, strict=False)]
     start = time.perf_counter()
     switch = pyfmrt.SpaceSwitch(model, change.retiring, change.arriving)
-    times = [time.perf_counter() - start, call_micros(switch.learn, rows).max() / 1e6]
+    times = [time.perf_counter() - start, max(seconds(partial(switch.learn, *row)) for row in rows)]
     times += [seconds(switch.cut_over), seconds(switch.finish)]
     return [f"{model.n_features:,}", *(f"{each:.2f}" for each in times)]
 
