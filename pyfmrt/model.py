@@ -1,4 +1,4 @@
-"""The models, and `load`."""
+"""The models."""
 
 import io
 from typing import Any, ClassVar
@@ -82,6 +82,10 @@ class Model(Engine):
             table,
         )
         self._settings, self.metadata = settings, metadata
+
+    def _current(self) -> Engine:
+        """What scores for this model. A switch has the same call, and its answer changes with its phase."""
+        return self
 
     def _image(self) -> Image:
         while True:
@@ -240,10 +244,6 @@ def _from_bytes(data: bytes) -> Model:  # pickles name this function
 
 
 def load(path: files.PathArgument, mmap: bool = False, verify: bool = True) -> Model:
-    """Reads a model file.
-
-    With `mmap`, the model is scored in place and only scores, and processes share its memory. Without
-    `verify`, the weights' checksum is not read, so that mapping takes no longer for a larger file.
-    """
+    """`pyfmrt.load`, for callers that need a plain model: it refuses the file of a switch."""
     with modelfile.opened(path) as file:
         return assembled(modelfile.read(file, checks.flag("mmap", mmap), checks.flag("verify", verify)))
