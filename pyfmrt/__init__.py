@@ -5,11 +5,13 @@ from pyfmrt._dispatch import simd
 from pyfmrt.data.dataset import Dataset, read
 from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
 from pyfmrt.evaluation import evaluate
-from pyfmrt.model import FFM, FM, Model, load
+from pyfmrt.loading import load
+from pyfmrt.model import FFM, FM, Model
 from pyfmrt.optimizers import SGD, AdaGrad
 from pyfmrt.runtime.replica import Replica
 from pyfmrt.runtime.runtime import Runtime
 from pyfmrt.schema import Binned
+from pyfmrt.switch import SpaceSwitch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,6 +28,7 @@ __all__ = [
     "PrivacyBudgetError",
     "Replica",
     "Runtime",
+    "SpaceSwitch",
     "convert",
     "evaluate",
     "load",

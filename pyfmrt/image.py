@@ -1,7 +1,6 @@
 """A model at one instant, in the canonical form that files, frozen copies and exports are made from."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from pyfmrt import layout
 from pyfmrt._snapshot import Snapshot, fill_index
 from pyfmrt._table import Table
+from pyfmrt.caching import cached_property
 from pyfmrt.layout import Bytes, Records
 from pyfmrt.schema import Schema
 from pyfmrt.settings import Settings

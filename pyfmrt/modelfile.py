@@ -95,7 +95,7 @@ def check_numbers(records: Records) -> Records:
         if numbers.dtype.kind != "f" or numbers.size == 0:
             continue
         low, high = numbers.min(), numbers.max()
-        if not (np.isfinite(low) and np.isfinite(high)) or (name in ("vector_sums", "linear_sum") and low < 1e-30):
+        if not (np.isfinite(low) and np.isfinite(high)) or (name.endswith(("_sum", "_sums")) and low < 1e-30):
             raise ModelFileError(f"it holds {name.replace('_', ' ')} from {low} to {high}, which no model can have")
     return records
 

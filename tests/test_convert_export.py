@@ -207,6 +207,7 @@ def test_json_is_printed_and_can_be_edited(tmp_path):
         (lambda form: form["features"][0].update(linear=1e60), "linear must be"),
         (lambda form: form["features"][0].update(vectors=[[1]]), "vectors must be 4 by 3"),
         (lambda form: form["features"][0].update(linear_sum=0), "no model can have"),
+        (lambda form: form["features"][0].update(factor_sum=-5), "no model can have"),
         (lambda form: form["features"][0].pop("uses"), "has the members"),
     ],
 )

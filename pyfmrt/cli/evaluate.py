@@ -6,7 +6,7 @@ import json
 from pyfmrt.cli import reading
 from pyfmrt.cli.terminal import ProgressBar, print_table
 from pyfmrt.evaluation import measure
-from pyfmrt.model import load
+from pyfmrt.loading import load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

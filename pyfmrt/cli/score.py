@@ -8,7 +8,7 @@ import numpy as np
 from pyfmrt.cli import reading
 from pyfmrt.cli.terminal import ProgressBar
 from pyfmrt.data.sources import open_source
-from pyfmrt.model import load
+from pyfmrt.loading import load
 from pyfmrt.parallel import checked_threads
 from pyfmrt.scoring import scored_blocks
 

@@ -10,7 +10,8 @@ from pyfmrt.cli import reading
 from pyfmrt.cli.terminal import ProgressBar, note
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.errors import InputError, shown
-from pyfmrt.model import FFM, FM, Model, load
+from pyfmrt.loading import load
+from pyfmrt.model import FFM, FM, Model
 from pyfmrt.optimizers import OPTIMIZERS, Optimizer
 from pyfmrt.training import Epoch, Observer, Trainer
 

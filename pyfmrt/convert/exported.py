@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt import layout
+from pyfmrt.caching import cached_property
 from pyfmrt.convert.blocks import Floats, padded
 from pyfmrt.convert.contents import Contents, slices
 from pyfmrt.errors import InputError, shown

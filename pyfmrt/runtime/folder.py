@@ -14,7 +14,8 @@ from typing import Any
 from pyfmrt import files, modelfile
 from pyfmrt.errors import InputError, ModelFileError
 from pyfmrt.image import Image
-from pyfmrt.model import Model, load
+from pyfmrt.loading import load
+from pyfmrt.model import Model
 from pyfmrt.runtime import blocks, journal, system
 from pyfmrt.runtime.journal import Place
 from pyfmrt.runtime.kinds import Kind

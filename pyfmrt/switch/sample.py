@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from pyfmrt import layout
 from pyfmrt._batch import Batch
+from pyfmrt.caching import cached_property
 from pyfmrt.data.blocks import Floats
 from pyfmrt.image import Parts
 from pyfmrt.layout import Records

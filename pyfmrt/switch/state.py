@@ -6,12 +6,13 @@ Learning changes the tables, the window and the hedge in place.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Any, TypeVar
 
 import numpy as np
 
 from pyfmrt._batch import Batch
+from pyfmrt.caching import cached_property
 from pyfmrt.data.blocks import Floats
 from pyfmrt.errors import InputError
 from pyfmrt.image import Parts

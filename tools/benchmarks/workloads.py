@@ -3,7 +3,6 @@
 import gzip
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 import pyfmrt
 from benchmarks.report import Report
+from pyfmrt.caching import cached_property
 
 Row = dict[str, Any]
 
