@@ -5,9 +5,10 @@ from pyfmrt._dispatch import simd
 from pyfmrt.data.dataset import Dataset, read
 from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
 from pyfmrt.evaluation import evaluate
-from pyfmrt.loading import load
+from pyfmrt.loading import load_any as load
 from pyfmrt.model import FFM, FM, Model
 from pyfmrt.optimizers import SGD, AdaGrad
+from pyfmrt.recommender import Recommender
 from pyfmrt.runtime.replica import Replica
 from pyfmrt.runtime.runtime import Runtime
 from pyfmrt.schema import Binned
@@ -26,6 +27,7 @@ __all__ = [
     "Model",
     "ModelFileError",
     "PrivacyBudgetError",
+    "Recommender",
     "Replica",
     "Runtime",
     "SpaceSwitch",

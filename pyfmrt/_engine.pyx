@@ -75,6 +75,11 @@ cdef class Engine:
     def _hand_over(self) -> None:
         """Gives the table to a switch. Until `_take_back`, this model only scores."""
         self._check_writable()
+        if self._training.adaptive_l2:
+            raise InputError(
+                "a model with SGD(adaptive_l2=True) cannot be switched: its L2 is tuned on one row after another, "
+                "and a switch rewrites and merges weights between rows"
+            )
         self._taken = True
 
     def _take_back(self) -> None:

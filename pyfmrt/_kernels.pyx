@@ -11,8 +11,8 @@ from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint16_t, uint32_t
 
 from pyfmrt._platform cimport prefetch
 from pyfmrt._types cimport (
-    BLOCK, FLOAT16, FLOAT32, INT8, Earlier, Kernels, Move, Scratch, Shape, Step, Term, fetch_coming, is_one,
-    partner_stride, tail_of, vector_bytes,
+    BLOCK, FLOAT16, FLOAT32, INT8, Earlier, Kernels, Move, Part, Rows, Scratch, Shape, Step, Term, fetch_coming,
+    is_one, partner_stride, tail_of, vector_bytes,
 )
 
 
@@ -34,6 +34,7 @@ cdef extern from "_simd.h" nogil:
 cdef enum:
     QUADS = 4  # groups of four floats in a BLOCK
     ROWS_AHEAD = 3
+    FLOATS_AHEAD = 1024  # of a scan
 
 
 cdef inline vec _stored(const char* weights, int storage, int64_t at, int left) noexcept nogil:
@@ -360,16 +361,15 @@ cdef inline void _adapt_row(
         i += LANES
 
 
-cdef inline void _descend_fm(
-    int64_t k, const Term* terms, int count, const Step* step, Scratch* scratch
+cdef inline void _find_peers(
+    int64_t k, const Term* terms, int count, const float* outside, float* peers
 ) noexcept nogil:
+    """Row t of `peers` becomes the sum of x * V over an FM's other terms, plus `outside` unless that is NULL."""
     cdef vec total, scaled
-    cdef float* peers = scratch.peers
-    cdef Move* moves = scratch.moves
     cdef float* own
     cdef int64_t t, i = 0
     while i < k:
-        total = vec_splat(0)
+        total = vec_splat(0) if outside == NULL else vec_load(outside + i, k - i)
         for t in range(count):
             scaled = vec_splat(terms[t].value) * _stored(terms[t].weights, FLOAT32, i, k - i)
             vec_store(peers + t * k + i, scaled, k - i)
@@ -378,6 +378,12 @@ cdef inline void _descend_fm(
             own = peers + t * k + i
             vec_store(own, total - vec_load(own, k - i), k - i)
         i += LANES
+
+
+cdef inline void _follow_peers(
+    int64_t k, const Term* terms, int count, const Step* step, const float* peers, Move* moves
+) noexcept nogil:
+    cdef int64_t t
     if step.per_weight:
         for t in range(count):
             _adapt_row(&terms[t], peers + t * k, k, step, &terms[t])
@@ -388,6 +394,15 @@ cdef inline void _descend_fm(
         moves[t] = _move_for(&terms[t], moves[t].pull, step)
     for t in range(count):
         _move_row(<float*>terms[t].weights, peers + t * k, k, moves[t])
+
+
+cdef inline void _descend_fm(
+    int64_t k, const Term* terms, int count, const Step* step, Scratch* scratch
+) noexcept nogil:
+    cdef float* peers = scratch.peers
+    cdef Move* moves = scratch.moves
+    _find_peers(k, terms, count, NULL, peers)
+    _follow_peers(k, terms, count, step, peers, moves)
 
 
 cdef inline void _descend_ffm(
@@ -452,6 +467,119 @@ cdef void descend(const Shape* shape, const Term* terms, int count, Step own_ste
         _descend_fm(shape.k, terms, count, step, scratch)
 
 
+cdef void l2_slopes(int64_t k, const Term* terms, int count, float* slopes, Scratch* scratch) noexcept nogil:
+    """For each factor of an FM, the sum of x * peer * V', where V' starts each term's state. Leaves the peers."""
+    cdef vec total, weighted
+    cdef int64_t t, i = 0
+    _find_peers(k, terms, count, NULL, scratch.peers)
+    while i < k:
+        total = vec_splat(0)
+        for t in range(count):
+            weighted = vec_splat(terms[t].value) * vec_load(scratch.peers + t * k + i, k - i)
+            total = vec_fma(weighted, vec_load(<const float*>terms[t].state + i, k - i), total)
+        vec_store(slopes + i, total, k - i)
+        i += LANES
+
+
+cdef void descend_by_factor(
+    int64_t k, const Term* terms, int count, Step step, const float* decays, Scratch* scratch
+) noexcept nogil:
+    """An SGD step from the peers that `l2_slopes` left, in which each factor decays by a share of its own."""
+    cdef float* weights
+    cdef const float* peers
+    cdef Move move
+    cdef int64_t t, i
+    for t in range(count):
+        weights, peers, i = <float*>terms[t].weights, scratch.peers + t * k, 0
+        move = _move_for(&terms[t], _squares(peers, k), &step)
+        while i < k and move.decay >= 0:
+            _move_lanes(weights + i, peers + i, k - i, vec_splat(move.pull), vec_load(decays + i, k - i))
+            i += LANES
+
+
+cdef float sum_terms(int64_t k, const Term* terms, int count, float* total) noexcept nogil:
+    """Sets `total` to the sum of x * V over float32 FM terms, and returns the sum of their pairs."""
+    cdef vec before, scaled, pairs = vec_splat(0)
+    cdef int64_t t, i = 0
+    while i < k:
+        before = vec_splat(0)
+        for t in range(count):
+            scaled = vec_splat(terms[t].value) * _stored(terms[t].weights, FLOAT32, i, k - i)
+            pairs = vec_fma(before, scaled, pairs)
+            before += scaled
+        vec_store(total + i, before, k - i)
+        i += LANES
+    return vec_sum(pairs)
+
+
+cdef void descend_facing(
+    int64_t k, const Term* terms, int count, const float* outside, bint each_other, Step step, Scratch* scratch
+) noexcept nogil:
+    """One step of FM terms on their pairs with the vector `outside`, and, if asked, with each other."""
+    cdef int64_t t
+    if each_other:
+        _find_peers(k, terms, count, outside, scratch.peers)
+    else:
+        for t in range(count):
+            _copy(scratch.peers + t * k, outside, k)
+    _follow_peers(k, terms, count, &step, scratch.peers, scratch.moves)
+
+
+cdef inline float _join_parts(
+    int64_t k, Rows rows, const Part* parts, int64_t count, const float* start, float* total
+) noexcept nogil:
+    cdef vec before, scaled, pairs = vec_splat(0)
+    cdef float linear = 0
+    cdef int64_t t, i = 0
+    while i < k:
+        before = vec_load(start + i, k - i)
+        for t in range(count):
+            scaled = vec_splat(parts[t].value) * vec_load(rows.vectors + parts[t].row * k + i, k - i)
+            pairs = vec_fma(before, scaled, pairs)
+            before += scaled
+            if i == 0:
+                linear += parts[t].value * rows.linear[parts[t].row]
+        vec_store(total + i, before, k - i)
+        i += LANES
+    return linear + vec_sum(pairs)
+
+
+cdef float join_parts(
+    int64_t k, Rows rows, const Part* parts, int64_t count, const float* start, float* total
+) noexcept nogil:
+    """Sets `total` to `start` plus the parts' x * V. Returns what they add to the score of a row that sums to `start`.
+
+    k is above 0.
+    """
+    if k == 32:
+        return _join_parts(32, rows, parts, count, start, total)
+    return _join_parts(k, rows, parts, count, start, total)
+
+
+cdef inline void _scan(
+    int64_t k, Rows rows, const int32_t* picks, int64_t count, Rows others, const int32_t* meets, float* scores
+) noexcept nogil:
+    cdef int64_t i, row, other, at
+    for i in range(count):
+        row, other = i if picks == NULL else picks[i], meets[i]
+        if picks == NULL:
+            for at in range((k + BLOCK - 1) // BLOCK):
+                prefetch(rows.vectors + row * k + at * BLOCK + FLOATS_AHEAD)
+        scores[i] = rows.linear[row] + others.linear[other] + vec_sum(
+            _dot(others.vectors + other * k, <const char*>(rows.vectors + row * k), FLOAT32, 0, k)
+        )
+
+
+cdef void scan(
+    int64_t k, Rows rows, const int32_t* picks, int64_t count, Rows others, const int32_t* meets, float* scores
+) noexcept nogil:
+    """scores[i] is the FM of two features: rows[picks[i]], or rows[i] without picks, and others[meets[i]]."""
+    if k == 32 and picks == NULL:
+        _scan(32, rows, NULL, count, others, meets, scores)
+    else:
+        _scan(k, rows, picks, count, others, meets, scores)
+
+
 cdef void face(
     const Shape* shape, const Term* terms, int count, const int32_t* wanted, int wanted_count, Scratch* scratch
 ) noexcept nogil:
@@ -511,4 +639,10 @@ kernels.descend = descend
 kernels.face = face
 kernels.cross = cross
 kernels.randomize = randomize
+kernels.l2_slopes = l2_slopes
+kernels.descend_by_factor = descend_by_factor
+kernels.sum_terms = sum_terms
+kernels.descend_facing = descend_facing
+kernels.join_parts = join_parts
+kernels.scan = scan
 capsule = PyCapsule_New(&kernels, "pyfmrt.kernels", NULL)

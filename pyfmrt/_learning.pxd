@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from pyfmrt._forward cimport Core, Work
 from pyfmrt._table cimport Outcome
-from pyfmrt._types cimport Entry
+from pyfmrt._types cimport Entry, Step, Term
 
 
 cdef struct Training:  # see optimizers.py
@@ -10,7 +10,8 @@ cdef struct Training:  # see optimizers.py
     float factor_rate
     float l2
     float factor_l2
-    bint adaptive
+    bint adaptive  # AdaGrad rather than SGD
+    bint adaptive_l2
     float init_reach
     int k  # before padding
     uint64_t seed
@@ -29,6 +30,10 @@ cdef struct Lessons:  # a batch with its checked labels
     const int64_t* order  # or NULL
 
 
+cdef Outcome claim_row(const Core* core, const Training* training, Example example, Work* work) noexcept nogil
+cdef void step_linear(
+    const Core* core, const Term* terms, int count, Step step, double error, int64_t stamp
+) noexcept nogil
 cdef Outcome learn_row(
     const Core* core, const Training* training, Example example, Work* work, double* raw
 ) noexcept nogil

@@ -2,7 +2,7 @@
 
 from libc.math cimport fabs, sqrtf
 from libc.stdint cimport int64_t, uint32_t, uint64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from pyfmrt._admission cimport evict_for, seen_enough
 from pyfmrt._forward cimport (
@@ -13,8 +13,8 @@ from pyfmrt._index cimport NO_SLOT, find, spread
 from pyfmrt._platform cimport add_ordered, prefetch
 from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport (
-    DONE, LEFT_OUT, OVERTAKEN, TOO_MANY_IDS, Outcome, Store, Usage, chunk_of, copy_state, copy_weights, erase,
-    note_change, owner_of, publish, state_of, take_slot, usage_in, weights_of,
+    DONE, LEFT_OUT, OVERTAKEN, TOO_MANY_IDS, Outcome, Penalties, Store, Usage, chunk_of, copy_state, copy_weights,
+    erase, note_change, owner_of, publish, state_of, take_slot, usage_in, weights_of,
 )
 from pyfmrt._types cimport NO_FIELD, RAW_ID, Entry, Step, Term
 
@@ -23,6 +23,12 @@ cdef double GRADIENT_LIMIT = 100  # times the row's weight and label, where thos
 cdef double LARGEST_GRADIENT = 1e12  # AdaGrad's sums of squares then stay finite for ever
 # The bias must find the click rate before the features absorb it, or rows of unseen tokens would score too high.
 cdef float BIAS_HEAD_START = 30
+cdef double LARGEST_L2 = 1000  # as in optimizers.py
+
+
+cdef struct Previous:  # under adaptive L2, stands in place of a Usage's two AdaGrad sums
+    uint32_t row  # the low bits of the stamp of the row that last moved the feature
+    float linear
 
 
 cdef inline bint _is_writable(const Core* core, uint32_t slot) noexcept nogil:
@@ -161,6 +167,66 @@ cdef inline void _step_linear(
             _step_weight(<float*>term.weights + term.columns * k, &usage.linear_sum, error * term.value, &step)
 
 
+cdef void step_linear(
+    const Core* core, const Term* terms, int count, Step step, double error, int64_t stamp
+) noexcept nogil:
+    """For callers with a loss of their own. A row of this module's gets the inlined copy."""
+    _step_linear(core, terms, count, step, error, stamp)
+
+
+cdef inline double _tuned(double l2, double rate, double slope, double limit) noexcept nogil:
+    """A step down the loss for an L2 strength. It stops at 1 / rate, where a weight decays to zero at once."""
+    if slope == slope:  # not NaN, which an overflow in float32 can give
+        l2 += rate * rate * max(-limit, min(slope, limit))
+    return max(0, min(l2, LARGEST_L2 if rate * LARGEST_L2 < 1 else 1 / rate))
+
+
+cdef inline Previous* _previous_of(const Term* term, int64_t k) noexcept nogil:
+    return <Previous*>(<float*>term.state + k)
+
+
+cdef inline void _keep_as_previous(const Term* term, int64_t k) noexcept nogil:
+    memcpy(term.state, term.weights, k * sizeof(float))
+    _previous_of(term, k).linear = (<float*>term.weights)[k]
+
+
+cdef void _step_adapting_l2(
+    const Core* core, const Training* training, Work* work, Step step, double error, double squares, int64_t stamp
+) noexcept nogil:
+    """An FM's step under adaptive L2 (Kitazawa 2016): first the strengths, and then the weights by the new ones.
+
+    The last row moved each weight by -rate * l2 * its previous value, which gives this row's loss a slope by l2.
+    """
+    cdef Penalties* l2 = &core.store.totals.penalties
+    cdef const Term* terms = work.terms
+    cdef float* by_factor = work.scratch.totals
+    cdef int64_t i, k = core.shape.k, count = work.term_count
+    cdef double previous_linear = 0, linear_error = error * linear_scale(core, squares)
+    for i in range(count):
+        if _previous_of(&terms[i], k).row != <uint32_t>(stamp - 1) or (<Usage*>_previous_of(&terms[i], k)).uses == 0:
+            _keep_as_previous(&terms[i], k)  # the last row did not move it
+        previous_linear += <double>terms[i].value * _previous_of(&terms[i], k).linear
+    core.kernels.l2_slopes(k, terms, count, by_factor, &work.scratch)
+    for i in range(training.k):
+        l2.factors[i] = _tuned(l2.factors[i], step.rate, step.slope * by_factor[i], step.limit)
+        by_factor[i] = <float>(step.rate * l2.factors[i])
+    for i in range(training.k, k):
+        by_factor[i] = 0
+    for i in range(count):
+        _keep_as_previous(&terms[i], k)
+        _previous_of(&terms[i], k).row = <uint32_t>stamp
+    step.l2 = 0
+    core.kernels.descend_by_factor(k, terms, count, step, by_factor, &work.scratch)
+    step.rate = training.learning_rate
+    if core.rules.linear_terms:
+        l2.bias = _tuned(l2.bias, step.rate, error * l2.previous_bias, step.limit)
+        l2.linear = _tuned(l2.linear, step.rate, linear_error * previous_linear, step.limit)
+        l2.previous_bias, step.l2 = core.store.totals.bias, <float>l2.bias
+        _step_weight(&core.store.totals.bias, &core.store.totals.bias_sum, error, &step)
+    step.l2 = <float>l2.linear
+    step_linear(core, terms, count, step, linear_error, stamp)
+
+
 cdef Outcome _learn_gathered(
     const Core* core, const Training* training, Example example, const Example* following, Work* work, double* raw
 ) noexcept nogil:
@@ -192,6 +258,10 @@ cdef Outcome _learn_gathered(
         adaptive=training.adaptive,
         per_weight=store.has_sums,
     )
+    if training.adaptive_l2:
+        _step_adapting_l2(core, training, work, step, error, sums.squares, stamp)
+        note_change(store)
+        return DONE
     core.kernels.descend(&core.shape, work.terms, work.term_count, step, &work.scratch)
     step.rate, step.l2 = training.learning_rate, 0
     if core.rules.linear_terms:
@@ -203,6 +273,14 @@ cdef Outcome _learn_gathered(
     _step_linear(core, work.terms, work.term_count, step, error, stamp)
     note_change(store)
     return DONE
+
+
+cdef Outcome claim_row(const Core* core, const Training* training, Example example, Work* work) noexcept nogil:
+    """Leaves the row's writable terms in `work`, adding its new features, and takes no step."""
+    cdef double squares = 0
+    gather(core, example.entries, example.count, work, True, False)
+    take_turn(work)
+    return DONE if _are_ready(core, example, work) else _claim_terms(core, training, example, work, &squares)
 
 
 cdef Outcome learn_row(

@@ -9,6 +9,7 @@ from pyfmrt._sync cimport Readers
 cdef enum:
     MOST_CHUNKS = 8192
     CHUNK_BITS = 19  # a slot is its chunk's number, then this many bits of position
+    MOST_FACTORS = 1024  # limits.MAX_K
 
 cdef enum Outcome:
     DONE
@@ -44,7 +45,15 @@ cdef struct SlotList:
     uint32_t first
     uint32_t last
 
+cdef struct Penalties:  # the L2 strengths of SGD(adaptive_l2=True); doubles, as their steps are tiny beside them
+    bint in_use
+    float previous_bias
+    double bias
+    double linear
+    double factors[MOST_FACTORS]
+
 cdef struct Totals:
+    Penalties penalties
     float bias
     float bias_sum
     double pair_scale  # 0 until the first row is learned
@@ -59,7 +68,7 @@ cdef struct Store:
     int chunk_bits
     int k
     int storage
-    bint has_sums  # one for each weight
+    bint has_sums  # a float of state for each weight: its AdaGrad sum, or under adaptive L2 its previous value
     bint read_only
     uint8_t* removed  # a flag for each field
     bint patched  # a read-only table may have a second index, which is looked in first

@@ -411,8 +411,21 @@ cdef class Table:
     @property
     def totals(self) -> dict:
         """The learned numbers that belong to no feature."""
-        return self.store.totals
+        cdef Totals* own = &self.store.totals
+        totals = {
+            "bias": own.bias, "bias_sum": own.bias_sum, "pair_scale": own.pair_scale, "rows": own.rows,
+            "evictions": own.evictions,
+        }
+        if own.penalties.in_use:
+            totals["penalties"] = own.penalties
+        return totals
 
     @totals.setter
     def totals(self, totals: dict) -> None:
-        self.store.totals = {**self.totals, **totals}
+        cdef Totals* own = &self.store.totals
+        totals = {**self.totals, **totals}
+        own.bias, own.bias_sum, own.pair_scale = totals["bias"], totals["bias_sum"], totals["pair_scale"]
+        own.rows, own.evictions = totals["rows"], totals["evictions"]
+        if penalties := totals.get("penalties"):
+            factors = [*penalties["factors"], *[0] * MOST_FACTORS][:MOST_FACTORS]
+            own.penalties = {"in_use": True, **penalties, "factors": factors}

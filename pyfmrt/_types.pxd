@@ -69,6 +69,14 @@ cdef struct Step:  # one gradient step
     bint adaptive  # AdaGrad rather than SGD
     bint per_weight  # each weight has an AdaGrad sum of its own
 
+cdef struct Rows:  # FM features side by side, for ranking
+    const float* vectors  # k floats each
+    const float* linear
+
+cdef struct Part:  # of a sum of such features
+    int32_t row
+    float value
+
 cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
     float (*pair_sum)(const Shape*, const Term*, int, Scratch*) noexcept nogil
     float (*across_fields)(const Shape*, Scratch*) noexcept nogil
@@ -76,6 +84,12 @@ cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
     void (*face)(const Shape*, const Term*, int, const int32_t*, int, Scratch*) noexcept nogil
     float (*cross)(const Shape*, const Term*, const float*, const int32_t*, int, float*) noexcept nogil
     void (*randomize)(float*, int, int, int, uint64_t, float) noexcept nogil
+    void (*l2_slopes)(int64_t, const Term*, int, float*, Scratch*) noexcept nogil
+    void (*descend_by_factor)(int64_t, const Term*, int, Step, const float*, Scratch*) noexcept nogil
+    float (*sum_terms)(int64_t, const Term*, int, float*) noexcept nogil
+    void (*descend_facing)(int64_t, const Term*, int, const float*, bint, Step, Scratch*) noexcept nogil
+    float (*join_parts)(int64_t, Rows, const Part*, int64_t, const float*, float*) noexcept nogil
+    void (*scan)(int64_t, Rows, const int32_t*, int64_t, Rows, const int32_t*, float*) noexcept nogil
 
 
 cdef inline bint is_one(const float* value) noexcept nogil:

@@ -7,11 +7,13 @@ import numpy as np
 
 from pyfmrt import checks, layout, limits
 from pyfmrt.errors import InputError, shown
+from pyfmrt.optimizers import LARGEST_SETTING
 from pyfmrt.schema import Binned, Field, Schema, named_field
 from pyfmrt.settings import Settings
 
 CAPABILITIES = frozenset({"fm", "ffm", *layout.DTYPES})
 SWITCH = "switch"  # the capability that marks the file of a SpaceSwitch
+RECOMMENDER = "recommender"  # and that of a Recommender
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -55,14 +57,43 @@ def field_from_map(stored: dict[str, Any]) -> Field:
     return named_field(stored["name"], kind)
 
 
+def _requires(stored: object, capability: str) -> bool:
+    return isinstance(stored, dict) and isinstance(stored.get("requires"), list) and capability in stored["requires"]
+
+
 def holds_switch(stored: object) -> bool:
     """Whether a file's header is that of a SpaceSwitch."""
-    return isinstance(stored, dict) and isinstance(stored.get("requires"), list) and SWITCH in stored["requires"]
+    return _requires(stored, SWITCH)
+
+
+def holds_recommender(stored: object) -> bool:
+    return _requires(stored, RECOMMENDER)
 
 
 def check_requirements(requires: Any, known: Set[str]) -> None:
     if unknown := set(requires) - known:
         raise InputError(f"it needs {shown(sorted(map(str, unknown)))}, which this pyfmrt lacks: upgrade")
+
+
+def _totals_to_map(totals: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """A table has room for the penalties of any model. A file holds those that its model uses."""
+    stored = dict(totals)
+    penalties = stored.pop("penalties", {})
+    if settings.adaptive_l2:
+        stored["penalties"] = {name: penalties[name] for name in ("previous_bias", "bias", "linear")}
+        stored["penalties"]["factors"] = penalties["factors"][: settings.k]
+    return stored
+
+
+def _penalties_from_map(stored: Any, k: int) -> dict[str, Any]:
+    if not isinstance(stored["factors"], list) or len(stored["factors"]) != k:
+        raise InputError(f"its penalties must have one strength for each of its {k} factors")
+    bias, linear, *factors = (
+        checks.number("an L2 strength", strength, 0, LARGEST_SETTING)
+        for strength in (stored["bias"], stored["linear"], *stored["factors"])
+    )
+    previous_bias = checks.number("previous_bias", stored["previous_bias"], -_FLOAT32_MAX, _FLOAT32_MAX)
+    return {"previous_bias": previous_bias, "bias": bias, "linear": linear, "factors": factors}
 
 
 class Header(NamedTuple):
@@ -79,7 +110,7 @@ class Header(NamedTuple):
             "requires": [self.settings.kind, self.dtype],
             "settings": self.settings.to_map(),
             "fields": [field_to_map(field) for field in self.schema.fields],
-            "totals": self.totals,
+            "totals": _totals_to_map(self.totals, self.settings),
             "dtype": self.dtype,
             "has_state": self.has_state,
             "features": self.features,
@@ -91,10 +122,13 @@ class Header(NamedTuple):
         """Raises InputError whatever is wrong with it."""
         if holds_switch(stored):
             raise InputError("it holds a SpaceSwitch, and a plain model is needed: finish or abandon the switch first")
+        if holds_recommender(stored):
+            raise InputError("it holds a Recommender, and a click model is needed: open it with pyfmrt.load")
         try:
             check_requirements(stored["requires"], CAPABILITIES)
             settings = Settings.from_map(stored["settings"])
             totals = stored["totals"]
+            tuned = {"penalties": _penalties_from_map(totals["penalties"], settings.k)} if settings.adaptive_l2 else {}
             dtype = checks.choice("dtype", stored["dtype"], layout.DTYPES)
             if stored["has_state"] and dtype != "float32":
                 raise InputError(f"a {dtype} model cannot have optimiser state")
@@ -107,6 +141,7 @@ class Header(NamedTuple):
                     "pair_scale": checks.number("pair_scale", totals["pair_scale"], 0, limits.MAX_MAGNITUDE),
                     "rows": checks.whole_number("rows", totals["rows"], 0, 2**62),
                     "evictions": checks.whole_number("evictions", totals["evictions"], 0, 2**62),
+                    **tuned,
                 },
                 dtype,
                 checks.flag("has_state", stored["has_state"]),

@@ -1,5 +1,6 @@
 """The rows of a table and of a model file, as NumPy record types."""
 
+import enum
 import mmap
 from typing import Any
 
@@ -18,6 +19,14 @@ BUCKET = np.dtype([("key", "<u8"), ("mark", "<u4"), ("field", "<u4")])
 _INT8_PEAK = 127
 
 
+class WeightState(enum.IntEnum):
+    """The float that an optimiser keeps for each weight of the vectors."""
+
+    NONE = 0
+    SUM = 1  # AdaGrad(per_weight=True)
+    PREVIOUS = 2  # SGD(adaptive_l2=True)
+
+
 def _record(parts: list[tuple[Any, ...]], size: int) -> np.dtype[np.void]:
     packed = np.dtype(parts)
     names = packed.names or ()
@@ -30,10 +39,14 @@ def weight_record(columns: int, padded_k: int, dtype: str = "float32") -> np.dty
     return _record(parts + scale, weight_stride(columns * padded_k, DTYPES.index(dtype)))
 
 
-def state_record(columns: int, padded_k: int, has_sums: bool) -> np.dtype[np.void]:
-    parts: list[tuple[Any, ...]] = [("vector_sums", "<f4", (columns, padded_k if has_sums else 0))]
-    usage = [("factor_sum", "<f4"), ("linear_sum", "<f4"), ("uses", "<u8"), ("stamp", "<u8")]
-    return _record(parts + usage, state_stride(columns * padded_k, has_sums))
+def state_record(columns: int, padded_k: int, kept: int) -> np.dtype[np.void]:
+    """`kept` is a WeightState."""
+    parts: list[tuple[Any, ...]] = [("vector_sums", "<f4", (columns, padded_k if kept == WeightState.SUM else 0))]
+    if kept == WeightState.PREVIOUS:
+        parts += [("previous_vectors", "<f4", (columns, padded_k)), ("previous_row", "<u4"), ("previous_linear", "<f4")]
+    else:
+        parts += [("factor_sum", "<f4"), ("linear_sum", "<f4")]
+    return _record([*parts, ("uses", "<u8"), ("stamp", "<u8")], state_stride(columns * padded_k, bool(kept)))
 
 
 def as_bytes(records: Records) -> Bytes:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 from pyfmrt import checks
 
-_LARGEST = 1000.0  # with gradients clipped, no weight can then leave float32's range
+LARGEST_SETTING = 1000.0  # with gradients clipped, no weight can then leave float32's range
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,9 @@ class Optimizer:
 
     def __post_init__(self) -> None:
         for field in fields(Optimizer):
-            object.__setattr__(self, field.name, checks.number(field.name, getattr(self, field.name), 0, _LARGEST))
+            object.__setattr__(
+                self, field.name, checks.number(field.name, getattr(self, field.name), 0, LARGEST_SETTING)
+            )
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,21 @@ class AdaGrad(Optimizer):
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """Steps of a fixed rate, which never stop adapting to drift. The rates and L2 are as for AdaGrad."""
+    """Steps of a fixed rate, which never stop adapting to drift. The rates and L2 are as for AdaGrad.
+
+    With `adaptive_l2`, an FM tunes its L2 on each row before it learns the row, starting from `l2` and `factor_l2`:
+    one strength for the bias, one for the linear weights, and one for each factor. This doubles the memory.
+    """
 
     learning_rate: float = 0.01
     factor_rate: float = 0.2
     l2: float = 0.0
     factor_l2: float = 2e-5
+    adaptive_l2: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "adaptive_l2", checks.flag("adaptive_l2", self.adaptive_l2))
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {"adagrad": AdaGrad, "sgd": SGD}

@@ -8,7 +8,8 @@ from typing import Any
 from pyfmrt import checks, limits
 from pyfmrt._table import Table
 from pyfmrt.errors import InputError, shown
-from pyfmrt.optimizers import OPTIMIZERS, AdaGrad, Optimizer, name_of
+from pyfmrt.layout import WeightState
+from pyfmrt.optimizers import OPTIMIZERS, SGD, AdaGrad, Optimizer, name_of
 from pyfmrt.schema import Field, Schema
 
 LINKS = ("logistic", "probit", "identity")  # in the order of the enum in _forward.pxd
@@ -79,6 +80,10 @@ class Settings:
             _keep(self, max_features=checks.whole_number("max_features", self.max_features, 1, limits.MAX_IDS))
         if self.negative_rate != 1 and self.rules.link != "logistic":
             raise InputError("negative_rate is for binary models with the logistic link")
+        if self.adaptive_l2 and self.kind != "fm":
+            raise InputError(
+                "adaptive_l2 is for an FM: it tunes one strength for each factor of a feature's one vector"
+            )
 
     @property
     def binary(self) -> bool:
@@ -97,9 +102,15 @@ class Settings:
         return -(-self.k // 4) * 4
 
     @property
-    def has_sums(self) -> bool:
-        """Whether each weight of the vectors has an AdaGrad sum."""
-        return isinstance(self.optimizer, AdaGrad) and self.optimizer.per_weight
+    def adaptive_l2(self) -> bool:
+        return isinstance(self.optimizer, SGD) and self.optimizer.adaptive_l2
+
+    @property
+    def has_sums(self) -> WeightState:
+        """What the optimiser keeps for each weight of the vectors; false if nothing."""
+        if isinstance(self.optimizer, AdaGrad) and self.optimizer.per_weight:
+            return WeightState.SUM
+        return WeightState.PREVIOUS if self.adaptive_l2 else WeightState.NONE
 
     @property
     def sighting_count(self) -> int:
@@ -124,8 +135,11 @@ class Settings:
         return Schema(fields, most, self.field_aware, grows=self.on_unknown_field == "add")
 
     def new_table(self) -> Table:
-        table = Table(self.padded_k, self.has_sums)
+        table = Table(self.padded_k, bool(self.has_sums))
         table.limit(self.max_features, self.min_count, self.sighting_count)
+        if self.adaptive_l2:
+            linear, factors = self.optimizer.l2, [self.optimizer.factor_l2] * self.k
+            table.totals = {"penalties": {"previous_bias": 0, "bias": 0, "linear": linear, "factors": factors}}
         return table
 
     def rules_struct(self) -> dict[str, Any]:
@@ -141,11 +155,14 @@ class Settings:
     def training_struct(self) -> dict[str, Any]:
         # The vectors start as long as they would with k = 4, so that k does not change the pair terms' noise much.
         reach = _INIT_DEVIATION * math.sqrt(3) * (4 / max(self.k, 4)) ** 0.25
-        adaptive = isinstance(self.optimizer, AdaGrad)
-        return {**asdict(self.optimizer), "adaptive": adaptive, "init_reach": reach, "k": self.k, "seed": self.seed}
+        modes = {"adaptive": isinstance(self.optimizer, AdaGrad), "adaptive_l2": self.adaptive_l2}
+        return {**asdict(self.optimizer), **modes, "init_reach": reach, "k": self.k, "seed": self.seed}
 
     def to_map(self) -> dict[str, Any]:
-        return {**asdict(self), "optimizer": {"name": name_of(self.optimizer), **asdict(self.optimizer)}}
+        optimizer = {"name": name_of(self.optimizer), **asdict(self.optimizer)}
+        if not self.adaptive_l2:  # so that a reader which lacks the option opens every file that does not use it
+            optimizer.pop("adaptive_l2", None)
+        return {**asdict(self), "optimizer": optimizer}
 
     @classmethod
     def from_map(cls, stored: dict[str, Any]) -> "Settings":

@@ -93,6 +93,20 @@ def test_steps_under_each_option(kind, optimizer, options):
         assert_same_step(model, row, 2.5 if "task" in options else 1)
 
 
+@pytest.mark.parametrize("k", [0, 1, 4, 12, 16, 33])
+@pytest.mark.parametrize("options", [{}, {"normalize": True}, {"task": "regression"}], ids=str)
+def test_steps_under_adaptive_l2(k, options):
+    model, _, rows = warmed(pyfmrt.FM, k, 5, optimizer=pyfmrt.SGD(**RATES, adaptive_l2=True), **options)
+    start, expected = Reference(model).totals["penalties"], Reference(model)
+    for number, row in enumerate(rows[:6]):  # the reference keeps a whole copy of the previous weights
+        expected.learn(row, number % 2, weight=1 + number % 2)
+        assert_same_step(model, row, number % 2, weight=1 + number % 2)
+    for name in ("bias", "linear", "factors"):
+        moved = np.subtract(Reference(model).totals["penalties"][name], start[name])
+        np.testing.assert_allclose(moved, expected.totals["penalties"][name] - start[name], rtol=1e-3, atol=1e-8)
+        assert name == "bias" or np.all(moved != 0)
+
+
 @pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM])
 @pytest.mark.parametrize("optimizer", ["adagrad", "per_weight"])
 def test_large_gradients_are_clipped(kind, optimizer):
