@@ -8,7 +8,9 @@ import numpy as np
 
 from pyfmrt import container, layout, modelfile
 from pyfmrt.cli.terminal import print_table
-from pyfmrt.header import Header
+from pyfmrt.header import Header, holds_recommender, holds_switch
+from pyfmrt.recommender import recommenderfile
+from pyfmrt.switch import switchfile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +28,10 @@ def _facts(header: Header, size: int, id_counts: list[int]) -> Iterator[tuple[st
     yield "bias", f"{header.totals['bias']:.6g}"
     yield "pair_scale", f"{header.totals['pair_scale']:.6g}"
     yield "optimizer", settings.optimizer
+    if penalties := header.totals.get("penalties"):
+        yield "L2 of the bias", f"{penalties['bias']:.6g}"
+        yield "L2 of the linear weights", f"{penalties['linear']:.6g}"
+        yield "L2 of the factors", " ".join(f"{strength:.6g}" for strength in penalties["factors"])
     others = {
         name: value for name, value in settings.to_map().items() if name not in ("kind", "k", "rules", "optimizer")
     }
@@ -40,6 +46,10 @@ def _facts(header: Header, size: int, id_counts: list[int]) -> Iterator[tuple[st
 
 def run(options: argparse.Namespace) -> None:
     with modelfile.opened(options.model) as file:
+        stored = container.Reader(file).header
+        if holds_switch(stored) or holds_recommender(stored):
+            print_table(list((switchfile if holds_switch(stored) else recommenderfile).facts(file)))
+            return
         reader, header = modelfile.read_header(file, verify=True)
         _, fields = modelfile.read_features(reader, header)
     print_table(_facts(header, reader.size, np.bincount(fields, minlength=layout.NO_FIELD + 1).tolist()))

@@ -1,0 +1,5 @@
+"""Recommends items from a stream of positive events. docs/recommending.md describes the methods."""
+
+from pyfmrt.recommender.recommender import Recommender
+
+__all__ = ["Recommender"]

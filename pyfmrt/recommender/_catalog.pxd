@@ -1,0 +1,41 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+from pyfmrt._batch cimport Batch
+from pyfmrt._table cimport Store, Table
+from pyfmrt._types cimport Entry, Part
+from pyfmrt.recommender._mirror cimport Buffer, Mirror
+
+
+cdef enum:  # field numbers, as in fields.py
+    USER
+    ITEM
+
+
+@cython.final
+cdef class Profiles:
+    cdef int64_t count
+    cdef Mirror features
+    cdef dict _numbers
+    cdef Buffer _starts
+    cdef Buffer _parts
+
+    cdef const Part* parts(self, int64_t number) noexcept nogil
+    cdef int64_t size(self, int64_t number) noexcept nogil
+    cdef int32_t admit(self, const Store* store, const Entry* entries, int64_t count) except -1
+    cdef int append_entries(self, int64_t number, Batch batch) except -1
+
+
+@cython.final
+cdef class Catalog:
+    cdef Table table
+    cdef Mirror ids  # an item's row here is its place
+    cdef Profiles profiles
+    cdef readonly list names  # by place
+    cdef Buffer _profile_of
+
+    cdef int32_t* profile_of(self) noexcept nogil
+    cdef int _put(self, uint64_t key, object name, const Entry* entries, int64_t count) except -1
+    cdef int _drop_unused_profiles(self) except -1
+    cdef int append_entries(self, int64_t place, Batch batch) except -1
+    cdef void refresh(self, int64_t place) noexcept

@@ -1,0 +1,13 @@
+from typing import Any, final
+
+from pyfmrt._batch import Batch
+from pyfmrt._engine import Engine
+from pyfmrt.recommender._catalog import Catalog
+
+@final
+class Ranker:
+    def __init__(self, engine: Engine, catalog: Catalog, by_closeness: bool) -> None: ...
+    def top(
+        self, query: Batch, n: int, excluded: set[int], candidates: list[int | None] | None
+    ) -> list[tuple[Any, float]]: ...
+    def standing(self, query: Batch, key: int, excluded: set[int]) -> tuple[int, int, int]: ...

@@ -1,0 +1,283 @@
+"""The recommender's public calls."""
+
+import contextlib
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+from pyfmrt import checks, files
+from pyfmrt._batch import Batch
+from pyfmrt.errors import InputError, shown
+from pyfmrt.model import assembled
+from pyfmrt.optimizers import Optimizer
+from pyfmrt.recommender import evaluation, methods, recommenderfile, turns
+from pyfmrt.recommender._catalog import Catalog
+from pyfmrt.recommender._ranking import Ranker
+from pyfmrt.recommender._steps import Learner
+from pyfmrt.recommender.fields import (
+    Features,
+    Name,
+    checked_kinds,
+    encoded,
+    grown,
+    identified,
+    item_keys,
+    item_row,
+    query_row,
+    user_key,
+)
+from pyfmrt.recommender.state import State
+from pyfmrt.schema import FieldsArgument, Schema, parse_fields
+
+_MOST = 2**62
+_NONE: set[int] = set()
+
+
+class _Event(NamedTuple):
+    user: int | None
+    item: int
+    name: Name
+    query: dict[str, Any]
+    features: dict[str, Any] | None
+
+
+def _event(user: object, item: object, context: Features = None, features: Features = None) -> _Event:
+    side = None if features is None else item_row(features)
+    return _Event(user_key(user), *identified(item), query_row(user, context), side)
+
+
+def _unpacked(given: Any) -> _Event:
+    if not isinstance(given, tuple | list) or not 2 <= len(given) <= 4:
+        raise InputError(f"an event is (user, item), and then perhaps a context and item features, not {shown(given)}")
+    return _event(*given)
+
+
+@contextlib.contextmanager
+def _at_event(number: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"event {number}: {error}") from None
+
+
+class Recommender:
+    """Learns which items users choose, one event at a time, with an FM over ids, side features and context.
+
+    The `method` "pairwise" contrasts each event's item with `negatives` others, drawn at random. "ifm" is the
+    incremental FM of Kitazawa (2016), which learns from the events alone and ranks by closeness to 1.
+
+    Users, items and fields may be new at any time. A field is categorical unless `fields` gives its kind.
+    Any number of threads may call it, and they take turns.
+    """
+
+    def __init__(
+        self,
+        k: int = 32,
+        method: str = "pairwise",
+        *,
+        fields: FieldsArgument = None,
+        optimizer: Optimizer | None = None,
+        negatives: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        if hasattr(self, "_state"):
+            raise InputError("a recommender cannot be initialised twice")
+        method = checks.choice("method", method, methods.METHODS)
+        negatives, kinds = methods.checked_negatives(method, negatives), checked_kinds(parse_fields(fields))
+        parts = methods.new_model(methods.settings_for(method, k, optimizer, seed))
+        self._open(State(method, negatives, kinds, assembled(parts), Catalog(parts.table)))
+
+    def _open(self, state: State) -> None:
+        self._turn = turns.new_lock()
+        self._ranker = Ranker(state.model, state.catalog, state.method == "ifm")
+        self._learner = Learner(state.model, state.catalog, state.negatives, methods.METHODS[state.method].deviation)
+        self._state = state
+
+    def _check_learns(self) -> None:
+        if self._state.model._table.read_only:
+            raise InputError("this recommender is mapped, so it only recommends: load it without mmap")
+
+    def _encoded(self, *rows: dict[str, Any]) -> list[Batch]:
+        """Adds the rows' new fields, unless one of their values is refused."""
+        model = self._state.model
+        while True:
+            schema = earlier = model._schema
+            for row in rows:
+                schema = grown(schema, row, self._state.kinds)
+            batches = [encoded(schema, row) for row in rows]
+            if schema is earlier or model._replace_schema(earlier, schema):
+                return batches
+
+    def add_item(self, item: Any, features: Features = None) -> None:
+        """Makes an item one that can be recommended. `features`, if given, replace those that it had."""
+        self._check_learns()
+        (key, name), state = identified(item), self._state
+        (side,) = self._encoded(item_row(features))
+        with self._turn:
+            if features is not None or key not in state.catalog:
+                state.removed.discard(key)
+                state.catalog.put(key, name, side)
+
+    def remove_item(self, item: Any) -> bool:
+        """Erases an item and its weights. Its events are ignored until `add_item`. False if it was not there."""
+        self._check_learns()
+        key, state = identified(item)[0], self._state
+        with self._turn:
+            held = state.catalog.remove(key)
+            state.removed.add(key)
+            state.model._erase(key)
+        return held
+
+    def forget_user(self, user: Any) -> bool:
+        """Erases a user's weights and history, from later files too. False if there were none."""
+        self._check_learns()
+        if (key := user_key(user)) is None:
+            return False
+        with self._turn:
+            self._state.model._erase(key)
+            return self._state.seen.pop(key, None) is not None
+
+    def learn(self, user: Any, item: Any, context: Features = None) -> None:
+        """Learns that the user chose the item. A new item is added, without side features."""
+        self._check_learns()
+        event = _event(user, item, context)
+        (query,) = self._encoded(event.query)
+        with self._turn:
+            if event.item not in self._state.removed:
+                self._learn(event, query)
+
+    def _seen_by(self, user: int | None) -> set[int]:
+        return _NONE if user is None else self._state.seen.get(user, _NONE)
+
+    def _learn(self, event: _Event, query: Batch) -> None:
+        state = self._state
+        is_new = event.item not in state.catalog
+        if is_new:
+            state.catalog.put(event.item, event.name, Batch())
+        try:
+            self._learner.learn(query, event.item, self._seen_by(event.user))
+        except (InputError, MemoryError):
+            if is_new:
+                state.catalog.remove(event.item)
+            raise
+        if event.user is not None:
+            state.seen.setdefault(event.user, set()).add(event.item)
+
+    def recommend(
+        self,
+        user: Any,
+        context: Features = None,
+        n: int = 10,
+        exclude_seen: bool = True,
+        candidates: Iterable[Any] | None = None,
+    ) -> list[tuple[Any, float]]:
+        """The best `n` items as (item, score), best first. Changes nothing.
+
+        `exclude_seen` leaves out the items of the user's events. With `candidates`, only those are ranked.
+        """
+        n, key = checks.whole_number("n", n, 0, _MOST), user_key(user)
+        excluding = checks.flag("exclude_seen", exclude_seen)
+        query = encoded(self._state.model._schema, query_row(user, context))
+        keys = None if candidates is None else item_keys(candidates)
+        with self._turn:
+            return self._ranker.top(query, n, self._seen_by(key) if excluding else _NONE, keys)
+
+    def evaluate(
+        self,
+        events: Iterable[Sequence[Any]],
+        n: int = 10,
+        window: int = 3000,
+        exclude_seen: bool = True,
+        learn: bool = True,
+    ) -> dict[str, Any]:
+        """Ranks each event's item among all items, and then learns the event.
+
+        An event is (user, item), (user, item, context) or (user, item, context, item features). The result has
+        "recall_curve", the share of the last `window` items that were in the top `n`; "recall", that curve's mean;
+        "mean_percentile_rank", where 0 is best and 50 is chance; and "events".
+
+        Without `learn` the weights stay as they are, but new items are added and seen ones noted.
+        """
+        self._check_learns()
+        n, window = checks.whole_number("n", n, 1, _MOST), checks.whole_number("window", window, 1, _MOST)
+        excluding, learning = checks.flag("exclude_seen", exclude_seen), checks.flag("learn", learn)
+        if isinstance(events, str | bytes) or not isinstance(events, Iterable):
+            raise InputError(f"events must be a list of (user, item, ...), not {shown(events)}")
+        if isinstance(events, Sequence):
+            self._check_all(events)
+        standings = []
+        for number, given in enumerate(events):
+            with _at_event(number):
+                standings += self._test(_unpacked(given), excluding, learning)
+        return evaluation.figures(standings, n, window)
+
+    def _check_all(self, events: Sequence[Any]) -> None:
+        schema: Schema = self._state.model._schema
+        for number, given in enumerate(events):
+            with _at_event(number):
+                event = _unpacked(given)
+                for row in (event.query, event.features or {}):
+                    schema = grown(schema, row, self._state.kinds)
+                    encoded(schema, row)
+
+    def _test(self, event: _Event, excluding: bool, learning: bool) -> list[evaluation.Standing]:
+        """Nothing for a removed item."""
+        (query, side), state = self._encoded(event.query, event.features or {}), self._state
+        with self._turn:
+            if event.item in state.removed:
+                return []
+            if event.features is not None or event.item not in state.catalog:
+                state.catalog.put(event.item, event.name, side)
+            standing = self._ranker.standing(query, event.item, self._seen_by(event.user) if excluding else _NONE)
+            if learning:
+                self._learn(event, query)
+            elif event.user is not None:
+                state.seen.setdefault(event.user, set()).add(event.item)
+        return [standing]
+
+    def _write(self, file: BinaryIO) -> None:
+        with self._turn:
+            image = recommenderfile.RecommenderImage(self._state)
+        with contextlib.closing(image):
+            image.write(file)
+
+    def save(self, path: files.PathArgument) -> None:
+        """Writes the recommender as it is at this instant, for `pyfmrt.load`."""
+        with files.replacing(path) as file:
+            self._write(file)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Your own dict, saved with the recommender."""
+        return self._state.model.metadata
+
+    @metadata.setter
+    def metadata(self, metadata: dict[str, Any]) -> None:
+        self._state.model.metadata = metadata
+
+    def stats(self) -> dict[str, int]:
+        """Counters: "events" learned, "users", "items", and the "features" that have weights."""
+        state = self._state
+        events, features = state.model.stats()["rows"], state.model.n_features
+        return {"events": events, "users": len(state.seen), "items": len(state.catalog), "features": features}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file = io.BytesIO()
+        self._write(file)
+        return _from_bytes, (file.getvalue(),)
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "_state"):
+            return super().__repr__()
+        counts = ", ".join(f"{self.stats()[name]:,} {name}" for name in ("users", "items", "events"))
+        return f"<Recommender {self._state.method}, k={self._state.model._settings.k}, {counts}>"
+
+
+def resumed(state: State) -> Recommender:
+    recommender = Recommender.__new__(Recommender)
+    recommender._open(state)
+    return recommender
+
+
+def _from_bytes(data: bytes) -> Recommender:  # pickles name this function
+    return resumed(recommenderfile.read(io.BytesIO(data)))
