@@ -21,23 +21,22 @@ def _warm_medians(jobs: dict[str, Callable[[], object]], rounds: int) -> dict[st
 
 def _overheads(report: Report, workload: Workload, kind: type[pyfmrt.Model], count: int) -> list[str]:
     name, model = f"{kind.__name__}, {len(workload.fields)} fields, {workload.title}", workload.trained(kind)
-    examples = list(zip(workload.rows[:count], workload.labels, strict=False))
-    rows, folder = [example[:1] for example in examples], report.folder / name
+    rows, labels, folder = workload.rows[:count], workload.labels[:count], report.folder / name
     with pyfmrt.Runtime(folder / "state", model, checkpoint_bytes=2**40) as runtime:
         runtime.publish(folder / "feed")
-        stream(runtime.learn, examples[:100])
+        stream(runtime.learn, rows[:100], labels)
         runtime.publish(folder / "feed")
         scorers = {"model": runtime.model.score, "runtime": runtime.score}
         scorers["replica"] = pyfmrt.Replica(folder / "feed").score
         score = _warm_medians({key: partial(stream, call, rows) for key, call in scorers.items()}, 15)
 
         def learn_and_flush() -> None:
-            stream(runtime.learn, examples)
+            stream(runtime.learn, rows, labels)
             runtime.flush()
 
         plain = copy.deepcopy(model)  # laid out in memory as the runtime's copy is
         learners = {"model": plain.learn, "runtime": runtime.learn}
-        jobs = {key: partial(stream, call, examples) for key, call in learners.items()}
+        jobs = {key: partial(stream, call, rows, labels) for key, call in learners.items()}
         learn = _warm_medians({**jobs, "flushed": learn_and_flush}, 11)
     return [
         name,
@@ -54,7 +53,7 @@ def _delta(report: Report, model: pyfmrt.Model, dtype: str) -> list[str]:
     with pyfmrt.Runtime(folder / "state", model) as runtime:
         runtime.publish(folder / "feed", dtype)
         replica = pyfmrt.Replica(folder / "feed")
-        stream(runtime.learn, ((row, 1) for row in rows[::2]))
+        stream(runtime.learn, rows[::2], [1] * len(rows))
         runtime.publish(folder / "feed", dtype)
         replica.refresh()
         error = np.abs(replica.score_many(rows) - runtime.score_many(rows)).max()
