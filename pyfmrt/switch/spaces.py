@@ -105,6 +105,9 @@ class Spaces:
         others = [Group([field], [field]) for field in carried]
         for group in groups:
             others.append(group)
+            origins[-1, self.new_numbers[group.arriving]] = max(
+                group.retiring, key=lambda field: strengths[field].sum()
+            )
             for other in others:
                 if other is group:  # the pairs among the tokens of one field
                     first = second = max(group.retiring, key=lambda field: strengths[field, field])
