@@ -42,8 +42,8 @@ def piece_rows(row_bytes: int) -> int:
     return max(1, _PIECE_BYTES // row_bytes)
 
 
-def _flat_index(keys: NDArray[np.uint64], fields: NDArray[np.uint16]) -> Bytes:
-    index = layout.page_memory(index_buckets(len(keys)) * layout.BUCKET.itemsize)
+def _flat_index(keys: NDArray[np.uint64], fields: NDArray[np.uint16], buckets: int) -> Bytes:
+    index = layout.page_memory(buckets * layout.BUCKET.itemsize)
     fill_index(keys, fields, index)
     return index
 
@@ -62,13 +62,13 @@ def patched_table(
 ) -> Table:
     """A read-only table with these rows laid over `base`, whose memory it shares. It keeps `weights`, uncopied."""
     columns, padded_k = weights["vectors"].shape[1:]
-    if weights.dtype != layout.weight_record(columns, padded_k, layout.DTYPES[base.storage]) or len(weights) != len(
-        keys
-    ):
+    record = layout.weight_record(columns, padded_k, layout.DTYPES[base.storage])
+    if weights.dtype != record or len(weights) != len(keys):
         raise ValueError("these rows do not fit this table")
     erased = np.setdiff1d(erased, keys)
     all_keys = np.concatenate([keys, erased])
-    index = _flat_index(all_keys, np.concatenate([fields, np.zeros(len(erased), np.uint16)]))
+    buckets = 4 * len(all_keys) + 1024  # roomy, since every token is looked for here and most are not found
+    index = _flat_index(all_keys, np.concatenate([fields, np.zeros(len(erased), np.uint16)]), buckets)
     table = base.with_patch(all_keys, index, _chunks(layout.as_bytes(weights), base.chunk_rows), columns)
     table.totals = totals
     return table
@@ -132,7 +132,7 @@ class Image:
         step = piece_rows(self.weight_record("float32").itemsize)
         return (slice(start, start + step) for start in range(0, len(self.keys), step))
 
-    def weights(self, piece: slice, dtype: str = "float32") -> Records:
+    def weights(self, piece: slice | NDArray[np.intp], dtype: str = "float32") -> Records:
         rows = self._snapshot.rows(self._features[2][piece], self.columns, False)
         weights = rows.view(self.weight_record(self.dtype))[:, 0]
         weights["vectors"][:, self._removed_columns] = 0
@@ -144,7 +144,7 @@ class Image:
         return state
 
     def index(self) -> Bytes:
-        return _flat_index(self.keys, self.fields)
+        return _flat_index(self.keys, self.fields, index_buckets(len(self.keys)))
 
     def live_table(self) -> Table:
         """A table of its own that can learn, with fresh optimiser state if this image has none."""
