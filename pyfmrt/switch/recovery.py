@@ -93,7 +93,7 @@ class Recovery(NamedTuple):
         for group in groups:
             if self.spaces.all_numeric(group.arriving) and all(squares[side].sum() for side in group):
                 ratio = squares[group.arriving].sum() / squares[group.retiring].sum()
-                scales[self.spaces.new_numbers[group.arriving]] = np.clip(ratio, 1e-6, 1e15)
+                scales[self.spaces.new_numbers[group.arriving]] = np.clip(ratio, 1, 1e15)
         return scales
 
     def _add_arriving(
@@ -113,7 +113,7 @@ class Recovery(NamedTuple):
         longer = 1 + (self._history() - 1) * (seen - 1) / seen
         for name, shape in (("linear_sum", (-1,)), ("factor_sum", (-1,)), ("vector_sums", (-1, 1, 1))):
             scale = scales[fields].reshape(shape)
-            state[name] = np.clip(scale * (scale + (state[name] - 1) * longer.reshape(shape)), 1e-12, 1e30)
+            state[name] = np.clip(scale * (scale + (state[name] - 1) * longer.reshape(shape)), 1, 1e30)
         state["uses"] = np.minimum(seen * longer, 2**62)
         places = np.flatnonzero(kept)
         tables.add_rows(recovered, keys[kept], fields[kept], weights.take(places), state.take(places))
