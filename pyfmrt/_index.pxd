@@ -17,6 +17,7 @@ cdef struct Bucket:
 cdef struct Segment:  # stands in the 64 bytes before its buckets
     Segment* next
     int64_t used
+    int64_t erased  # of those used
 
 cdef struct Slab:  # stands at the start of each area that the index maps
     Slab* next

@@ -121,15 +121,13 @@ cdef bint _deepen(Index* index) noexcept nogil:
 
 
 cdef bint _rebuild(Index* index, uint64_t mixed) noexcept nogil:
-    """Replaces a full segment by two, or by one if it is mostly erased keys."""
+    """Replaces a full segment by two, or by one if erased keys have filled it."""
     cdef uint64_t link = link_of(index, mixed)
     cdef uint64_t halves[2]
     cdef Bucket* old = buckets_of(link)
     cdef int depth = link & DEPTH_BITS
-    cdef int64_t i, live = 0
-    for i in range(BUCKETS):
-        live += old[i].mark != 0 and old[i].mark != NO_SLOT
-    cdef bint split = live > FULL * 3 // 4
+    cdef int64_t i
+    cdef bint split = _segment_of(link).used - _segment_of(link).erased >= FULL
     if split and depth == <int>(index.directory & DEPTH_BITS) and not _deepen(index):
         return False
     halves[0] = _new_segment(index, depth + split)
@@ -151,10 +149,15 @@ cdef bint _rebuild(Index* index, uint64_t mixed) noexcept nogil:
     return True
 
 
+cdef inline bint _is_full(const Segment* segment) noexcept nogil:
+    """Only live keys split a segment, so evictions at `max_features` never make the index grow."""
+    return segment.used >= FULL and (segment.erased >= FULL // 4 or segment.used - segment.erased >= FULL)
+
+
 cdef bint insert(Index* index, uint64_t key, uint32_t slot) noexcept nogil:
     """Adds a key that is not there. False if there is no room for it."""
     cdef uint64_t mixed = spread(key)
-    while _segment_of(link_of(index, mixed)).used >= FULL:
+    while _is_full(_segment_of(link_of(index, mixed))):
         if not _rebuild(index, mixed):
             return False
     _add(link_of(index, mixed), key, slot)
@@ -166,6 +169,8 @@ cdef void reassign(Index* index, uint64_t key, uint32_t slot) noexcept nogil:
     cdef uint32_t old
     cdef Bucket* bucket = search(probe_for(index, key), index.capacity, key, &old)
     store_u32(&bucket.mark, NO_SLOT if slot == NO_SLOT else slot + 1)
+    if slot == NO_SLOT:
+        _segment_of(link_of(index, spread(key))).erased += 1
 
 
 cdef void set_huge_pages(Index* index, bint wanted) noexcept nogil:

@@ -66,6 +66,8 @@ def parse_fields(fields: FieldsArgument) -> list[Field]:
 class Schema:
     """Immutable: a change makes a new one, so that a call under way keeps the one it began with."""
 
+    optional: frozenset[str] = frozenset()  # fields that a file may lack without a warning
+
     def __init__(
         self, fields: Iterable[Field], most: int = limits.MAX_FIELDS, field_aware: bool = False, grows: bool = False
     ) -> None:

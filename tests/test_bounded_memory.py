@@ -117,6 +117,16 @@ def test_a_saved_model_admits_and_evicts_as_an_unbroken_one(kind):
     assert bytes_of(teach(unbroken, 0, 4000)) == bytes_of(resumed) and resumed.stats()["evictions"] > 100
 
 
+@pytest.mark.parametrize("cap", [32_000, 36_000, 40_000, 50_000])
+def test_evictions_do_not_make_the_index_grow(cap):
+    model, sizes = pyfmrt.FM(["id"], max_features=cap), []
+    for first in range(0, 6 * cap, 1000):
+        learn_ids(model, np.arange(first, first + 1000).reshape(-1, 10).tolist())
+        if model.n_features == cap:
+            sizes.append(model.stats()["bytes"])
+    assert max(sizes) == min(sizes)
+
+
 def test_the_cap_holds_under_threads():
     model = pyfmrt.FFM(["id"], max_features=500)
     learn_ids(model, ["frequent"] * 1000)

@@ -8,7 +8,8 @@ import numpy as np
 
 from pyfmrt import container, layout, modelfile
 from pyfmrt.cli.terminal import print_table
-from pyfmrt.header import Header
+from pyfmrt.header import Header, holds_switch
+from pyfmrt.switch import switchfile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +41,8 @@ def _facts(header: Header, size: int, id_counts: list[int]) -> Iterator[tuple[st
 
 def run(options: argparse.Namespace) -> None:
     with modelfile.opened(options.model) as file:
+        if holds_switch(container.Reader(file).header):
+            return print_table(switchfile.facts(file))
         reader, header = modelfile.read_header(file, verify=True)
         _, fields = modelfile.read_features(reader, header)
     print_table(_facts(header, reader.size, np.bincount(fields, minlength=layout.NO_FIELD + 1).tolist()))

@@ -10,6 +10,7 @@ from pyfmrt.data.dataset import Dataset, checked_options, open_dataset
 from pyfmrt.data.formats import READERS
 from pyfmrt.errors import InputError
 from pyfmrt.model import Model
+from pyfmrt.switch import SpaceSwitch
 
 METADATA_KEY = "pyfmrt.columns"
 
@@ -34,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser, kinds: bool = False) -> None:
     group.add_argument("--skip-bad-rows", action="store_true", help="count and report bad rows, and go on")
 
 
-def _stored(model: Model | None) -> dict[str, Any]:
+def _stored(model: Model | SpaceSwitch | None) -> dict[str, Any]:
     """Metadata is the user's to edit, so anything unusable is passed over."""
     with contextlib.suppress(InputError, KeyError, TypeError):
         stored = {} if model is None else model.metadata[METADATA_KEY]
@@ -45,7 +46,7 @@ def _stored(model: Model | None) -> dict[str, Any]:
     return {"label": None, "weight": None, "ignore": (), "multi": {}}
 
 
-def columns(options: argparse.Namespace, model: Model | None) -> dict[str, Any]:
+def columns(options: argparse.Namespace, model: Model | SpaceSwitch | None) -> dict[str, Any]:
     """What the model has stored, overridden by the command line."""
     stored = _stored(model)
     return {
@@ -57,7 +58,10 @@ def columns(options: argparse.Namespace, model: Model | None) -> dict[str, Any]:
 
 
 def read(
-    paths: list[str], options: argparse.Namespace, model: Model | None, may_lack: frozenset[str] = frozenset()
+    paths: list[str],
+    options: argparse.Namespace,
+    model: Model | SpaceSwitch | None,
+    may_lack: frozenset[str] = frozenset(),
 ) -> Dataset:
     stored = _stored(model)
     given = {options.label, options.weight, *(options.ignore or ()), *(options.multi or ())}
@@ -72,7 +76,7 @@ def read(
     return open_dataset(paths, options.format, dataclasses.replace(checked, may_lack=may_lack | inherited))
 
 
-def read_to_score(options: argparse.Namespace, model: Model) -> Dataset:
+def read_to_score(options: argparse.Namespace, model: Model | SpaceSwitch) -> Dataset:
     data, fields = read(options.data, options, model), model.fields
     where, categorical, rows = data._sample(model._schema)
     categorical = [name for name in categorical if name in fields]

@@ -24,7 +24,7 @@ def run(options: argparse.Namespace) -> None:
     model = load(options.model, mmap=True)
     source = open_source(reading.read_to_score(options, model))
     bar, rows = ProgressBar(), 0
-    for block, scores in scored_blocks(model, source, checked_threads(options.threads), raw=options.raw):
+    for block, scores in scored_blocks(model._current(), source, checked_threads(options.threads), raw=options.raw):
         # A skipped row gets a line too, or every later score would stand beside the wrong row.
         lines = np.insert(scores, np.array([skip.before_row for skip in block.skipped], np.intp), np.nan)
         sys.stdout.write("%.9g\n" * len(lines) % tuple(lines.tolist()))

@@ -10,8 +10,7 @@ from pyfmrt.cli import reading
 from pyfmrt.cli.terminal import ProgressBar, note
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.errors import InputError, shown
-from pyfmrt.loading import load
-from pyfmrt.model import FFM, FM, Model
+from pyfmrt.model import FFM, FM, Model, load
 from pyfmrt.optimizers import OPTIMIZERS, Optimizer
 from pyfmrt.training import Epoch, Observer, Trainer
 

@@ -146,8 +146,8 @@ class Roles:
 def check_covers(where: str, columns: Sequence[str], fields: Iterable[str], schema: Schema, learning: bool) -> None:
     """A file that lacks the model's columns would be scored all the same, and wrongly. It gives `fields`."""
     given = set(fields)
-    absent = [name for name in schema.numbers if name not in given]
-    if absent and len(absent) == len(schema.numbers) and not (learning and schema.grows):
+    absent = [name for name in schema.numbers if name not in given and name not in schema.optional]
+    if absent and given.isdisjoint(schema.numbers) and not (learning and schema.grows):
         has = listed(columns) or "no named columns"
         raise InputError(f"{where}: it has none of the model's columns ({listed(absent)}); it has {has}")
     if absent:
