@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> None:
     with modelfile.opened(options.model) as file:
         stored = container.Reader(file).header
         if holds_switch(stored) or holds_recommender(stored):
-            print_table(list((switchfile if holds_switch(stored) else recommenderfile).facts(file)))
+            print_table((switchfile if holds_switch(stored) else recommenderfile).facts(file))
             return
         reader, header = modelfile.read_header(file, verify=True)
         _, fields = modelfile.read_features(reader, header)
