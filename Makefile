@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv. Needed on the machine: Python 3.10 or later with its headers, and a C compiler.
 PYTHON ?= python3
 BIN := .venv/bin
-COMPILED := setup.py pyproject.toml $(shell find pyfmrt -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+COMPILED := setup.py pyproject.toml $(shell find pyfmrt -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
 
 .PHONY: build demo test lint bench clean
 .PRECIOUS: .venv/.group-%
@@ -17,7 +17,7 @@ test: build .venv/.group-test
 lint: .venv/.group-test .venv/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd,$(COMPILED))
+	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd %.pxi,$(COMPILED))
 	$(BIN)/mypy
 
 # xLearn's build script is older than current CMake accepts by default.

@@ -152,7 +152,7 @@ cdef class Candidates:
         self._plain = <uint8_t*>malloc(batch.rows + 1)
         self._own = <float*>malloc((batch.rows + 1) * sizeof(float))
         if self._namers == NULL or self._plain == NULL or self._own == NULL:
-            raise MemoryError
+            _no_memory(5 * batch.rows)
         self._seats, self._columns = self._namers + fields + 1, self._namers + 2 * (fields + 1)
         for row in range(batch.rows):
             previous, plain = -1, True

@@ -13,7 +13,7 @@ from pyfmrt._batch cimport Batch
 from pyfmrt._dispatch cimport chosen_kernels
 from pyfmrt._forward cimport IDENTITY, Core, Rules, Workspace, output, raw_score, reserve, score_rows, sums_of
 from pyfmrt._index cimport find
-from pyfmrt._learning cimport Example, Lessons, Training, learn_row, learn_rows
+from pyfmrt._learning cimport Example, Lessons, Training, fields_used, learn_row, learn_rows
 from pyfmrt._rows cimport Codec, real_number
 from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport (
@@ -188,7 +188,6 @@ cdef class Engine:
         """Learns rows order[start:stop], whose labels and weights are checked. `weights` and `order` may be None."""
         cdef Workspace space = borrow(self)
         cdef Table table = self._table
-        cdef Core core = core_of(self, table, fields, False)
         cdef Outcome outcome
         cdef Lessons lessons
         self._check_writable()
@@ -199,6 +198,9 @@ cdef class Engine:
         lessons.entries, lessons.starts, lessons.labels = batch.entries, batch.starts, &labels[0]
         lessons.weights = NULL if weights is None else <double*>&weights[0]
         lessons.order = NULL if order is None else <int64_t*>&order[0]
+        if fields < self._codec.count:  # the batch is adding fields, and a file may have changed since they were counted
+            fields = max(fields, fields_used(&lessons, start, stop))
+        cdef Core core = core_of(self, table, fields, False)
         reserve(&space.work, &core.shape, batch.longest)
         with nogil:
             outcome = learn_rows(&core, &self._training, &lessons, start, stop, &out[0], &space.work)

@@ -41,3 +41,4 @@ cdef Outcome learn_rows(
     const Core* core, const Training* training, const Lessons* lessons, int64_t start, int64_t stop, double* out,
     Work* work,
 ) noexcept nogil
+cdef int fields_used(const Lessons* lessons, int64_t start, int64_t stop) noexcept nogil

@@ -23,6 +23,8 @@ cdef double GRADIENT_LIMIT = 100  # times the row's weight and label, where thos
 cdef double LARGEST_GRADIENT = 1e12  # AdaGrad's sums of squares then stay finite for ever
 # The bias must find the click rate before the features absorb it, or rows of unseen tokens would score too high.
 cdef float BIAS_HEAD_START = 30
+# A step without L2 is much quicker, so L2 below this share a step is taken sixteenfold, on one row in 16.
+cdef float WEAK_L2 = 1e-4
 cdef double LARGEST_L2 = 1000  # as in optimizers.py
 
 
@@ -227,17 +229,31 @@ cdef void _step_adapting_l2(
     step_linear(core, terms, count, step, linear_error, stamp)
 
 
+cdef inline double _scale_for(const Core* core, int tokens) noexcept nogil:
+    """An FM's one vector takes the gradients that an FFM spreads over many, and overfits at the same scale."""
+    return (1.0 if core.field_aware else 0.3) / tokens
+
+
+cdef inline double _damping(const Core* core, int tokens) noexcept nogil:
+    """A row far longer than the scale was set for learns as under a scale of its own. Imported models have 1."""
+    cdef double scale = core.store.totals.pair_scale, most = 2 * _scale_for(core, max(tokens, 1))
+    return most / scale if most < scale < 1 and not core.rules.pair_norm_power else 1
+
+
 cdef Outcome _learn_gathered(
     const Core* core, const Training* training, Example example, const Example* following, Work* work, double* raw
 ) noexcept nogil:
     """Gathers `following`, if there is one, once this row has added, moved and evicted what it needs to."""
     cdef Store* store = core.store
     cdef Outcome outcome
+    cdef Training damped
+    cdef double damping = _damping(core, example.count)
     cdef Sums sums = with_terms(core, work, take_turn(work))
     raw[0] = raw_score(core, sums)
     if example.weight != 0 and not _are_ready(core, example, work):
-        sums.squares = 0
-        outcome = _claim_terms(core, training, example, work, &sums.squares)
+        sums.squares, damped = 0, training[0]
+        damped.init_reach *= sqrtf(<float>damping)
+        outcome = _claim_terms(core, &damped, example, work, &sums.squares)
         if outcome != DONE:
             return outcome
     if following != NULL:
@@ -245,12 +261,11 @@ cdef Outcome _learn_gathered(
     if example.weight == 0:
         return DONE
     if store.totals.pair_scale == 0 and work.term_count:
-        # An FM's one vector takes the gradients that an FFM spreads over many, and overfits at the same scale.
-        store.totals.pair_scale = (1.0 if core.field_aware else 0.3) / max(core.fields, work.term_count)
+        store.totals.pair_scale = _scale_for(core, max(core.fields, example.count, 2))
     cdef int64_t stamp = add_ordered(&store.totals.rows, 1)
     cdef double error = example.weight * max(-1e100, min(linked(core.rules, raw[0]) - example.label, 1e100))
     cdef Step step = Step(
-        slope=error * pair_scale(core, sums.squares),
+        slope=error * pair_scale(core, sums.squares) * damping,
         rate=training.factor_rate,
         l2=training.factor_l2,
         limit=<float>min(GRADIENT_LIMIT * max(example.weight, 1) * max(fabs(example.label), 1), LARGEST_GRADIENT),
@@ -262,6 +277,8 @@ cdef Outcome _learn_gathered(
         _step_adapting_l2(core, training, work, step, error, sums.squares, stamp)
         note_change(store)
         return DONE
+    if not step.per_weight and step.rate * step.l2 < WEAK_L2:
+        step.l2 *= 16 if spread(stamp) >> 60 == 0 else 0
     core.kernels.descend(&core.shape, work.terms, work.term_count, step, &work.scratch)
     step.rate, step.l2 = training.learning_rate, 0
     if core.rules.linear_terms:
@@ -303,6 +320,18 @@ cdef inline Example _example_at(const Lessons* lessons, int64_t i) noexcept nogi
     )
 
 
+cdef int fields_used(const Lessons* lessons, int64_t start, int64_t stop) noexcept nogil:
+    cdef Example example
+    cdef int64_t i, j
+    cdef int fields = 0
+    for i in range(start, stop):
+        example = _example_at(lessons, i)
+        for j in range(example.count):
+            if example.entries[j].field != NO_FIELD:
+                fields = max(fields, example.entries[j].field + 1)
+    return fields
+
+
 cdef Outcome learn_rows(
     const Core* core, const Training* training, const Lessons* lessons, int64_t start, int64_t stop, double* out,
     Work* work,
@@ -312,6 +341,7 @@ cdef Outcome learn_rows(
     cdef Outcome outcome = DONE
     cdef Ticket older, ticket = enter(&core.store.readers, False)
     cdef double raw
+    cdef bint early
     cdef int64_t i
     gather(core, following.entries, following.count, work, True, False)
     for i in range(start, stop):
@@ -323,10 +353,13 @@ cdef Outcome learn_rows(
         example, following = following, _example_at(lessons, min(i + 1, stop - 1))
         # A row's slots are found a turn early, so its ticket is taken then.
         older, ticket = ticket, enter(&core.store.readers, False)
-        outcome = _learn_gathered(core, training, example, &following if i + 1 < stop else NULL, work, &raw)
+        early = i + 1 < stop and not core.rules.keep_strays  # gathering reads a stray's weight, which may yet step
+        outcome = _learn_gathered(core, training, example, &following if early else NULL, work, &raw)
         leave(&core.store.readers, older)
         if outcome != DONE:
             break
         out[_row_at(lessons, i)] = output(core.rules, raw, False)
+        if i + 1 < stop and not early:
+            gather(core, following.entries, following.count, work, True, False)
     leave(&core.store.readers, ticket)
     return outcome

@@ -2,6 +2,7 @@
  *
  * Loads and stores take `left`, the number of floats from the pointer to the end of the data: a
  * positive multiple of 4. They touch nothing past that end, and the lanes beyond it load as zero.
+ * vec_transpose takes LANES / 4 vectors as a square of groups of four floats.
  * vec_clamp turns a NaN into a bound, and vec_where_above treats it as not above.
  */
 #ifndef PYFMRT_SIMD_H
@@ -33,6 +34,14 @@ PRIMITIVE vec vec_join_quads(const float *const *quads, int64_t at) {
     v = _mm512_insertf32x4(v, _mm_loadu_ps(quads[1] + at), 1);
     v = _mm512_insertf32x4(v, _mm_loadu_ps(quads[2] + at), 2);
     return _mm512_insertf32x4(v, _mm_loadu_ps(quads[3] + at), 3);
+}
+PRIMITIVE void vec_transpose(const vec *in, vec *out) {
+    vec low01 = _mm512_shuffle_f32x4(in[0], in[1], 0x44), high01 = _mm512_shuffle_f32x4(in[0], in[1], 0xEE);
+    vec low23 = _mm512_shuffle_f32x4(in[2], in[3], 0x44), high23 = _mm512_shuffle_f32x4(in[2], in[3], 0xEE);
+    out[0] = _mm512_shuffle_f32x4(low01, low23, 0x88);
+    out[1] = _mm512_shuffle_f32x4(low01, low23, 0xDD);
+    out[2] = _mm512_shuffle_f32x4(high01, high23, 0x88);
+    out[3] = _mm512_shuffle_f32x4(high01, high23, 0xDD);
 }
 PRIMITIVE vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 PRIMITIVE vec vec_clamp(vec v, vec low, vec high) { return _mm512_max_ps(_mm512_min_ps(v, high), low); }
@@ -70,6 +79,10 @@ PRIMITIVE vec vec_join_quads(const float *const *quads, int64_t at) {
     vec low = _mm256_castps128_ps256(_mm_loadu_ps(quads[0] + at));
     return _mm256_insertf128_ps(low, _mm_loadu_ps(quads[1] + at), 1);
 }
+PRIMITIVE void vec_transpose(const vec *in, vec *out) {
+    out[0] = _mm256_permute2f128_ps(in[0], in[1], 0x20);
+    out[1] = _mm256_permute2f128_ps(in[0], in[1], 0x31);
+}
 PRIMITIVE vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 PRIMITIVE vec vec_clamp(vec v, vec low, vec high) { return _mm256_max_ps(_mm256_min_ps(v, high), low); }
 PRIMITIVE vec vec_where_above(vec test, vec floor, vec v) {
@@ -100,6 +113,7 @@ PRIMITIVE vec vec_load_int8(const int8_t *p, int left) {
     return __builtin_convertvector(((ivec){p[0], p[1], p[2], p[3]}), vec);
 }
 PRIMITIVE vec vec_join_quads(const float *const *quads, int64_t at) { return vec_load(quads[0] + at, 4); }
+PRIMITIVE void vec_transpose(const vec *in, vec *out) { out[0] = in[0]; }
 PRIMITIVE vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
 PRIMITIVE vec vec_pick(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
 PRIMITIVE vec vec_clamp(vec v, vec low, vec high) {

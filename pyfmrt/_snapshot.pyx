@@ -59,6 +59,7 @@ cdef void _find_indexed(const Store* store, const Index* index, uint32_t first_s
 
 
 @cython.final
+@cython.no_gc_clear
 @cython.auto_pickle(False)
 cdef class Snapshot:
     cdef readonly Table table
@@ -80,11 +81,19 @@ cdef class Snapshot:
         unlock()
         self._open = True
 
+    def __dealloc__(self):
+        if self._open:  # as after an interrupt between making a snapshot and the block that would close it
+            self._close()
+
     def close(self) -> None:
         """Lets learners change features in place again."""
+        if self._open:
+            self._close()
+
+    cdef void _close(self) noexcept:
         cdef Store* store = &self.table.store
-        was_open, self._open = self._open, False
-        if was_open and leave(&store.readers, self._ticket):
+        self._open = False
+        if leave(&store.readers, self._ticket):
             add_ordered(&store.readers.snapshots, -1)
             lock(True)
             recycle(store)

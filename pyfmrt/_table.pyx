@@ -97,10 +97,12 @@ cdef Outcome _add_chunk(Store* store, int columns) noexcept nogil:
     chunk.weight_stride = weight_stride(columns * store.k, FLOAT32)
     chunk.state_stride = state_stride(columns * store.k, store.has_sums)
     cdef int64_t slot_bytes = chunk.weight_stride + chunk.state_stride + sizeof(Owner)
-    cdef int64_t wanted = min(max(store.row_bytes, <int64_t>SMALLEST_CHUNK), <int64_t>LARGEST_CHUNK) // slot_bytes
+    # The first chunk of a width is small: one more field may follow, and leave the rest of it unused.
+    cdef bint wider = store.chunk_count and <int>store.chunks[store.chunk_count - 1].columns < columns
+    cdef int64_t wanted = min(max(0 if wider else store.row_bytes, <int64_t>SMALLEST_CHUNK), <int64_t>LARGEST_CHUNK)
     # A multiple of 16 rows keeps the three arrays aligned. The last position is left out so that no
     # slot, plus one, is NO_SLOT.
-    chunk.capacity = max(16, min(wanted, (1 << CHUNK_BITS) - 1) // 16 * 16)
+    chunk.capacity = max(16, min(wanted // slot_bytes, (1 << CHUNK_BITS) - 1) // 16 * 16)
     chunk.size = chunk.capacity * slot_bytes
     chunk.weights = NULL if store.chunk_count == MOST_CHUNKS else <char*>map_pages(chunk.size)
     if chunk.weights == NULL:

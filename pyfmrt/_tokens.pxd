@@ -12,6 +12,7 @@ cdef enum Kind:
     ID
 
 cdef enum Verdict:  # on one value
+    OUT_OF_MEMORY  # first, so that a function that gives up with 0 has accepted nothing
     TOKEN
     MISSING
     NOT_A_NUMBER

@@ -1,5 +1,7 @@
 """One value to one entry, by its field's kind. Requests, tables and files all tokenise here."""
 
+from cpython.exc cimport PyErr_Clear
+from cpython.mem cimport PyMem_Free
 from libc.math cimport fabs, floor, isinf, isnan, log
 from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport malloc, strtod
@@ -11,6 +13,9 @@ from pyfmrt._types cimport RAW_ID, Entry
 from pyfmrt import limits
 from pyfmrt.errors import shown
 
+
+cdef extern from "Python.h":
+    char* float_text "PyOS_double_to_string"(double number, char format, int precision, int flags, int* kind)
 
 cdef enum:
     MOST_DIGITS = 40  # further ones cannot change a float32, and hardly ever a double
@@ -206,8 +211,14 @@ cdef Verdict _from_edges(const Field* field, double number, Entry* entry) noexce
 
 
 cdef Verdict _from_fraction(const Field* field, double number, Entry* entry) noexcept with gil:
-    cdef bytes text = repr(number).encode()
-    return from_text(field, text, len(text), entry)
+    """Not through `repr`, which runs signal handlers: callers hold borrowed pointers, and cannot raise."""
+    cdef char* text = float_text(number, c'r', 0, 0, NULL)
+    if text == NULL:
+        PyErr_Clear()
+        return OUT_OF_MEMORY
+    cdef Verdict verdict = from_text(field, text, strlen(text), entry)
+    PyMem_Free(text)
+    return verdict
 
 
 cdef Verdict from_float(const Field* field, double number, Entry* entry) noexcept nogil:
@@ -258,6 +269,8 @@ cdef Verdict from_numeric_text(
 
 
 cdef str complaint(Verdict verdict, object value):
+    if verdict == OUT_OF_MEMORY:
+        return "out of memory"
     if verdict == INFINITE:
         return f"{shown(value)} is infinite"
     if verdict == TOO_LARGE:

@@ -140,7 +140,7 @@ class Model(Engine):
         return explanation.explain(self, self._settings, row)
 
     def add_field(self, name: str, kind: Kind = "categorical") -> None:
-        """Adds a field. No existing score changes."""
+        """Adds a field. No existing score changes, beyond rounding."""
         self._check_writable()
         field = named_field(name, kind)
         while not self._replace_schema(schema := self._schema, schema.plus([field])):
@@ -201,7 +201,8 @@ class Model(Engine):
         file = io.BytesIO()
         with self._image() as image:
             modelfile.write(file, image)
-        return _from_bytes, (file.getvalue(),)
+        extras = {name: value for name, value in vars(self).items() if name not in ("_settings", "metadata")}
+        return _from_bytes, (file.getvalue(), type(self)), extras or None
 
     def __repr__(self) -> str:
         if not hasattr(self, "_settings"):
@@ -232,15 +233,15 @@ class FFM(Model):
     _kind, _default_k = "ffm", 4
 
 
-def assembled(parts: Parts) -> Model:
-    kind = FFM if parts.settings.kind == "ffm" else FM
+def assembled(parts: Parts, subclass: type[Model] | None = None) -> Model:
+    kind = subclass or (FFM if parts.settings.kind == "ffm" else FM)
     model = kind.__new__(kind)
     model._assemble(parts)
     return model
 
 
-def _from_bytes(data: bytes) -> Model:  # pickles name this function
-    return assembled(modelfile.read(io.BytesIO(data)))
+def _from_bytes(data: bytes, kind: type[Model] | None = None) -> Model:  # pickles name this function
+    return assembled(modelfile.read(io.BytesIO(data)), kind)
 
 
 def load(path: files.PathArgument, mmap: bool = False, verify: bool = True) -> Model:

@@ -29,16 +29,22 @@ def run_slices(work: Callable[[int, int], None], start: int, stop: int, step: in
             failures.append(failure)
 
     helpers = []
-    for _ in range(min(threads, -(-(stop - start) // step)) - 1):
-        helper = threading.Thread(target=take_slices, name="pyfmrt-batch", daemon=True)
-        try:
-            helper.start()
-        except RuntimeError:  # the system allows no more threads; those that there are share the work
-            break
-        helpers.append(helper)
-    take_slices()
+    try:
+        for _ in range(min(threads, -(-(stop - start) // step)) - 1):
+            helpers.append(threading.Thread(target=take_slices, name="pyfmrt-batch", daemon=True))
+            try:
+                helpers[-1].start()
+            except RuntimeError:  # the system allows no more threads; those that there are share the work
+                break
+        take_slices()
+    except BaseException as failure:
+        failures.append(failure)
     for helper in helpers:
-        helper.join()
+        while helper.is_alive():
+            try:
+                helper.join()
+            except BaseException as failure:  # it stops after its slice, and must not outlive the call
+                failures.append(failure)
     if failures:
         raise failures[0]
 

@@ -15,6 +15,8 @@ from pyfmrt.errors import InputError, shown
 from pyfmrt.parallel import ahead, run_slices
 from pyfmrt.schema import Schema
 
+_KEPT_ENCODINGS = 3  # for models with different fields that take turns, as in an A/B test
+
 
 def score_block(engine: Engine, schema: Schema, block: Block, threads: int, raw: bool = False) -> Floats:
     scores = np.empty(block.batch.rows)
@@ -37,7 +39,7 @@ class Prepared:
 
     def __init__(self, engine: Engine, candidates: Any, keep: bool) -> None:
         self._source = in_memory(candidates)
-        self._encoded = self._encode(engine, engine._schema)
+        self._encodings = [self._encode(engine, engine._schema)]
         if keep:
             self._source.detach()
 
@@ -47,16 +49,22 @@ class Prepared:
     def __repr__(self) -> str:
         return f"<{len(self):,} prepared candidates>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_encodings": []}
+
     def _encode(self, engine: Engine, schema: Schema) -> Candidates:
         batch = self._source.encode(schema, 0, len(self), marks_absent=True)
         engine._meet_unknown(batch.unknown, batch.unknown_count, False)
         return Candidates(batch, schema)
 
     def _encoded_for(self, engine: Engine) -> Candidates:
-        """Encoded again from the rows as they were given, if the fields are not those it was encoded for."""
-        encoded, schema = self._encoded, engine._schema
-        if encoded.schema is not schema and encoded.schema.signature != schema.signature:
-            encoded = self._encoded = self._encode(engine, schema)
+        """Encoded again from the rows as they were given, if the fields are not among those it was encoded for."""
+        schema = engine._schema
+        for encoded in self._encodings:
+            if encoded.schema is schema or encoded.schema.signature == schema.signature:
+                return encoded
+        encoded = self._encode(engine, schema)
+        self._encodings = [encoded, *self._encodings][:_KEPT_ENCODINGS]
         return encoded
 
 

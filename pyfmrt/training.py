@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from pyfmrt import checks, metrics
 from pyfmrt._engine import Engine
+from pyfmrt._table import Table
 from pyfmrt.data.blocks import Block, Floats, Labels, Source, joined
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.data.sources import open_source
@@ -86,6 +87,29 @@ class _Passes:
         return unknown
 
 
+class _Kept:
+    """The model as it was after its best epoch."""
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._engine, self._settings = engine, settings
+        self._copy: Image | Table | None = None
+
+    def take(self) -> None:
+        self._copy = image = Image(Parts(self._settings, self._engine._schema, self._engine._table, {}))
+        if self._settings.max_features is not None:  # an open image would keep every evicted slot from reuse
+            with image:
+                self._copy = image.live_table()
+
+    def restore(self) -> None:
+        assert self._copy is not None
+        self._engine._replace_table(self._copy.live_table() if isinstance(self._copy, Image) else self._copy)
+
+    def drop(self) -> None:
+        if isinstance(self._copy, Image):
+            self._copy.close()
+        self._copy = None
+
+
 class Trainer:
     def __init__(self, engine: Engine, settings: Settings, threads: int) -> None:
         engine._check_writable()
@@ -118,8 +142,8 @@ class Trainer:
                 break
         try:
             yield train, held_out, field_counts
-        except Exception:
-            if unchecked:
+        except Exception as error:
+            if unchecked and not isinstance(error, MemoryError):
                 engine._replace_table(self._settings.new_table())
             raise
 
@@ -194,8 +218,8 @@ class Trainer:
         epochs = checks.whole_number("epochs", epochs, 1, 10**9)
         source = open_source(rows, labels, weights, self._need, learning=True)
         history: list[Epoch] = []
-        best, best_image = 0, None
-        with self._admitted(source, self._open_valid(valid, labels)) as (train, held_out, _):
+        best, kept = 0, _Kept(self._engine, self._settings)
+        with self._admitted(source, self._open_valid(valid, labels, weights)) as (train, held_out, _):
             try:
                 while len(history) < epochs and len(history) <= best + PATIENCE:
                     history.append(self._epoch(len(history) + 1, train, held_out, observer))
@@ -203,22 +227,25 @@ class Trainer:
                     loss = history[-1].get("valid_loss")
                     if loss is None or len(history) == 1 or loss < history[best]["valid_loss"]:
                         best = len(history) - 1
-                        if best_image is not None:
-                            best_image.close()
+                        kept.drop()
                         if loss is not None and len(history) < epochs:
-                            best_image = Image(Parts(self._settings, self._engine._schema, self._engine._table, {}))
-                if best_image is not None and best < len(history) - 1:
-                    self._engine._replace_table(best_image.live_table())
+                            kept.take()
+                if best < len(history) - 1:
+                    kept.restore()
             finally:
-                if best_image is not None:
-                    best_image.close()
+                kept.drop()
         return [{**epoch, "kept": number == best} for number, epoch in enumerate(history)]
 
-    def _open_valid(self, valid: Any, labels: Any) -> Source | None:
+    def _open_valid(self, valid: Any, labels: Any, weights: Any) -> Source | None:
         if valid is None:
             return None
         if isinstance(valid, tuple) and len(valid) in (2, 3):
             return open_source(*valid, need=self._need)  # type: ignore[misc]
         if isinstance(valid, Dataset) or isinstance(labels, str):
-            return open_source(valid, labels if isinstance(labels, str) else None, need=self._need)
+            label = labels if isinstance(labels, str) else None
+            valid = list(valid) if isinstance(valid, Iterator) else valid
+            if isinstance(weights, str):
+                with contextlib.suppress(InputError):  # it need not have the column of weights
+                    return open_source(valid, label, weights, self._need)
+            return open_source(valid, label, need=self._need)
         raise InputError(f"valid must be a Dataset or (rows, labels), not {shown(valid)}")

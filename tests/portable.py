@@ -15,6 +15,11 @@ def key_of(field, token):
     return xxhash.xxh64_intdigest(token.encode(), xxhash.xxh64_intdigest(field.encode(), 0))
 
 
+def spread(key):
+    mixed = key * 0x9E3779B97F4A7C15 & MASK
+    return (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 & MASK
+
+
 def feature_of(field, value):
     """The key and the value of one cell."""
     name, kind = field["name"], field["kind"]
@@ -58,9 +63,7 @@ class PortableModel:
         return numbers[:, :, : self.k].astype(np.float64), rows[:, size:]
 
     def find(self, key):
-        mixed = key * 0x9E3779B97F4A7C15 & MASK
-        mixed = (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 & MASK
-        at = (mixed >> 32) * len(self.buckets) >> 32
+        at = (spread(key) >> 32) * len(self.buckets) >> 32
         while self.buckets[at]["mark"]:
             if int(self.buckets[at]["key"]) == key:
                 return int(self.buckets[at]["mark"]) - 1

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from portable import PortableModel
+from portable import PortableModel, spread
 from support import file_of
 
 
@@ -72,8 +72,13 @@ class Reference(PortableModel):
         terms, norm = self.terms(row)
         linear_scale, pair_scale = self.scales(norm)
         raw = self.raw(row) - math.log(self.settings["negative_rate"])
-        error = weight * ((1 / (1 + math.exp(-raw)) if self.settings["rules"]["link"] == "logistic" else raw) - label)
+        error = weight * (
+            ((1 + math.tanh(raw / 2)) / 2 if self.settings["rules"]["link"] == "logistic" else raw) - label
+        )
         limit, rate = 100 * max(weight, 1) * max(abs(label), 1), self.optimizer["learning_rate"]
+        stored, most = self.totals["pair_scale"], 2 * (1 if self.field_aware else 0.3) / max(len(terms), 1)
+        if most < stored < 1 and not self.settings["rules"]["pair_norm_power"]:
+            pair_scale *= most / stored
         partners = np.zeros((len(terms), self.columns, self.k))
         for i, (f, _, _) in enumerate(terms):
             for j, (g, b, y) in enumerate(terms):
@@ -81,6 +86,8 @@ class Reference(PortableModel):
         bias_l2, l2, factor_l2 = 0, self.optimizer["l2"], self.optimizer["factor_l2"]
         if self.optimizer.get("adaptive_l2"):
             bias_l2, l2, factor_l2 = self._tune_l2(terms, partners, error, (linear_scale, pair_scale), limit)
+        elif self.vector_sums is None and self.optimizer["factor_rate"] * factor_l2 < 1e-4:
+            factor_l2 *= 16 * (spread(self.totals["rows"] + 1) >> 60 == 0)
         eager = self.optimizer["name"] == "adagrad" and self.settings["rules"]["link"] != "identity"
         bias_rate = rate * (1 + eager * 30 / math.sqrt(self.totals["bias_sum"]))
         gradient = error + bias_l2 * self.totals["bias"]

@@ -1,5 +1,9 @@
 """An auction scores as its merged rows would."""
 
+import pickle
+import threading
+import types
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -108,3 +112,17 @@ def test_candidates_from_a_table(make):
 def test_a_bad_selection_is_refused(make, select):
     with pytest.raises(pyfmrt.InputError, match="select"):
         trained(make).score_candidates(CONTEXT, ADS, select)
+
+
+def test_prepared_candidates_take_any_container_and_can_be_pickled(make):
+    ads = [{"ad": memoryview(b"a1"), "tags": types.MappingProxyType({"t1": 2})}, {"tags": {"t1", "t2"}}]
+    model = trained(make, on_unknown_field="ignore")
+    assert_as_merged(model, CONTEXT, ads, pickle.loads(pickle.dumps(model.prepare(ads))))
+    assert len(model.prepare([{"ad": "a1", "lock": threading.Lock()}])) == 1
+
+
+def test_models_that_take_turns_do_not_encode_again(make):
+    first, second = trained(make), trained(make, fields=None)
+    prepared = first.prepare(ADS)
+    encodings = [prepared._encoded_for(model) for model in (first, second) * 2]
+    assert encodings[0] is encodings[2] is not encodings[1] is encodings[3]

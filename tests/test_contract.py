@@ -1,6 +1,7 @@
 """What every kind of model promises."""
 
 import copy
+import json
 import math
 import pickle
 
@@ -10,9 +11,18 @@ from samples import FIELDS, mixed_rows, trained
 from support import bytes_of, run_python
 
 import pyfmrt
+from pyfmrt import metrics
+from pyfmrt.image import Parts
+from pyfmrt.model import assembled
+from pyfmrt.schema import parse_fields
+from pyfmrt.settings import Rules, Settings
 
 ROWS, LABELS = mixed_rows(200, seed=1)
 OPTIMIZERS = [pyfmrt.AdaGrad(), pyfmrt.AdaGrad(per_weight=True), pyfmrt.SGD()]
+
+
+class Campaign(pyfmrt.FFM):
+    pass
 
 
 def test_learning_lowers_the_loss(make):
@@ -265,3 +275,60 @@ def test_importing_needs_only_numpy_and_msgpack():
         print(*{name.split(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names))
     """)
     assert {name for name in loaded.split() if "cython" not in name} <= {"pyfmrt", "numpy", "msgpack"}
+
+
+def test_a_subclass_survives_copying():
+    model = Campaign(["site"])
+    model.owner = "video"
+    twin = copy.deepcopy(model)
+    assert (type(twin), twin.owner, twin.fields) == (Campaign, "video", model.fields)
+
+
+@pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM])
+@pytest.mark.parametrize("start", ["short row", "min_count"])
+def test_how_learning_began_does_not_ruin_wide_rows(kind, start):
+    random = np.random.default_rng(0)
+    ids = (2000 ** random.random((6000, 40))).astype(int)
+    rows = [{"tags": [f"{place}-{key}" for place, key in enumerate(row)]} for row in ids.tolist()]
+    labels = random.random(6000) < np.where(ids[:, 0] < 10, 0.5, 0.1)
+    usual, odd = kind(["tags"]), kind(["tags"], min_count=3 if start == "min_count" else 1)
+    if start == "short row":
+        odd.learn({"tags": "first"}, 0)
+    losses = [metrics.log_losses(model.learn_many(rows, labels), labels).mean() for model in (usual, odd)]
+    assert losses[1] < losses[0] + 0.02
+
+
+def test_valid_may_have_the_column_of_weights_or_lack_it(make):
+    rows = [{**row, "y": label, "w": 1 + 9 * label} for row, label in zip(ROWS, LABELS, strict=True)]
+    plain = [{**row, "y": label} for row, label in zip(ROWS, LABELS, strict=True)]
+    weighted, unweighted, given = (
+        make(on_unknown_field="error").fit(rows, "y", "w", valid, epochs=1)[0]["valid_loss"]
+        for valid in (rows, plain, (ROWS, LABELS, [row["w"] for row in rows]))
+    )
+    assert weighted == given != unweighted
+
+
+def test_a_batch_whose_skipped_rows_shift_its_new_fields(tmp_path):
+    wide = {"label": 0, "a": "x", **{f"f{number}": "v" for number in range(40)}}
+    rows = [{"label": 1, "a": "x", "b": {"geo": {"lat": 1}}}, {"label": 1, "a": "x", "b": "y"}, wide]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    model = pyfmrt.FFM()
+    with pytest.warns(UserWarning, match="skipped 1 bad row"):
+        model.learn_many(pyfmrt.read(tmp_path / "rows.jsonl", skip_bad_rows=True))
+    assert (model.stats()["rows"], model.n_features) == (2, 42)
+
+
+def test_a_loaded_dataset_can_be_pickled(tmp_path):
+    (tmp_path / "rows.csv").write_text("click,site\n1,s1\n0,s2\n")
+    data, model = pyfmrt.read(tmp_path / "rows.csv").load(), pyfmrt.FM(["site"])
+    (tmp_path / "rows.csv").unlink()
+    model.fit(data)
+    assert model.score_many(pickle.loads(pickle.dumps(data))).tolist() == model.score_many(data).tolist()
+
+
+def test_a_batch_learns_strays_as_its_rows_would():
+    settings = Settings("ffm", 4, Rules(keep_strays=True), pyfmrt.AdaGrad(), on_unknown_field="ignore")
+    schema = settings.new_schema(parse_fields(dict.fromkeys("ab", "id")))
+    batched, single = (assembled(Parts(settings, schema, settings.new_table(), {})) for _ in range(2))
+    rows = [[(0, 1, 1), (1, 2, 1)], [(7, 1, 1), (1, 2, 1)]] * 3
+    assert batched.learn_many(rows, [1] * 6).tolist() == [single.learn(row, 1) for row in rows]

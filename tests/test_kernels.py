@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from portable import spread
 from reference import Reference
 from support import run
 
@@ -16,6 +17,7 @@ OPTIMIZERS = {
     "adagrad": pyfmrt.AdaGrad(**RATES),
     "per_weight": pyfmrt.AdaGrad(**RATES, per_weight=True),
     "sgd": pyfmrt.SGD(**RATES),
+    "no_l2": pyfmrt.AdaGrad(learning_rate=0.1, factor_rate=0.3, factor_l2=0),
 }
 every_shape = pytest.mark.parametrize(("kind", "k", "fields"), SHAPES)
 
@@ -136,6 +138,22 @@ def test_an_id_that_stands_in_two_fields_is_one_feature(optimizer):
     model.learn(row, 1)
     assert model.n_features == 2
     assert_same_step(model, row, 0)
+    if optimizer == "no_l2":  # with L2, the order of its two steps would show
+        assert_same_step(model, row[:3], 0)
+
+
+def test_weak_l2_is_taken_sixteenfold_on_one_row_in_sixteen():
+    model, _, rows = warmed(pyfmrt.FFM, 4, 5, optimizer=pyfmrt.AdaGrad(factor_rate=0.3, factor_l2=3e-4))
+    for number in range(40):
+        assert_same_step(model, rows[number % 3], number % 2)
+    assert sum(spread(row) >> 60 == 0 for row in range(13, 53)) > 0
+    assert sum(spread(row) >> 60 == 0 for row in range(16_000)) == pytest.approx(1000, rel=0.1)
+
+
+@pytest.mark.parametrize("value", [30, 900, 1e5])
+def test_one_large_value_among_ordinary_ones(value):
+    model, names, _ = warmed(pyfmrt.FFM, 4, 6, optimizer=OPTIMIZERS["no_l2"])
+    assert_same_step(model, {**dict.fromkeys(names, "a"), "f2": {"a": value}}, 0)
 
 
 def test_the_reference_step_follows_the_slope_of_the_loss():

@@ -156,3 +156,19 @@ def test_ctrl_c_stops_a_batch_in_mid_course_and_leaves_a_working_model(threads):
 def test_a_bad_number_of_threads_is_refused(make, threads):
     with pytest.raises(pyfmrt.InputError, match="threads"):
         make().score_many(ROWS, threads=threads)
+
+
+def test_no_signal_is_swallowed_while_fractions_become_tokens():
+    printed = run_python("""
+        import signal, pyfmrt
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        model, rows = pyfmrt.FFM(["site", "price"]), [{"site": "a", "price": 0.123456789}] * 20_000
+        for _ in range(10):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.005)
+                for _ in range(100):
+                    model.score_many(rows)
+            except KeyboardInterrupt:
+                print("caught")
+    """)
+    assert printed.split() == ["caught"] * 10

@@ -63,6 +63,9 @@ class Dataset:
         self.skipped = 0
         """How many bad rows the last whole pass left out, with `skip_bad_rows`."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_parsed": None}
+
     def __repr__(self) -> str:
         names = ", ".join(reader.origin.name for reader in self._readers[:3]) + ", ..." * (len(self._readers) > 3)
         return f"<Dataset of {names}{', loaded' * self._loaded}>"

@@ -1,7 +1,6 @@
 """Whatever callers pass as `rows`, `labels` and `weights`, behind one interface."""
 
-import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,10 +51,19 @@ class InMemory:
             yield Block(self.encode(schema, start, stop), progress=stop / self.rows)
 
 
-def _detached(row: Any) -> Any:
-    if isinstance(row, Mapping):
-        return {name: value if isinstance(value, str) else copy.copy(value) for name, value in row.items()}
-    return copy.deepcopy(row)
+def _detached(value: Any, depth: int = 2) -> Any:
+    """A copy of a row's containers. Whatever else it holds is a scalar, or is ignored or refused."""
+    if isinstance(value, str | bytes) or depth == 0:
+        return value
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, np.ndarray | np.void):
+        return value.copy()
+    if isinstance(value, Mapping):
+        return {name: _detached(item, depth - 1) for name, item in value.items()}
+    if isinstance(value, set):
+        return frozenset(value)
+    return [_detached(item, depth - 1) for item in value] if isinstance(value, Sequence) else value
 
 
 class _Listed(InMemory):

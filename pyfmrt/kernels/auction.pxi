@@ -1,0 +1,37 @@
+# A context's pairs with the features of many candidates.
+
+cdef void face(
+    const Shape* shape, const Term* terms, int count, const int32_t* wanted, int wanted_count, Scratch* scratch
+) noexcept nogil:
+    """Row i of scratch.partners becomes what these terms offer to a feature of column wanted[i]."""
+    _sum_fields(shape, terms, count, scratch)
+    _transpose(shape.k, shape, wanted, wanted_count, scratch)
+
+
+cdef inline float _cross(
+    Shape shape, const Term* term, const float* partners, const int32_t* wanted, int wanted_count, float* kept
+) noexcept nogil:
+    cdef float scale = _row_scale(&shape, term)
+    cdef const char* weights = term.weights
+    cdef int64_t i, lane, k = shape.k, columns = term.columns
+    for i in range(wanted_count):
+        if wanted[i] < columns:
+            _add_scaled(
+                kept + i * k, NULL, weights + vector_bytes(wanted[i] * k, shape.storage), shape.storage,
+                vec_splat(scale), k,
+            )
+        else:
+            for lane in range(k):
+                kept[i * k + lane] = 0
+    return scale * _long_dot(partners, weights, shape.storage, _width(&shape, term))
+
+
+cdef float cross(
+    const Shape* shape, const Term* term, const float* partners, const int32_t* wanted, int wanted_count, float* kept
+) noexcept nogil:
+    """A feature's pairs with the terms given to `face`, for a value of 1. Copies its wanted columns to `kept`."""
+    if shape.storage == FLOAT32 and shape.k == 4:
+        return _cross(Shape(k=4, columns=shape.columns, storage=FLOAT32), term, partners, wanted, wanted_count, kept)
+    if shape.storage == INT8:
+        return _cross(Shape(k=shape.k, columns=shape.columns, storage=INT8), term, partners, wanted, wanted_count, kept)
+    return _cross(shape[0], term, partners, wanted, wanted_count, kept)
