@@ -25,6 +25,7 @@ from support import bytes_of
 import pyfmrt
 from pyfmrt import ModelFileError, Replica, Runtime
 from pyfmrt.runtime import delta, publisher
+from pyfmrt.runtime.served import SOLE
 
 
 @pytest.fixture(autouse=True)
@@ -105,7 +106,7 @@ def test_a_delta_holds_only_what_changed_since_the_last_version(tmp_path, feed):
         runtime.publish(feed)
     for version, expected in ((2, ([2, 5], [3])), (3, ([], []))):
         with file_of(feed, version).open("rb") as file:
-            changes = delta.read(file).changes
+            changes = delta.read(file).changes[SOLE]
         assert (changes.keys.tolist(), changes.erased.tolist()) == expected
     assert Replica(feed).n_features == 4
 

@@ -66,6 +66,53 @@ def test_an_exception_leaves_the_state_at_its_position(folder):
     assert_holds(Runtime(folder), 300)
 
 
+@pytest.mark.parametrize(
+    "give",
+    [
+        lambda runtime: teach(runtime, 300, 301),
+        lambda runtime: runtime.impression("id", {"site": "s"}),
+        lambda runtime: runtime.click("id"),
+    ],
+)
+def test_closing_past_the_position_goes_back_to_it_so_that_nothing_is_given_twice(folder, caplog, give):
+    with Runtime(folder) as runtime:
+        before = state_of(runtime)
+        give(runtime)
+        assert runtime.stats()["rows_past_position"] == 1
+    assert "past the position" in caplog.text
+    with Runtime(folder) as runtime:
+        assert (runtime.position, state_of(runtime)) == (300, before)
+
+
+def test_closing_keeps_what_the_source_will_not_give_again(folder, tmp_path, caplog):
+    with Runtime(folder, events=tmp_path / "events") as runtime:
+        runtime.publish(tmp_path / "feed")
+        with pyfmrt.Replica(tmp_path / "feed", events=tmp_path / "events") as replica:
+            replica.impression("id", {"site": "s"}, time=0)
+        runtime.poll(time=1000)
+        runtime.add_field("extra")
+        with pytest.raises(pyfmrt.InputError):
+            runtime.learn({"site": object()}, 1)
+    with Runtime(folder) as runtime:
+        assert (runtime.position, runtime.stats()["rows"], "extra" in runtime.fields) == (300, 301, True)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("save", [Runtime.flush, Runtime.checkpoint])
+def test_a_flush_without_a_position_keeps_the_rows_and_says_how_many_to_skip(folder, caplog, save):
+    with Runtime(folder) as runtime:
+        save(teach(runtime, 300, 320))
+        assert "20 rows past" in caplog.text
+        with Runtime(crashed_copy(folder)) as again:
+            assert (again.position, again.stats()["rows_past_position"]) == (300, 20)
+            teach(again, 320, 330).flush(position=330)
+            assert_holds(again, 330)
+            assert again.stats()["rows_past_position"] == 0
+        teach(runtime, 320, 325)
+    with Runtime(folder) as runtime:
+        assert (runtime.position, runtime.stats()["rows_past_position"], runtime.stats()["rows"]) == (300, 25, 325)
+
+
 def test_a_journal_cut_or_changed_at_any_byte_gives_the_last_whole_flush(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     with Runtime(tmp_path, pyfmrt.FM(["ad"])) as runtime:
@@ -256,7 +303,7 @@ def test_an_interrupt_inside_a_change_commits_nothing_more(folder, monkeypatch):
         raise KeyboardInterrupt
 
     with Runtime(folder) as runtime:
-        monkeypatch.setattr("pyfmrt.runtime.join.ClickJoin.strip_field", interrupted)
+        monkeypatch.setattr("pyfmrt.runtime.join.ClickJoin.strip_fields", interrupted)
         with pytest.raises(KeyboardInterrupt):
             runtime.remove_field("site")
         with pytest.raises(pyfmrt.Error, match="open it again"):

@@ -6,6 +6,7 @@ import zlib
 import msgpack
 import numpy as np
 import pytest
+from runtime_support import crashed_copy
 from support import bytes_of
 
 import pyfmrt
@@ -31,6 +32,8 @@ def test_a_state_folder_and_an_event_file(tmp_path):
         "requires": [],
         "options": [10.0, 100, 50, True],
         "position": msgpack.packb(1),
+        "past_position": 0,
+        "departed_fields": [],
         "paused": False,
         "cursors": {event_file: len(taken), "gone": 5},
         "counts": {"events": 1},
@@ -69,6 +72,32 @@ def test_a_state_folder_and_an_event_file(tmp_path):
         assert (runtime.position, runtime.poll(time=1000), bytes_of(runtime.model)) == ("offset", 2, bytes_of(model))
     expected = {"late_clicks": 1, "early_clicks": 1, "repeated_clicks": 1, "events": 4, "dropped_events": 5}
     assert runtime.stats().items() >= {**expected, "window_rows": 6, "last_error": None}.items()
+
+
+def test_the_records_of_a_switch_and_its_delta(tmp_path):
+    pyfmrt.Runtime(tmp_path / "state", pyfmrt.FFM(["site", "ad"])).close()
+    row, journal = {"site": "s", "ad": "a", "price": 1.5}, tmp_path / "state" / "journal-000000000001.log"
+    begin = [16, ["site"], [["price", [1.0, 2.0]]], "select", 10]
+    journal.write_bytes(block(0, [16, ["ad"], [["x", "numeric"]], "combine", None], [19], begin, [0, 1, 1, row], [17]))
+    switch = pyfmrt.SpaceSwitch(
+        pyfmrt.FFM(["site", "ad"]), ["site"], {"price": pyfmrt.Binned([1, 2])}, "select", horizon=10
+    )
+    switch.learn(row, 1)
+    switch.cut_over()
+    with pyfmrt.Runtime(crashed_copy(tmp_path / "state")) as runtime:
+        assert bytes_of(runtime.model) == bytes_of(switch)
+        runtime.publish(tmp_path / "feed")
+        runtime.learn({"ad": "b"}, 1)
+        runtime.publish(tmp_path / "feed")
+    stored = msgpack.unpackb((tmp_path / "feed" / "delta-000000000002.delta").read_bytes())
+    assert stored["header"]["switch"].items() >= {"phase": "cut_over", "retiring": ["site"], "rows": 1}.items()
+    assert {role: model["changed"] for role, model in stored["header"]["models"].items()} == {"old": 1, "new": 1}
+    names = [f"{role}/{name}" for role in ("old", "new") for name in ("keys", "fields", "weights", "erased")]
+    assert list(stored["data"]) == ["lineage", *names]
+
+    journal.write_bytes(journal.read_bytes() + block(1, [18]))
+    with pyfmrt.Runtime(tmp_path / "state") as runtime:
+        assert bytes_of(runtime.model) == bytes_of(switch.finish())
 
 
 @pytest.fixture

@@ -1,12 +1,14 @@
 """kill -9. PYFMRT_KILLS=200 makes the long run."""
 
+import collections
 import itertools
 import os
 import random
+import shutil
 import signal
 import time
 
-from runtime_support import CLICKS, ROWS, new_model, scores, start_child, state_of, status_of, teach
+from runtime_support import CLICKS, ROWS, crashed_copy, new_model, scores, start_child, state_of, status_of, teach
 
 from pyfmrt import Replica, Runtime
 
@@ -21,21 +23,27 @@ def initial():
 def take_step(runtime, step):
     """Every kind of change, as a function of the step's number alone."""
     row, click = {**ROWS[step % len(ROWS)], "extra": step % 3}, CLICKS[step % len(ROWS)]
+    row["domain"] = f"www.{row['site']}"
     runtime.learn(row, click)
     runtime.impression(step, row, time=step)
     if step % 3 == 0:
         runtime.click(step - step % 29 + 3, time=step)
     runtime.poll(time=step)
     rare = {
+        3: lambda: runtime.begin_switch(["country"], ["domain"], "select"),
         10: lambda: runtime.add_field("extra"),
-        40: lambda: runtime.forget("site", row["site"]),
-        60: runtime.pause,
-        70: runtime.resume,
+        25: runtime.abandon_switch,
+        30: runtime.pause,
+        35: lambda: runtime.begin_switch(["site"], ["domain"]),
+        40: runtime.resume,
+        50: lambda: runtime.forget("site", row["site"]),
+        75: runtime.cut_over,
         90: lambda: runtime.remove_field("extra"),
-        650: lambda: runtime.replace_model(teach(initial(), 0, 50)),
+        110: runtime.finish_switch,
+        140: lambda: runtime.replace_model(teach(initial(), 0, 50)),
     }
-    if step % 700 in rare:
-        rare[step % 700]()
+    if step % 160 in rare:
+        rare[step % 160]()
 
 
 class UnbrokenRun:
@@ -67,6 +75,7 @@ def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(t
             take_step(runtime, step)
 
     dice, unbroken, in_checkpoints = random.Random(1), UnbrokenRun(tmp_path / "unbroken"), 0
+    phases = collections.Counter()
     for kill in range(KILLS):
         reading, writing = os.pipe()
         child = start_child(work, writing)
@@ -84,7 +93,10 @@ def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(t
             assert runtime.position >= flushed
             assert state_of(runtime) == unbroken.state_after(runtime.position)
             assert runtime.stats()["damaged_checkpoints"] == 0
-    print(f"{KILLS} kills, {in_checkpoints} of them in a checkpoint, over {unbroken.steps:,} steps")
+            phases[runtime.stats()["switch_phase"]] += 1
+    print(
+        f"{KILLS} kills, {in_checkpoints} of them in a checkpoint, over {unbroken.steps:,} steps; by phase {dict(phases)}"
+    )
     assert in_checkpoints > 0 and unbroken.steps > KILLS
     assert len(os.listdir(tmp_path / "state")) < 20
 
@@ -142,3 +154,54 @@ def test_a_kill_at_every_file_operation_from_the_first_start_on(tmp_path, monkey
             break
         assert status == -signal.SIGKILL
     assert reached == set(expected)
+
+
+def test_a_kill_at_every_file_operation_of_a_switch(tmp_path, monkeypatch):
+    calls = [lambda runtime: runtime.begin_switch(["site"], ["domain"]), Runtime.cut_over, Runtime.finish_switch]
+    rows = [{**row, "domain": f"www.{row['site']}"} for row in ROWS[:40]]
+
+    def take_phase(runtime, phase):
+        calls[phase](runtime)
+        for row, click in list(zip(rows, CLICKS, strict=False))[phase::3]:
+            runtime.learn(row, click)
+
+    def work(folder, number, pipe):
+        with Runtime(folder / "state") as runtime:
+            die_at_call(number)
+            for phase in range(len(calls)):
+                take_phase(runtime, phase)
+                runtime.flush(position=phase + 1)
+                os.write(pipe, bytes([phase + 1]))
+                runtime.publish(folder / "feed")
+                runtime.checkpoint()
+
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    with Runtime(tmp_path / "unbroken", teach(new_model(on_unknown_field="ignore"), 0, 20)) as unbroken:
+        unbroken.checkpoint(position=0)
+        start = crashed_copy(tmp_path / "unbroken", "start")
+        states, served, reached = [state_of(unbroken)], [], set()
+        for phase in range(len(calls)):
+            take_phase(unbroken, phase)
+            unbroken.flush(position=phase + 1)
+            states.append(state_of(unbroken))
+            served.append(scores(unbroken, rows))
+    for number in itertools.count():
+        folder, (reading, writing) = tmp_path / str(number), os.pipe()
+        shutil.copytree(start, folder / "state")
+        status = status_of(start_child(work, folder, number, writing))
+        os.close(writing)
+        with open(reading, "rb") as pipe, Runtime(folder / "state") as runtime:
+            assert runtime.position >= max(pipe.read(), default=0)
+            assert state_of(runtime) == states[runtime.position]
+            reached.add(runtime.position)
+            for phase in range(runtime.position, len(calls)):
+                take_phase(runtime, phase)
+            runtime.flush(position=len(calls))
+            assert state_of(runtime) == states[-1]
+        replica = Replica(folder / "feed")
+        assert replica.version is None or scores(replica, rows) == served[replica.version - 1]
+        assert replica.stats()["feed_errors"] == 0
+        if status == 0:
+            break
+        assert status == -signal.SIGKILL
+    assert reached == {0, 1, 2, 3}

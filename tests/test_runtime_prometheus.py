@@ -27,6 +27,17 @@ def test_a_scrape_gives_the_stats_of_that_moment(tmp_path):
     assert samples["worker_lag_versions"] == ("gauge", 1, {})
 
 
+def test_the_phase_of_a_switch_is_a_number(tmp_path):
+    registry = CollectorRegistry()
+    with pyfmrt.Runtime(tmp_path, new_model()) as runtime:
+        registry.register(Collector(runtime))
+        phases = []
+        for call in (lambda: runtime.begin_switch(["site"], ["domain"]), runtime.cut_over, runtime.finish_switch):
+            call()
+            phases.append(scraped(registry)["pyfmrt_switch_phase"][1])
+    assert phases == [1, 2, 0]
+
+
 @pytest.mark.parametrize("options", [{"source": None}, {"prefix": "a b"}, {"labels": {"a-b": "c"}}, {"labels": ["a"]}])
 def test_bad_arguments_are_refused(options):
     with pytest.raises(pyfmrt.InputError):

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from pyfmrt.errors import InputError, shown
 from pyfmrt.runtime import join
+from pyfmrt.switch.switchfile import PHASES
 
 try:
     from prometheus_client import registry
@@ -46,6 +47,8 @@ class Collector(registry.Collector):
 
     def collect(self) -> Iterator[Metric]:
         for key, value in self._source.stats().items():
+            if key == "switch_phase":
+                value = 0 if value is None else 1 + PHASES.index(value)
             if isinstance(value, int | float):  # not a message, nor a metric that the rows do not define yet
                 family = CounterMetricFamily if key in _COUNTERS else GaugeMetricFamily
                 metric = family(f"{self._prefix}_{key}", f'"{key}" of stats()', labels=list(self._labels))

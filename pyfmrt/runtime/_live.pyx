@@ -26,6 +26,7 @@ cdef class Learner:
     cdef public bint downsamples
     cdef public uint64_t negatives
     cdef public int64_t skipped
+    cdef public int64_t past_position  # the caller's own rows, impressions and clicks since it last gave one
     cdef object _score, _learn
     cdef double _negative_rate
     cdef float[:, ::1] _outcomes
@@ -88,7 +89,7 @@ cdef class Front:
 
     @property
     def model(self):
-        """The model being served, for reading."""
+        """The model being served, for reading. During a switch it is the SpaceSwitch."""
         if self._score is None:
             raise Error(self._absence)
         return self._served
@@ -136,10 +137,12 @@ cdef class Intake(Front):
                 if not self._pending.add_example(row, target, importance):
                     self._pending.add(pack([Kind.LEARN, target, importance, row]))
             try:
-                return self._learner.learn(row, target, importance)
+                score = self._learner.learn(row, target, importance)
             except BaseException as error:
                 self._pending.take_back(before)
                 self._note_failure(error)
                 raise
+            self._learner.past_position += 1
+            return score
         finally:
             self._release()

@@ -1,19 +1,23 @@
 """A delta: the features that one version changed, added or erased. docs/runtime-formats.md gives the layout."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt import checks, container, layout, limits, modelfile
-from pyfmrt.container import Extent
+from pyfmrt.container import Extent, Reader
 from pyfmrt.errors import InputError, ModelFileError, shown
 from pyfmrt.header import Header
 from pyfmrt.image import Image, chunk_rows, piece_rows
-from pyfmrt.layout import Records
+from pyfmrt.layout import Bytes, Records
+from pyfmrt.runtime.served import SOLE, ServedImage, by_role
+from pyfmrt.switch.switchfile import SwitchImage
 
 VERSION = 1
 Keys = NDArray[np.uint64]
+_LINEAGE = Extent(2, 8, chunk_rows(8))
 
 
 class Changes(NamedTuple):
@@ -42,8 +46,16 @@ class Changes(NamedTuple):
 class Delta(NamedTuple):
     version: int
     parent_checksum: int
-    header: Header  # of the whole model at this version
-    changes: Changes
+    headers: dict[str, Header]  # of each whole model at this version, by role
+    changes: dict[str, Changes]
+    switch: Any  # a switch's summary, unchecked, or None
+
+
+class Selection(NamedTuple):
+    """What a delta is to hold of one model."""
+
+    changed: NDArray[np.intp]  # places in its image's keys
+    erased: Keys
 
 
 def among(keys: Keys, rising: Keys) -> NDArray[np.bool_]:
@@ -73,7 +85,6 @@ def _weight_record(header: Header) -> np.dtype[np.void]:
 
 def _extents(header: Header, changed: int, erased: int) -> dict[str, Extent]:
     shapes = {
-        "lineage": (2, 8),
         "keys": (changed, 8),
         "fields": (changed, 2),
         "weights": (changed, _weight_record(header).itemsize),
@@ -82,14 +93,13 @@ def _extents(header: Header, changed: int, erased: int) -> dict[str, Extent]:
     return {name: Extent(rows, width, chunk_rows(width)) for name, (rows, width) in shapes.items()}
 
 
-def write(
-    file: BinaryIO, image: Image, dtype: str, lineage: tuple[int, int], changed: NDArray[np.intp], erased: Keys
-) -> None:
-    """`lineage` is the version and its predecessor's checksum. `changed` holds places in `image.keys`."""
-    header = modelfile.header_of(image, dtype)
+def _prefix(role: str) -> str:
+    return "" if role == SOLE else f"{role}/"
+
+
+def _pieces(image: Image, dtype: str, changed: NDArray[np.intp], erased: Keys) -> dict[str, Iterable[Bytes]]:
     step = piece_rows(image.weight_record("float32").itemsize)
-    pieces = {
-        "lineage": [np.array(lineage, np.uint64).view(np.uint8)],
+    return {
         "keys": [image.keys[changed].view(np.uint8)],
         "fields": [image.fields[changed].view(np.uint8)],
         "weights": (
@@ -98,37 +108,42 @@ def write(
         ),
         "erased": [erased.view(np.uint8)],
     }
-    extents = _extents(header, len(changed), len(erased))
-    container.write(
-        file,
-        {"delta_version": VERSION, "model": header.to_map(), "changed": len(changed), "erased": len(erased)},
-        {name: (extent, pieces[name]) for name, extent in extents.items()},
-    )
 
 
-def read(file: BinaryIO) -> Delta:
-    reader = container.Reader(file)
-    stored = reader.header if isinstance(reader.header, dict) else {}
-    if stored.get("delta_version") != VERSION:
-        raise ModelFileError(
-            f"its delta version is {shown(stored.get('delta_version'))}, and this pyfmrt reads {VERSION}"
-        )
+def write(
+    file: BinaryIO, image: ServedImage, dtype: str, lineage: tuple[int, int], selections: Mapping[str, Selection]
+) -> None:
+    """`lineage` is the version and its predecessor's checksum. All of a switch's models go in the one file."""
+    arrays: dict[str, tuple[Extent, Iterable[Bytes]]] = {}
+    arrays["lineage"] = _LINEAGE, [np.array(lineage, np.uint64).view(np.uint8)]
+    models: dict[str, dict[str, Any]] = {}
+    for role, model in by_role(image).items():
+        header, (changed, erased) = modelfile.header_of(model, dtype), selections[role]
+        models[role] = {"model": header.to_map(), "changed": len(changed), "erased": len(erased)}
+        pieces = _pieces(model, dtype, changed, erased)
+        for name, extent in _extents(header, len(changed), len(erased)).items():
+            arrays[_prefix(role) + name] = extent, pieces[name]
+    contents = {"switch": image.summary, "models": models} if isinstance(image, SwitchImage) else models[SOLE]
+    container.write(file, {"delta_version": VERSION, **contents}, arrays)
+
+
+def _described(stored: Any) -> tuple[Header, dict[str, Extent]]:
     try:
+        if not isinstance(stored, dict):
+            raise InputError("its header is not a delta's")
         header = Header.from_map(stored.get("model"))
-        changed, erased = (
-            checks.whole_number(name, stored.get(name), 0, limits.MAX_IDS) for name in ("changed", "erased")
-        )
+        counts = (checks.whole_number(name, stored.get(name), 0, limits.MAX_IDS) for name in ("changed", "erased"))
+        return header, _extents(header, *counts)
     except InputError as error:
         raise ModelFileError(str(error)) from None
-    extents = _extents(header, changed, erased)
-    reader.expect(extents)
-    reader.verify()
 
+
+def _read_changes(reader: Reader, header: Header, extents: Mapping[str, Extent]) -> Changes:
     def array(name: str, record: Any) -> NDArray[Any]:
         return np.asarray(reader.rows(name, 0, extents[name].rows).reshape(-1).view(record))
 
-    weights = _zeroed(changed, _weight_record(header))
-    layout.as_bytes(weights)[:] = reader.rows("weights", 0, changed)
+    weights = _zeroed(extents["weights"].rows, _weight_record(header))
+    layout.as_bytes(weights)[:] = reader.rows("weights", 0, len(weights))
     modelfile.check_numbers(weights)
     changes = Changes(array("keys", np.uint64), array("fields", np.uint16), weights, array("erased", np.uint64))
     if any((keys[1:] <= keys[:-1]).any() for keys in (changes.keys, changes.erased)):
@@ -137,5 +152,27 @@ def read(file: BinaryIO) -> Delta:
         raise ModelFileError("it both changes and erases a key")
     if not np.isin(changes.fields, [*header.schema.numbers.values(), layout.NO_FIELD]).all():
         raise ModelFileError("it names a field that it does not have")
-    version, parent_checksum = array("lineage", np.uint64).tolist()
-    return Delta(version, parent_checksum, header, changes)
+    return changes
+
+
+def read(file: BinaryIO) -> Delta:
+    reader = Reader(file)
+    stored = reader.header if isinstance(reader.header, dict) else {}
+    if stored.get("delta_version") != VERSION:
+        raise ModelFileError(
+            f"its delta version is {shown(stored.get('delta_version'))}, and this pyfmrt reads {VERSION}"
+        )
+    switch = stored.get("switch")
+    models = {SOLE: stored} if switch is None else stored.get("models")
+    if not isinstance(models, dict):
+        raise ModelFileError("its header is not a delta's")
+    described = {role: _described(model) for role, model in models.items()}
+    expected = {"lineage": _LINEAGE}
+    for role, (_, extents) in described.items():
+        expected |= {_prefix(role) + name: extent for name, extent in extents.items()}
+    reader.expect(expected)
+    reader.verify()
+    headers = {role: header for role, (header, _) in described.items()}
+    changes = {role: _read_changes(reader.section(_prefix(role)), *described[role]) for role in described}
+    version, parent_checksum = reader.rows("lineage", 0, 2).reshape(-1).view(np.uint64).tolist()
+    return Delta(version, parent_checksum, headers, changes, switch)

@@ -11,19 +11,25 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from pyfmrt import files, modelfile
+from pyfmrt import files
 from pyfmrt.errors import InputError, ModelFileError
-from pyfmrt.image import Image
 from pyfmrt.loading import load
-from pyfmrt.model import Model
-from pyfmrt.runtime import blocks, journal, system
+from pyfmrt.runtime import blocks, journal, served, system
 from pyfmrt.runtime.journal import Place
 from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.problems import Problems
 from pyfmrt.runtime.records import MALFORMED, pack, unpack
+from pyfmrt.runtime.served import Served, ServedImage
 from pyfmrt.runtime.state import Options, State
 
 _NAME = re.compile(r"(?:checkpoint|journal|model)-([0-9]{12})(?:-[0-9a-f]+)?\.(fmrt|state|log)")
+
+
+def _load_learnable(path: str) -> Served:
+    try:
+        return served.learnable("what it holds", load(path))
+    except InputError as error:
+        raise ModelFileError(f"{files.printable(path)}: {error}") from None
 
 
 class StateFolder:
@@ -46,11 +52,11 @@ class StateFolder:
     def _checkpoint_path(self, number: int, suffix: str) -> str:
         return os.path.join(self.path, f"checkpoint-{number:012}.{suffix}")
 
-    def write_checkpoint(self, place: Place, image: Image, pieces: list[Any]) -> None:
+    def write_checkpoint(self, place: Place, image: ServedImage, pieces: list[Any]) -> None:
         """Closes the image. The second file is the one that makes the checkpoint count."""
         model_path = self._checkpoint_path(place.number, "fmrt")
         with image, files.replacing(model_path) as file:
-            modelfile.write(file, image)
+            served.write(file, image)
         try:
             with files.replacing(self._checkpoint_path(place.number, "state")) as file:
                 for number, piece in enumerate(pieces, 1):
@@ -71,24 +77,23 @@ class StateFolder:
             parts = list(blocks.read_blocks(path))
         if not parts or not parts[-1].commits:
             raise ModelFileError(f"{path}: it is damaged or cut short")
-        model = load(self._checkpoint_path(number, "fmrt"))
+        model = _load_learnable(self._checkpoint_path(number, "fmrt"))
         try:
-            model._check_writable()
             state = State.restored(model, (unpack(part.payload) for part in parts), self.load_replacement)
         except MALFORMED as error:
             raise ModelFileError(f"{path}: this is not a checkpoint ({error})") from None
         return state, Place(number, 0, parts[-1].serial)
 
-    def save_replacement(self, model: Model, number: int) -> str:
+    def save_replacement(self, model: Served, number: int) -> str:
         """The name under which a record in journal file `number` can refer to the model."""
         name = f"model-{number:012}-{os.urandom(4).hex()}.fmrt"
         model.save(os.path.join(self.path, name))
         return name
 
-    def load_replacement(self, name: str) -> Model:
-        return load(os.path.join(self.path, os.path.basename(name)))
+    def load_replacement(self, name: str) -> Served:
+        return _load_learnable(os.path.join(self.path, os.path.basename(name)))
 
-    def recover(self, initial: Model | None, options: Options) -> tuple[State, Place]:
+    def recover(self, initial: Served | None, options: Options) -> tuple[State, Place]:
         """The state at the last commit, and the place where the journal goes on."""
         with files.reporting(self.path, ModelFileError):
             system.remove_unfinished(self.path)
@@ -100,7 +105,7 @@ class StateFolder:
             self._cut_after(committed, intact)
         return state, committed
 
-    def _create(self, initial: Model | None, options: Options) -> None:
+    def _create(self, initial: Served | None, options: Options) -> None:
         if initial is None:
             raise InputError(f"{files.printable(self.path)} holds no state yet: give the first model as `initial`")
         pieces = State(initial, options, self.load_replacement).pieces()

@@ -5,12 +5,14 @@ from typing import BinaryIO, NamedTuple
 
 from pyfmrt import layout, modelfile
 from pyfmrt.errors import ModelFileError
+from pyfmrt.header import Header
 from pyfmrt.image import Parts, patched_table
-from pyfmrt.model import Model, assembled
-from pyfmrt.runtime import delta, feed
+from pyfmrt.runtime import delta, feed, served
 from pyfmrt.runtime.feed import Entry
 from pyfmrt.runtime.hostcopy import HostCopy
 from pyfmrt.runtime.problems import Problems
+from pyfmrt.runtime.served import Scorer, Served
+from pyfmrt.switch import switchfile
 
 _COSTLY_BYTES = 16 << 20  # a damaged snapshot this large is not read again at every refresh
 _RETRY_SECONDS = 30
@@ -19,44 +21,60 @@ _RETRY_SECONDS = 30
 class Snapshot(NamedTuple):
     entry: Entry
     checksum: int
-    parts: Parts
+    scorer: Scorer
     copy: HostCopy | None
+
+
+class Overlay(NamedTuple):
+    """What has become of one model since the snapshot."""
+
+    changes: delta.Changes
+    totals: dict[str, float]
 
 
 class Version(NamedTuple):
     entry: Entry
     checksum: int
     snapshot: Snapshot
-    changes: delta.Changes | None
-    parts: Parts  # its table is the snapshot's, without the changes
-    totals: dict[str, float]
+    scorer: Scorer  # its tables are the snapshot's, without the overlays
+    overlays: dict[str, Overlay]  # by role
 
     @property
     def number(self) -> int:
         return self.entry.version
 
-    def model(self) -> Model:
-        if self.changes is None:
-            return assembled(self.parts)
-        return assembled(self.parts._replace(table=patched_table(self.parts.table, *self.changes, self.totals)))
+    def model(self) -> Served:
+        models = dict(self.scorer.models)
+        for role, (changes, totals) in self.overlays.items():
+            models[role] = models[role]._replace(table=patched_table(models[role].table, *changes, totals))
+        return self.scorer._replace(models=models).served()
 
 
 def _first_version(snapshot: Snapshot) -> Version:
-    return Version(snapshot.entry, snapshot.checksum, snapshot, None, snapshot.parts, snapshot.parts.table.totals)
+    return Version(snapshot.entry, snapshot.checksum, snapshot, snapshot.scorer, {})
+
+
+def _updated(model: Parts, header: Header) -> Parts:
+    fits = header.settings == model.settings and header.dtype == layout.DTYPES[model.table.storage]
+    if not fits or header.schema.fields[: len(model.schema)] != model.schema.fields:
+        raise ModelFileError("its settings or fields do not fit its snapshot")
+    return model._replace(schema=header.schema, metadata=header.metadata)
 
 
 def _read_delta(entry: Entry, parent: Version) -> Version:
     with modelfile.opened(entry.path) as file:
-        number, parent_checksum, header, changes = delta.read(file)
-        settings, schema, table, _ = parent.parts
+        number, parent_checksum, headers, changes, summary = delta.read(file)
         if (number, parent_checksum) != (entry.version, parent.checksum):
             raise ModelFileError(f"it does not follow from the version {parent.number} that this replica has")
-        fits = header.settings == settings and header.dtype == layout.DTYPES[table.storage]
-        if not fits or header.schema.fields[: len(schema)] != schema.fields:
-            raise ModelFileError("its settings or fields do not fit its snapshot")
-        changes = changes if parent.changes is None else parent.changes.then(changes)
-        parts = Parts(settings, header.schema, table, header.metadata)
-        return Version(entry, feed.checksum_of(file), parent.snapshot, changes, parts, header.totals)
+        if headers.keys() != parent.scorer.models.keys():
+            raise ModelFileError("its models are not those of its snapshot")
+        models = {role: _updated(model, headers[role]) for role, model in parent.scorer.models.items()}
+        switch = None if summary is None else switchfile.scoring_state(summary, models)
+        if switch is not None and switch.models.keys() != models.keys():
+            raise ModelFileError("its phase is not that of its snapshot")
+        changes |= {role: earlier.changes.then(changes[role]) for role, earlier in parent.overlays.items()}
+        overlays = {role: Overlay(changes[role], header.totals) for role, header in headers.items()}
+        return Version(entry, feed.checksum_of(file), parent.snapshot, Scorer(models, switch), overlays)
 
 
 def _checksum_at(path: str) -> int | None:
@@ -147,7 +165,7 @@ class Follower:
             return None
         try:
             with modelfile.opened(entry.path) as file:
-                modelfile.read_header(file, verify=False)  # a file that is still arriving is not worth copying
+                served.check_frame(file)  # a file that is still arriving is not worth copying
                 return self._mapped(entry, file)
         except ModelFileError as error:
             if entry.size > _COSTLY_BYTES:
@@ -160,10 +178,10 @@ class Follower:
             copy = HostCopy(source, entry.version)
         except ModelFileError as error:
             self._problems.report("write_errors", f"the feed's own snapshot is mapped, for want of a copy: {error}")
-            return Snapshot(entry, feed.checksum_of(source), modelfile.read(source, mapped=True), None)
+            return Snapshot(entry, feed.checksum_of(source), served.mapped(source), None)
         try:
             with open(copy.path, "rb") as file:
-                return Snapshot(entry, feed.checksum_of(file), modelfile.read(file, mapped=True), copy)
+                return Snapshot(entry, feed.checksum_of(file), served.mapped(file), copy)
         except BaseException:
             copy.release()
             raise

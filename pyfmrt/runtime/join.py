@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 from pyfmrt.runtime.records import pack, unpack
@@ -29,6 +29,13 @@ def _pieces(name: str, items: Iterable[Any]) -> Iterator[Piece]:
     rest = iter(items)
     while piece := list(itertools.islice(rest, _PIECE)):
         yield name, piece
+
+
+def without(row: Any, names: Set[str]) -> Any:
+    """The row itself, if it has none of these fields."""
+    if not isinstance(row, dict) or names.isdisjoint(row):
+        return row
+    return {name: value for name, value in row.items() if name not in names}
 
 
 class ClickJoin:
@@ -120,13 +127,12 @@ class ClickJoin:
         while self._is_stale(self._closed, now):
             self._closed.popitem(last=False)
 
-    def strip_field(self, name: str) -> None:
+    def strip_fields(self, names: Set[str]) -> None:
         """Otherwise a waiting row would bring a removed field back, or be refused for it."""
         for at, (time, serial, key, packed) in enumerate(self._queue):
             row = unpack(packed)
-            if isinstance(row, dict) and name in row:
-                del row[name]
-                self._queue[at] = (time, serial, key, pack(row))
+            if (stripped := without(row, names)) is not row:
+                self._queue[at] = (time, serial, key, pack(stripped))
 
     def pieces(self) -> Iterator[Piece]:
         """The contents, sharing nothing that can change. `restore` takes each piece back."""

@@ -22,3 +22,7 @@ class Kind(enum.IntEnum):
     PAUSE = 13
     RESUME = 14
     LEARN_VALUES = 15  # LEARN, with the names of the row before it in the block
+    BEGIN_SWITCH = 16
+    CUT_OVER = 17
+    FINISH_SWITCH = 18
+    ABANDON_SWITCH = 19

@@ -4,27 +4,37 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyfmrt import files, modelfile
+from pyfmrt import files
 from pyfmrt.errors import ModelFileError
 from pyfmrt.image import Image
-from pyfmrt.runtime import delta, feed, system
+from pyfmrt.runtime import delta, feed, served, system
 from pyfmrt.runtime.problems import Problems
+from pyfmrt.runtime.served import ServedImage
 
 MOST_DELTAS = 100  # bounds what a new replica must read, and how long one waits after a gap
 _MOST_CHANGED_SHARE = 0.25  # changed rows are each replica's own memory, where the snapshot is shared
 _SMALL_OVERLAY_BYTES = 8 << 20
 
 
+class _Published(NamedTuple):
+    """One model, as replicas have it."""
+
+    snapshot_rows: int
+    rows: int
+    keys: delta.Keys
+
+    def selection(self, image: Image) -> delta.Selection:
+        return delta.Selection(np.flatnonzero(image.stamps > self.rows), self.keys[~delta.among(self.keys, image.keys)])
+
+
 class _Chain(NamedTuple):
-    """A snapshot and its deltas, and the model as of the last of them."""
+    """A snapshot and its deltas, and the models as of the last of them."""
 
     entries: list[feed.Entry]
     checksum: int
     dtype: str
     upheavals: int
-    snapshot_rows: int
-    rows: int
-    keys: delta.Keys
+    models: dict[str, _Published]  # by role
 
 
 class Publisher:
@@ -32,7 +42,7 @@ class Publisher:
         self._folder, self._problems = folder, problems
         self._chain: _Chain | None = None
 
-    def publish(self, image: Image, upheavals: int, dtype: str, snapshot: bool, keep: int) -> int:
+    def publish(self, image: ServedImage, upheavals: int, dtype: str, snapshot: bool, keep: int) -> int:
         """The new version. After an error the feed is as it was."""
         with (
             system.locked_folder(system.made_folder(self._folder), "another Runtime is using this folder"),
@@ -47,31 +57,37 @@ class Publisher:
             self._clean(entries + self._chain.entries[-1:], keep)
         return version
 
-    def _chain_to_extend(self, entries: list[feed.Entry], image: Image, upheavals: int, dtype: str) -> _Chain | None:
+    def _chain_to_extend(
+        self, entries: list[feed.Entry], image: ServedImage, upheavals: int, dtype: str
+    ) -> _Chain | None:
         chain = self._chain
         if chain is None or (chain.upheavals, chain.dtype) != (upheavals, dtype) or len(chain.entries) > MOST_DELTAS:
             return None
         if entries[-len(chain.entries) :] != chain.entries:  # a file was lost or altered, or another's was added
             return None
-        changed = np.count_nonzero(image.stamps > chain.snapshot_rows)
-        large = changed * image.weight_record(dtype).itemsize > _SMALL_OVERLAY_BYTES
-        return None if large and changed > _MOST_CHANGED_SHARE * len(image.keys) else chain
+        changed = changed_bytes = held = 0
+        for role, model in served.by_role(image).items():
+            count = int(np.count_nonzero(model.stamps > chain.models[role].snapshot_rows))
+            changed, held = changed + count, held + len(model.keys)
+            changed_bytes += count * model.weight_record(dtype).itemsize
+        return None if changed_bytes > _SMALL_OVERLAY_BYTES and changed > _MOST_CHANGED_SHARE * held else chain
 
-    def _write(self, image: Image, version: int, chain: _Chain | None, upheavals: int, dtype: str) -> _Chain:
-        path = feed.path_of(self._folder, version, is_snapshot=chain is None)
+    def _write(self, image: ServedImage, version: int, chain: _Chain | None, upheavals: int, dtype: str) -> _Chain:
+        path, images = feed.path_of(self._folder, version, is_snapshot=chain is None), served.by_role(image)
         with files.replacing(path) as file:
             if chain is None:
-                modelfile.write(file, image, dtype)
+                served.write(file, image, dtype)
             else:
-                changed = np.flatnonzero(image.stamps > chain.rows)
-                erased = chain.keys[~delta.among(chain.keys, image.keys)]
-                delta.write(file, image, dtype, (version, chain.checksum), changed, erased)
+                selections = {role: chain.models[role].selection(model) for role, model in images.items()}
+                delta.write(file, image, dtype, (version, chain.checksum), selections)
         with open(path, "rb") as written:
             checksum = feed.checksum_of(written)
-        entry, rows = feed.entry_at(self._folder, version, chain is None), image.totals["rows"]
-        if chain is None:
-            return _Chain([entry], checksum, dtype, upheavals, rows, rows, image.keys)
-        return chain._replace(entries=[*chain.entries, entry], checksum=checksum, rows=rows, keys=image.keys)
+        entries = [*(chain.entries if chain else ()), feed.entry_at(self._folder, version, chain is None)]
+        models = {}
+        for role, model in images.items():
+            rows = model.totals["rows"]
+            models[role] = _Published(chain.models[role].snapshot_rows if chain else rows, rows, model.keys)
+        return _Chain(entries, checksum, dtype, upheavals, models)
 
     def _clean(self, entries: list[feed.Entry], keep: int) -> None:
         """A replica that has mapped a removed snapshot goes on serving it."""

@@ -14,8 +14,9 @@ import numpy as np
 from pyfmrt import checks
 from pyfmrt._batch import Batch
 from pyfmrt.errors import InputError, shown
-from pyfmrt.model import Model
 from pyfmrt.runtime._packing import pack_plain
+from pyfmrt.runtime.served import Served
+from pyfmrt.schema import Binned, Field, Kind
 
 MAX_ID_BYTES = 256
 MAX_IMPRESSION_BYTES = 1 << 20
@@ -83,17 +84,27 @@ def unpack_position(packed: bytes | None) -> Any:
     return None if packed is None else msgpack.unpackb(packed, strict_map_key=False)
 
 
-def check_row(model: Model, row: Any) -> None:
+def plain_field(field: Field) -> tuple[str | None, Any]:
+    """The name, and the kind or the edges of its bins."""
+    return field.name, field.kind if isinstance(field.kind, str) else field.kind.edges
+
+
+def field_kind(plain: Any) -> Kind:
+    return plain if isinstance(plain, str) else Binned(plain)
+
+
+def check_row(model: Served, row: Any) -> None:
     """Refuses now what `learn` would refuse later."""
-    schema, batch = model._schema, Batch()
+    engine = model._current()
+    schema, batch = engine._schema, Batch()
     schema.codec.encode([row], batch)
     if batch.unknown and schema.grows:
         schema.grown(batch.unknown, {})[0].codec.encode([row], Batch())
     elif batch.unknown:
-        model._meet_unknown(batch.unknown, 0, True)
+        engine._meet_unknown(batch.unknown, 0, True)
 
 
-def portable_row(model: Model, row: Any) -> Any:
+def portable_row(model: Served, row: Any) -> Any:
     """The row in msgpack's types, with the same meaning to a model."""
     check_row(model, row)
     if isinstance(row, Mapping):
@@ -102,7 +113,7 @@ def portable_row(model: Model, row: Any) -> Any:
     return [[*map(_token, address), _multiplier(value)] for *address, value in items]
 
 
-def packed_impression(model: Model, row: Any) -> bytes:
+def packed_impression(model: Served, row: Any) -> bytes:
     packed = pack_plain(row)
     if packed is None:
         packed = pack(portable_row(model, row))

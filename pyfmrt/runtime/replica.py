@@ -9,7 +9,7 @@ from typing import Any
 from pyfmrt import checks, files
 from pyfmrt.errors import Error, InputError, ModelFileError
 from pyfmrt.runtime import feed as feed_files
-from pyfmrt.runtime import records, system
+from pyfmrt.runtime import records, served, system
 from pyfmrt.runtime.follower import Follower, Version
 from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.problems import Problems
@@ -98,7 +98,8 @@ class Replica(Serving):
             return False
         model = version.model()
         if self._current is not None:
-            model._unknown_count = self.model._unknown_count
+            earlier, later = self.model._current(), model._current()
+            later._warned, later._unknown_count = earlier._warned, earlier._unknown_count
         self._serve(model)
         self._current = version
         return True
@@ -136,13 +137,13 @@ class Replica(Serving):
         current, entries, now = self._current, self._entries(), system_time.time()
         ahead = [entry for entry in entries if current is None or entry.version > current.number]
         return {
-            **({} if current is None else self.model.stats()),
+            **({} if current is None else served.stats(self.model)),
             "version": None if current is None else current.number,
             "held": self._held,
             "lag_versions": ahead[-1].version - (0 if current is None else current.number) if ahead else 0,
             "lag_seconds": max(now - ahead[0].modified, 0.0) if ahead else 0.0,
             "age_seconds": None if current is None else max(now - current.entry.modified, 0.0),
-            "overlay_features": 0 if current is None or current.changes is None else len(current.changes.keys),
+            "overlay_features": 0 if current is None else sum(len(own.keys) for own, _ in current.overlays.values()),
             **({} if self._sender is None else self._sender.stats()),
             **self._problems.stats(),
         }

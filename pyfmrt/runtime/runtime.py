@@ -1,36 +1,33 @@
 """The learner: a model that goes on learning for months, and loses nothing that was flushed."""
 
+import logging
 import os
 import threading
 import time as system_time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from pyfmrt import checks, files, layout, metrics, schema
-from pyfmrt.errors import Error, InputError, ModelFileError, shown
-from pyfmrt.model import Model
-from pyfmrt.runtime import records, sender, system
+from pyfmrt.errors import Error, InputError, ModelFileError
+from pyfmrt.runtime import records, sender, served, system
 from pyfmrt.runtime._live import Intake
 from pyfmrt.runtime.inbox import Inbox
 from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.problems import Problems
 from pyfmrt.runtime.publisher import Publisher
 from pyfmrt.runtime.records import Record
+from pyfmrt.runtime.served import Served
 from pyfmrt.runtime.serving import Serving
 from pyfmrt.runtime.state import Options
 from pyfmrt.runtime.store import Store
+from pyfmrt.switch.switch import SpaceSwitch, checked_sides
+from pyfmrt.switch.switchfile import MODES, checked_horizon
 
 _FORKED = "a Runtime cannot be used after a fork: give the worker processes a Replica"
 _INTERRUPTED = "a change to this Runtime was interrupted part-way: open it again to go on from the last flush"
-
-
-def _learnable(name: str, model: object) -> Model:
-    if not isinstance(model, Model):
-        raise InputError(f"{name} must be a model, such as an FM or an FFM, not {shown(model)}")
-    model._check_writable()
-    return model
+_log = logging.getLogger("pyfmrt")
 
 
 def _real_path(path: files.PathArgument) -> str:
@@ -54,7 +51,7 @@ class Runtime(Serving, Intake):
     def __init__(
         self,
         state: files.PathArgument,
-        initial: Model | None = None,
+        initial: Served | None = None,
         *,
         click_window: float = 600,
         events: files.PathArgument | None = None,
@@ -74,7 +71,7 @@ class Runtime(Serving, Intake):
         if checkpoint_bytes is not None:
             checkpoint_bytes = checks.whole_number("checkpoint_bytes", checkpoint_bytes, 1, 2**62)
         checkpoint_seconds = checks.number("checkpoint_seconds", checkpoint_seconds, 0, float("inf"))
-        initial = None if initial is None else _learnable("initial", initial)
+        initial = None if initial is None else served.learnable("initial", initial)
         self._clock = records.checked_clock(clock)
         self._problems = Problems("write_errors", "damaged_checkpoints", "torn_journals", "event_errors")
         if events is not None and _real_path(events) == _real_path(state):
@@ -89,11 +86,17 @@ class Runtime(Serving, Intake):
         self._lock, self._publishing = threading.RLock(), threading.RLock()
         self._publishers: dict[str, Publisher] = {}
         self._version: int | None = None
-        self._serve(self._state.model)
+        self._serve_own_model()
         self._connect(self._state.learner, self._journal.pending, self._lock)
         system.notify_after_fork(self)
         if self._state.options != options:
             self._apply((Kind.OPTIONS, *options))
+
+    def _serve_own_model(self) -> None:
+        model = self._state.model
+        if isinstance(model, SpaceSwitch):
+            model._under_runtime = True
+        self._serve(model)
 
     def _after_fork(self) -> None:
         self._lock, self._publishing = threading.RLock(), threading.RLock()
@@ -210,8 +213,7 @@ class Runtime(Serving, Intake):
 
     def add_field(self, name: str, kind: schema.Kind = "categorical") -> None:
         """`Model.add_field`, journalled."""
-        field = schema.named_field(name, kind)
-        self._change(Kind.ADD_FIELD, field.name, field.kind if isinstance(field.kind, str) else field.kind.edges)
+        self._change(Kind.ADD_FIELD, *records.plain_field(schema.named_field(name, kind)))
 
     def remove_field(self, name: str) -> None:
         """`Model.remove_field`, journalled. The field is also taken out of the waiting impressions."""
@@ -224,21 +226,59 @@ class Runtime(Serving, Intake):
         plain = None if kind == "numeric" else records.portable_row(self.model, {name: token})[name]
         return bool(self._change(Kind.FORGET, name, plain))
 
-    def replace_model(self, model: Model) -> None:
-        """Goes on with a copy of this model, whose fields may differ. Waiting impressions are learned by it."""
-        _learnable("the new model", model)
+    def replace_model(self, model: Served) -> None:
+        """Goes on with a copy of this model, whose fields may differ. Waiting impressions are learned by it.
+
+        It is refused during a switch, which would otherwise be lost without a word.
+        """
+        served.learnable("the new model", model)
         with self._lock:
             self._check_open()
+            self._state.plain_model()
             self._make_room()  # now, so that the record goes to the journal file that the model's file is named for
             name = self._store.folder.save_replacement(model, self._journal.number)
             self._apply((Kind.REPLACE_MODEL, name))
-            self._serve(self._state.model)
+            self._serve_own_model()
             self._store.folder.lacks_spare = True
+
+    def begin_switch(
+        self,
+        retiring: Iterable[str],
+        arriving: schema.FieldsArgument,
+        mode: str = "combine",
+        *,
+        horizon: int | None = None,
+    ) -> None:
+        """Starts a `SpaceSwitch` on the model, journalled. Until it ends, `model` is that switch."""
+        mode, horizon = checks.choice("mode", mode, MODES), checked_horizon(horizon) or None
+        with self._lock:
+            self._check_open()
+            names, fields = checked_sides(self._state.plain_model()._schema, retiring, arriving)
+            self._change_phase(Kind.BEGIN_SWITCH, names, list(map(records.plain_field, fields)), mode, horizon)
+
+    def cut_over(self) -> None:
+        """`SpaceSwitch.cut_over`, journalled. Impressions that are still waiting are learned in the new space."""
+        self._change_phase(Kind.CUT_OVER)
+
+    def finish_switch(self) -> None:
+        """Goes on with the plain model of `SpaceSwitch.finish`. The retired fields leave the waiting impressions."""
+        self._change_phase(Kind.FINISH_SWITCH)
+
+    def abandon_switch(self) -> None:
+        """Before cut-over, goes on with the old model. The arriving fields leave the waiting impressions."""
+        self._change_phase(Kind.ABANDON_SWITCH)
+
+    def _change_phase(self, *record: Any) -> None:
+        """A model that was taken over and a switch that has ended both go on scoring, so there is no gap."""
+        with self._lock:
+            self._change(*record)
+            self._serve_own_model()
 
     def flush(self, position: Any = None) -> None:
         """On return everything so far survives a crash, together with `position`, if one is given.
 
         After a crash the state is that of the last flush. A full disk raises, and a later flush loses nothing.
+        Without a position the last one stays, and `stats()["rows_past_position"]` says how far the state is ahead.
         """
         with self._lock:
             self._commit(position)
@@ -250,6 +290,7 @@ class Runtime(Serving, Intake):
 
     def _commit(self, position: Any) -> None:
         self._check_open()
+        was_level = not self._store.flushed_past_position
         if position is not None:
             self._apply((Kind.POSITION, records.packed_position(position)))
         try:
@@ -259,6 +300,11 @@ class Runtime(Serving, Intake):
             raise
         if self._inbox is not None:
             self._inbox.remove_spent()
+        if was_level and self._state.past_position:
+            _log.warning(
+                "a flush without a position has stored %d rows past the last one: skip them when you go back to it",
+                self._state.past_position,
+            )
 
     @property
     def position(self) -> Any:
@@ -292,7 +338,7 @@ class Runtime(Serving, Intake):
         with self._publishing:
             with self._lock:
                 self._check_open()
-                image, upheavals = self._state.model._image(), self._state.upheavals
+                image, upheavals = served.scoring_image(self._state.model), self._state.upheavals
             try:
                 with image:
                     publisher = self._publishers.setdefault(folder, Publisher(folder, self._problems))
@@ -311,13 +357,14 @@ class Runtime(Serving, Intake):
         scores, labels, weights = state.learner.outcomes().astype(np.float64).T
         quality = metrics.summary(scores, labels, weights, state.learner.binary)
         return {
-            **model.stats(),
+            **served.stats(model),
             "window_rows": quality.pop("rows"),
             **quality,
             "skipped_negatives": state.learner.skipped,
             **state.join.stats(),
             **state.counts,
             "paused": state.paused,
+            "rows_past_position": state.past_position,
             "version": self._version,
             "journal_bytes": self._journal.size,
             "unwritten_bytes": self._journal.backlog_bytes + self._journal.pending.size,
@@ -329,7 +376,7 @@ class Runtime(Serving, Intake):
     def close(self) -> None:
         """Flushes, waits for a checkpoint under way, and lets go of the folder. Scoring goes on working.
 
-        The position stays as it was, so a caller that keeps one flushes it first.
+        If rows were given since a position was flushed, it does not flush: they will come again from that position.
         """
         self._close(flush=True)
 
@@ -339,12 +386,20 @@ class Runtime(Serving, Intake):
                 return
             try:
                 if flush and self._refusal is None:
-                    self._commit(None)
+                    self._commit_unless_past_position()
             finally:
                 self._refusal = "this Runtime is closed"
                 self._store.close()
                 if self._inbox is not None:
                     self._inbox.close()
+
+    def _commit_unless_past_position(self) -> None:
+        if self._state.past_position and not self._store.flushed_past_position:
+            _log.warning(
+                "closed %d rows past the position, so the state is that of the last flush", self._state.past_position
+            )
+        else:
+            self._commit(None)
 
     def __enter__(self) -> "Runtime":
         return self

@@ -9,10 +9,11 @@ from pyfmrt.errors import InputError, shown
 from pyfmrt.model import Model
 from pyfmrt.runtime._live import Learner
 from pyfmrt.runtime.blocks import NewerFormatError
-from pyfmrt.runtime.join import ClickJoin
+from pyfmrt.runtime.join import ClickJoin, without
 from pyfmrt.runtime.kinds import Kind
-from pyfmrt.runtime.records import Record
-from pyfmrt.schema import Binned
+from pyfmrt.runtime.records import Record, field_kind
+from pyfmrt.runtime.served import Served
+from pyfmrt.switch import SpaceSwitch
 
 _NO_OUTCOMES = np.empty((0, 3), np.float32)
 
@@ -29,10 +30,9 @@ class Options(NamedTuple):
 class State:
     """`load_model` gives the model that a REPLACE_MODEL record names."""
 
-    def __init__(self, model: Model, options: Options, load_model: Callable[[str], Model]) -> None:
+    def __init__(self, model: Served, options: Options, load_model: Callable[[str], Served]) -> None:
         self.options = options
         self.learner = Learner()
-        self.learner.use(model)
         self.learner.watch(options.metrics_window, _NO_OUTCOMES)
         self.learner.downsamples = options.downsample
         self.join = ClickJoin(options.click_window, options.max_waiting)
@@ -40,12 +40,33 @@ class State:
         self.paused = False
         self.cursors: dict[str, int] = {}  # how far each event file has been read
         self.counts = {"refused_impressions": 0, "events": 0, "dropped_events": 0}
+        self.departed: set[str] = set()  # fields that were removed, retired or abandoned
         self.upheavals = 0  # changes that a delta cannot carry
         self._load_model = load_model
+        self._use(model)
 
     @property
-    def model(self) -> Model:
+    def model(self) -> Served:
         return self.learner.model
+
+    @property
+    def past_position(self) -> int:
+        """How many of the caller's rows, impressions and clicks came after its position."""
+        return 0 if self.position is None else self.learner.past_position
+
+    def plain_model(self) -> Model:
+        if isinstance(self.model, SpaceSwitch):
+            raise InputError("a switch is under way: end it first, with finish_switch() or abandon_switch()")
+        return self.model
+
+    def _switch(self) -> SpaceSwitch:
+        if not isinstance(self.model, SpaceSwitch):
+            raise InputError("no switch is under way: begin_switch() starts one")
+        return self.model
+
+    def _use(self, model: Served) -> None:
+        self.learner.use(model)
+        self.upheavals += 1
 
     def apply(self, record: Record) -> Any:
         """A pyfmrt.Error means that nothing has changed."""
@@ -53,17 +74,30 @@ class State:
 
     def _learn(self, label: float, weight: float, row: Any) -> None:
         self.learner.learn(row, label, weight)
+        self.learner.past_position += 1
+
+    def _impression(self, key: bytes, time: float, row: bytes) -> None:
+        self.join.impression(key, time, row)
+        self.learner.past_position += 1
+
+    def _click(self, key: bytes, time: float) -> None:
+        self.join.click(key, time)
+        self.learner.past_position += 1
 
     def _close_window(self) -> None:
+        row, clicked = self.join.oldest()
+        if self.departed:  # a worker that is some versions behind still sends them
+            known = self.model._schema.numbers
+            row = without(row, {name for name in self.departed if name not in known})
         try:
-            self.learner.learn(*self.join.oldest(), 1.0)
+            self.learner.learn(row, clicked, 1.0)
         except InputError:  # the fields have changed since the row was checked
             self.counts["refused_impressions"] += 1
         self.join.close_oldest()
 
     def _take_events(self, name: str, end: int, dropped: int, events: list[Record]) -> None:
-        for event in events:
-            self.apply(event)
+        for kind, *items in events:
+            _EVENT_HANDLERS[kind](self.join, *items)
         self.cursors[name] = end
         self.counts["events"] += len(events)
         self.counts["dropped_events"] += dropped
@@ -72,7 +106,7 @@ class State:
         del self.cursors[name]
 
     def _set_position(self, position: bytes) -> None:
-        self.position = position
+        self.position, self.learner.past_position = position, 0
 
     def _set_options(self, *options: Any) -> None:
         self.options = Options(*options)
@@ -81,12 +115,16 @@ class State:
         self.learner.downsamples = self.options.downsample
 
     def _add_field(self, name: str, kind: Any) -> None:
-        self.model.add_field(name, kind if isinstance(kind, str) else Binned(kind))
+        self.model.add_field(name, field_kind(kind))
 
     def _remove_field(self, name: str) -> None:
         self.model.remove_field(name)
-        self.join.strip_field(name)
+        self._see_off({name})
         self.upheavals += 1
+
+    def _see_off(self, names: set[str]) -> None:
+        self.departed |= names
+        self.join.strip_fields(names)
 
     def _forget(self, field: str, token: Any) -> bool:
         return self.model.forget(field, token)
@@ -95,8 +133,21 @@ class State:
         model = self._load_model(name)
         if model._settings.binary != self.learner.binary:
             self.learner.watch(self.options.metrics_window, _NO_OUTCOMES)
-        self.learner.use(model)
+        self._use(model)
+
+    def _begin_switch(self, retiring: Iterable[str], arriving: Iterable[Any], mode: str, horizon: int | None) -> None:
+        kinds = {name: field_kind(kind) for name, kind in arriving}
+        self._use(SpaceSwitch(self.plain_model(), retiring, kinds, mode, horizon=horizon))
+
+    def _cut_over(self) -> None:
+        self._switch()._cut_over()
         self.upheavals += 1
+
+    def _end_switch(self, end: Callable[[SpaceSwitch], Model]) -> None:
+        switch = self._switch()
+        names = switch._schema.numbers.keys()
+        self._use(end(switch))
+        self._see_off(names - self.model._schema.numbers.keys())
 
     def _pause(self) -> None:
         self.paused = True
@@ -112,6 +163,8 @@ class State:
             "requires": [],
             "options": list(self.options),
             "position": self.position,
+            "past_position": self.past_position,
+            "departed_fields": sorted(self.departed),
             "paused": self.paused,
             "cursors": dict(self.cursors),
             "counts": dict(self.counts),
@@ -123,12 +176,13 @@ class State:
         return [summary, *self.join.pieces()]
 
     @classmethod
-    def restored(cls, model: Model, pieces: Iterable[Any], load_model: Callable[[str], Model]) -> "State":
+    def restored(cls, model: Served, pieces: Iterable[Any], load_model: Callable[[str], Served]) -> "State":
         summary, *rest = pieces
         if summary["requires"]:
             raise NewerFormatError(f"the state needs {shown(summary['requires'])}, which this pyfmrt lacks: upgrade")
         state = cls(model, Options(*summary["options"]), load_model)
         state.position, state.paused, state.cursors = summary["position"], summary["paused"], summary["cursors"]
+        state.learner.past_position, state.departed = summary["past_position"], set(summary["departed_fields"])
         state.counts.update(summary["counts"])
         state.join.counts.update(summary["join_counts"])
         state.learner.negatives, state.learner.skipped = summary["negatives"], summary["skipped_negatives"]
@@ -138,10 +192,11 @@ class State:
         return state
 
 
+_EVENT_HANDLERS: dict[int, Callable[..., None]] = {Kind.IMPRESSION: ClickJoin.impression, Kind.CLICK: ClickJoin.click}
 _HANDLERS: dict[int, Callable[..., Any]] = {
     Kind.LEARN: State._learn,
-    Kind.IMPRESSION: lambda state, *items: state.join.impression(*items),
-    Kind.CLICK: lambda state, *items: state.join.click(*items),
+    Kind.IMPRESSION: State._impression,
+    Kind.CLICK: State._click,
     Kind.CLOSE_WINDOW: State._close_window,
     Kind.EXPIRE: lambda state, now: state.join.expire(now),
     Kind.EVENTS: State._take_events,
@@ -154,4 +209,8 @@ _HANDLERS: dict[int, Callable[..., Any]] = {
     Kind.REPLACE_MODEL: State._replace_model,
     Kind.PAUSE: State._pause,
     Kind.RESUME: State._resume,
+    Kind.BEGIN_SWITCH: State._begin_switch,
+    Kind.CUT_OVER: State._cut_over,
+    Kind.FINISH_SWITCH: lambda state: state._end_switch(SpaceSwitch._finish),
+    Kind.ABANDON_SWITCH: lambda state: state._end_switch(SpaceSwitch._abandon),
 }

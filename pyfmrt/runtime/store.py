@@ -6,11 +6,10 @@ from typing import Any
 
 from pyfmrt import files
 from pyfmrt.errors import ModelFileError
-from pyfmrt.image import Image
-from pyfmrt.model import Model
 from pyfmrt.runtime.folder import StateFolder
 from pyfmrt.runtime.journal import BLOCK_BYTES, Journal, Place
 from pyfmrt.runtime.problems import Problems
+from pyfmrt.runtime.served import Served, ServedImage
 from pyfmrt.runtime.state import Options
 
 MAX_BACKLOG_BYTES = 64 << 20
@@ -20,7 +19,9 @@ _LEAST_CHECKPOINT_BYTES = 64 << 20
 class Checkpoint(threading.Thread):
     """Writes one checkpoint while learning goes on. If it fails, the journal still holds everything."""
 
-    def __init__(self, folder: StateFolder, problems: Problems, place: Place, image: Image, pieces: list[Any]) -> None:
+    def __init__(
+        self, folder: StateFolder, problems: Problems, place: Place, image: ServedImage, pieces: list[Any]
+    ) -> None:
         super().__init__(name="pyfmrt-checkpoint", daemon=False)
         self.failure: str | None = None
         self._folder, self._problems, self._contents = folder, problems, (place, image, pieces)
@@ -49,7 +50,7 @@ class Store:
     def __init__(
         self,
         path: files.PathArgument,
-        initial: Model | None,
+        initial: Served | None,
         options: Options,
         checkpoint_bytes: int | None,
         checkpoint_seconds: float,
@@ -62,7 +63,7 @@ class Store:
             self.folder.close()
             raise
         self.journal = Journal(self.folder.path, place)
-        self.flushed_position = self.state.position
+        self.flushed_position, self.flushed_past_position = self.state.position, self.state.past_position
         self.checkpoints = 0
         self._problems, self._most_bytes, self._most_seconds = problems, checkpoint_bytes, checkpoint_seconds
         self._checkpoint: Checkpoint | None = None
@@ -105,7 +106,7 @@ class Store:
         if self.journal.in_doubt:
             self.start_checkpoint().finish()
             self.journal.in_doubt = False
-        self.flushed_position = self.state.position
+        self.flushed_position, self.flushed_past_position = self.state.position, self.state.past_position
 
     def start_checkpoint(self) -> Checkpoint:
         """Right after a commit, so that a checkpoint always matches its position."""

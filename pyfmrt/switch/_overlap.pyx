@@ -14,7 +14,7 @@ from pyfmrt._forward cimport Core, Work, Workspace
 from pyfmrt._index cimport find
 from pyfmrt._learning cimport Example, Training
 from pyfmrt._sync cimport Ticket, enter, leave
-from pyfmrt._table cimport Store, Table, Usage, chunk_of, is_slot, state_of, usage_in, weights_of
+from pyfmrt._table cimport Store, Table, Usage, chunk_of, is_slot, note_change, state_of, usage_in, weights_of
 from pyfmrt._types cimport NO_FIELD, Entry
 from pyfmrt.switch._stage cimport Stage, bounded, keep_seen, learn_in, linear_of
 from pyfmrt.switch._window cimport Window
@@ -129,6 +129,7 @@ cdef class Overlap(Stage):
                 self._done[group] = True
                 self._sum_retiring(entries, count, group)
                 self._fit(entries + i, count - i, group)
+        note_change(self._map_core.store)
         leave(&self._map_core.store.readers, map_ticket)
         leave(&self._old_core.store.readers, old_ticket)
         return 0

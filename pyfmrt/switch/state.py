@@ -7,14 +7,14 @@ Learning changes the tables, the window and the hedge in place.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from pyfmrt._batch import Batch
 from pyfmrt.caching import cached_property
 from pyfmrt.data.blocks import Floats
-from pyfmrt.errors import InputError
+from pyfmrt.errors import CapacityError, InputError
 from pyfmrt.image import Parts
 from pyfmrt.optimizers import SGD
 from pyfmrt.schema import Field, Schema
@@ -30,17 +30,21 @@ from pyfmrt.switch.recovery import Recovery
 from pyfmrt.switch.sample import Sample
 from pyfmrt.switch.spaces import Links, Reading, Spaces, renumbering, successor
 
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 _NEVER = 2**62
 
 
-def _quietly(fit: Callable[["State"], Result]) -> Callable[["State"], Result]:
+def _quietly(fit: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """The host's NumPy may be set to raise on underflow. What is fitted is bounded before it is stored."""
 
     @wraps(fit)
-    def quiet(state: "State") -> Result:
-        with np.errstate(all="ignore"):
-            return fit(state)
+    def quiet(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        try:
+            with np.errstate(all="ignore"):
+                return fit(*arguments, **keywords)
+        except MemoryError as error:  # as a pyfmrt.Error, which tells a Runtime that it can go on
+            raise CapacityError("out of memory in a step of the switch, which has changed nothing") from error
 
     return quiet
 
@@ -68,6 +72,14 @@ class State:
     links: Links = field(default_factory=dict)
     next_linking: int = MOST_ROWS  # in rows that the window has seen
     dense_map: Floats | None = None
+    rows_when_frozen: int = 0
+
+    @property
+    def phase_rows(self) -> int:
+        """The rows that have taught the map, or those since cut-over."""
+        if self.is_cut:
+            return self.hedge.rounds
+        return self.rows_when_frozen if self.window is None else self.window.seen
 
     @property
     def settings(self) -> Settings:
@@ -178,6 +190,7 @@ class State:
         return replace(self, window=sample.where(~np.isin(sample.rows, sample.rows[gone])).window(self.window.seen))
 
 
+@_quietly
 def begun(old: Parts, retiring: Sequence[str], arriving: Sequence[Field], hedge: Hedge) -> State:
     """The new model starts as the old one without the retiring fields."""
     settings = old.settings

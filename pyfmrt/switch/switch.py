@@ -33,7 +33,7 @@ from pyfmrt.training import label_need
 _switches: "weakref.WeakSet[SpaceSwitch]" = weakref.WeakSet()
 
 
-def _checked_sides(schema: Schema, retiring: Any, arriving: FieldsArgument) -> tuple[list[str], list[Field]]:
+def checked_sides(schema: Schema, retiring: Any, arriving: FieldsArgument) -> tuple[list[str], list[Field]]:
     if isinstance(retiring, str | bytes) or not isinstance(retiring, Iterable):
         raise InputError(f"retiring must be a list of field names, not {shown(retiring)}")
     numbers, fields = sorted(set(map(schema.number_of, retiring))), parse_fields(arriving)
@@ -44,6 +44,7 @@ def _checked_sides(schema: Schema, retiring: Any, arriving: FieldsArgument) -> t
     for name, _ in fields:
         if name in schema.numbers:
             raise InputError(f"the model already has a field {shown(name)}: an arriving field needs a new name")
+    Schema(fields)  # refuses a name that is given twice
     return [str(schema.fields[number].name) for number in numbers], fields
 
 
@@ -77,14 +78,15 @@ class SpaceSwitch(Front):
         try:
             old = Parts(model._settings, model._schema, model._table, model.metadata)
             hedge = Hedge(selects, switchfile.checked_horizon(horizon), old.settings.seed)
-            self._open(begun(old, *_checked_sides(old.schema, retiring, arriving), hedge), model)
+            self._open(begun(old, *checked_sides(old.schema, retiring, arriving), hedge), model)
         except BaseException:
             model._take_back()
             raise
+        self._stage._warned, self._stage._unknown_count = model._warned, model._unknown_count
 
     def _open(self, state: State, model: Model | None) -> None:
         self._make_locks()
-        self._model, self._ended = model, ""
+        self._model, self._ended, self._under_runtime = model, "", False
         self._views: weakref.WeakKeyDictionary[Prepared, tuple[Schema, tuple[Candidates, Candidates]]]
         self._views = weakref.WeakKeyDictionary()
         self._stage, self._state, self._learns = state.stage(), state, state.window is not None
@@ -116,42 +118,61 @@ class SpaceSwitch(Front):
             self._check_open()
             yield self._state
 
+    def _check_free(self, call: str) -> None:
+        """A phase that a Runtime's journal knew nothing of would make the rest of it impossible to replay."""
+        self._current()
+        if self._under_runtime:
+            raise InputError(f"this switch belongs to a Runtime: call the Runtime's {call}()")
+
     def _catch_up(self) -> None:
         self._enter(self._state.linked())
 
     def cut_over(self) -> None:
         """Ends the overlap. From here on the retiring fields are gone, and their values in a row are ignored."""
+        self._check_free("cut_over")
+        self._cut_over()
+
+    def _cut_over(self) -> None:
         with self._changing() as state:
             if state.is_cut:
                 raise InputError("this switch has cut over already")
             self._enter(state.cut_over())
             self._model = None
 
-    def _end(self, how: str, result: Parts) -> None:
+    def _end(self, how: str, result: Parts, model: Model) -> None:
         """Scoring goes on, with the result, so that no request fails while the caller swaps the two."""
         models = dict.fromkeys(self._state.models.keys() - {"map"}, result)
         state = replace(self._state, models=models, window=None, links={}, dense_map=None)
         self._enter(state, Stage(result.settings, state.schema, len(result.schema), result.table))
         self._ended, self._learns, self._model = how, False, None
+        model._warned, model._unknown_count = self._stage._warned, self._stage._unknown_count
 
     def finish(self) -> Model:
         """One plain model that scores as the pair does, without the retired fields."""
+        self._check_free("finish_switch")
+        return self._finish()
+
+    def _finish(self) -> Model:
         with self._changing() as state:
             if not state.is_cut:
-                raise InputError("call cut_over() before finish(), or abandon() to get the old model back")
+                raise InputError("call cut_over() before finishing, or abandon the switch to get the old model back")
             result = state.finished()
             model = assembled(result)
-            self._end("finished", result)
+            self._end("finished", result, model)
             return model
 
     def abandon(self) -> Model:
         """Before cut-over, gives the model back. It has learned the overlap as if there had been no switch."""
+        self._check_free("abandon_switch")
+        return self._abandon()
+
+    def _abandon(self) -> Model:
         with self._changing() as state:
             if state.is_cut:
-                raise InputError("this switch has cut over, so the retiring fields are gone: call finish()")
+                raise InputError("this switch has cut over, so the retiring fields are gone: finish it instead")
             old = state.models["old"]
             model = assembled(old) if self._model is None else self._model
-            self._end("abandoned", old)
+            self._end("abandoned", old, model)
             model._replace_schema(model._schema, old.schema)
             model.metadata = state.metadata
             model._take_back()
@@ -268,17 +289,17 @@ class SpaceSwitch(Front):
                 engines = [assembled(model) for model in state.models.values() if field in model.schema.numbers]
                 return any([engine._erase(key) for engine in engines for key in keys])  # noqa: C419
 
-    def _image(self) -> SwitchImage:
+    def _image(self, scoring_only: bool = False) -> SwitchImage:
         self._current()
         with self._step_lock:
             if self._ended:
                 self._check_open()
-            return SwitchImage(self._state)
+            return SwitchImage(self._state, scoring_only)
 
     def freeze(self, dtype: str = "float32") -> "SpaceSwitch":
         """A copy that only scores. See `Model.freeze`."""
         dtype = checks.choice("dtype", dtype, layout.DTYPES)
-        with self._image() as whole:
+        with self._image(scoring_only=True) as whole:
             models = {
                 role: Parts(image.settings, image.schema, image.frozen_table(dtype), {})
                 for role, image in whole.scoring.items()
@@ -338,7 +359,7 @@ class SpaceSwitch(Front):
         """
         state = self._state
         totals, window = state.models["old"].table.totals, state.window
-        window_bytes, taught = (0, 0) if window is None else (16 * window.size, window.seen)
+        window_bytes = 0 if window is None else 16 * window.size
         return {
             "rows": totals["rows"],
             "features": self.n_features,
@@ -346,7 +367,7 @@ class SpaceSwitch(Front):
             "unknown_fields": self._stage._unknown_count,
             "evictions": totals["evictions"],
             "bytes": sum(model.table.bytes for model in state.models.values()) + window_bytes,
-            "switch_rows": state.hedge.rounds if state.is_cut else taught,
+            "switch_rows": state.phase_rows,
         }
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -56,7 +56,7 @@ class SwitchImage:
     `summary` is plain data, and with the models in `scoring` it is all that scoring needs.
     """
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, scoring_only: bool = False) -> None:
         hedge = state.hedge
         self.summary: dict[str, Any] = {
             "phase": PHASES[state.is_cut],
@@ -64,11 +64,12 @@ class SwitchImage:
             "arriving": [field_to_map(field) for field in state.arriving],
             "mode": MODES[hedge.selects],
             "horizon": hedge.horizon or None,
+            "rows": state.phase_rows,
             "hedge": {"rounds": hedge.rounds, "lead": hedge.lead, "rate": hedge.rate, "gap": hedge.gap},
             "metadata": plain_metadata(state.metadata),
         }
         self._learning: dict[str, Any] | None = None
-        if state.window is not None:
+        if state.window is not None and not scoring_only:
             entries, lengths = state.window.contents()
             dense = np.empty((0, 0)) if state.dense_map is None else state.dense_map.copy()
             self._arrays = {"window/lengths": lengths, "window/entries": entries, "dense_map": dense}
@@ -81,8 +82,9 @@ class SwitchImage:
                 "window_entries": len(entries),
                 "dense_columns": dense.shape[1],
             }
+        roles = _scoring_roles(state.is_cut) if scoring_only else list(state.models)
         with contextlib.ExitStack() as opened:
-            self.models = {role: opened.enter_context(Image(model)) for role, model in state.models.items()}
+            self.models = {role: opened.enter_context(Image(state.models[role])) for role in roles}
             self._opened = opened.pop_all()
         self.scoring = {role: self.models[role] for role in _scoring_roles(state.is_cut)}
 
@@ -144,7 +146,8 @@ def scoring_state(summary: Any, models: Mapping[str, Parts]) -> State:
         retiring = tuple(str(named_field(name, "categorical").name) for name in summary["retiring"])
         arriving = tuple(named_field(*field_from_map(stored)) for stored in summary["arriving"])
         metadata = plain_metadata(summary["metadata"])
-        state = State(retiring, arriving, is_cut, models, _hedge(summary, old.settings.seed), metadata)
+        hedge, rows = _hedge(summary, old.settings.seed), checks.whole_number("rows", summary["rows"], 0, MOST_ROUNDS)
+        state = State(retiring, arriving, is_cut, models, hedge, metadata, rows_when_frozen=rows)
         names, kinds = [*retiring, *(name for name, _ in arriving)], state.schema.kinds()
         if (
             len(set(names)) != len(names)
@@ -219,7 +222,8 @@ def _learning_state(state: State, models: dict[str, Parts], learning: Any, reade
     return state
 
 
-def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> State:
+def read_headers(file: BinaryIO) -> tuple[Reader, dict[str, Header]]:
+    """Each model's header, by role, once the file is known to have the size that they describe."""
     reader = Reader(file)
     with _checking():
         stored = reader.header
@@ -238,11 +242,17 @@ def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> State:
         if learning is not None:
             extents |= _learning_extents(learning, len(summary["arriving"]))
     reader.expect(extents)
+    return reader, headers
+
+
+def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> State:
+    reader, headers = read_headers(file)
+    summary, learning = reader.header["switch"], reader.header["learning"]
     if verify:
         reader.verify()
     models = {
         role: modelfile.read_parts(reader.section(f"{role}/"), headers[role], mapped, verify)
-        for role in (scoring if mapped else roles)
+        for role in (_scoring_roles(summary["phase"] == "cut_over") if mapped else headers)
     }
     state = scoring_state(summary, models)
     if mapped or learning is None:
