@@ -113,6 +113,17 @@ def test_a_flush_without_a_position_keeps_the_rows_and_says_how_many_to_skip(fol
         assert (runtime.position, runtime.stats()["rows_past_position"], runtime.stats()["rows"]) == (300, 25, 325)
 
 
+def test_a_replacement_that_was_never_flushed_leaves_no_file(folder):
+    with Runtime(folder) as runtime:
+        runtime.replace_model(teach(new_model(), 0, 310))
+    kept = list(folder.glob("model-*"))
+    with pytest.raises(ConnectionError), Runtime(folder) as runtime:
+        runtime.replace_model(new_model())
+        raise ConnectionError
+    with Runtime(folder) as runtime:
+        assert len(kept) == 1 and list(folder.glob("model-*")) == kept and runtime.stats()["rows"] == 310
+
+
 def test_a_journal_cut_or_changed_at_any_byte_gives_the_last_whole_flush(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     with Runtime(tmp_path, pyfmrt.FM(["ad"])) as runtime:

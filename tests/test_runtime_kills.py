@@ -94,11 +94,13 @@ def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(t
             assert state_of(runtime) == unbroken.state_after(runtime.position)
             assert runtime.stats()["damaged_checkpoints"] == 0
             phases[runtime.stats()["switch_phase"]] += 1
-    print(
-        f"{KILLS} kills, {in_checkpoints} of them in a checkpoint, over {unbroken.steps:,} steps; by phase {dict(phases)}"
-    )
+    print(f"{KILLS} kills over {unbroken.steps:,} steps: {in_checkpoints} in a checkpoint; by phase {dict(phases)}")
     assert in_checkpoints > 0 and unbroken.steps > KILLS
-    assert len(os.listdir(tmp_path / "state")) < 20
+    with Runtime(tmp_path / "state", **OPTIONS) as runtime:  # on a busy machine, few of the child's ever finish
+        runtime.checkpoint()
+        runtime.checkpoint()
+    left = collections.Counter(path.suffix for path in (tmp_path / "state").iterdir())
+    assert left == {".fmrt": 2, ".state": 2, ".log": 1}
 
 
 def die_at_call(number):

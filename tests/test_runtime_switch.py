@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgpack
 import numpy as np
 import pytest
-from runtime_support import crashed_copy, flip_byte, full_disk, state_of
+from runtime_support import crashed_copy, flip_byte, full_disk, state_of, wait_until
 from switch_support import ARRIVING, RETIRING, both_spaces, switch_in, trained, without
 
 import pyfmrt
@@ -55,6 +55,7 @@ def assert_survives(runtime, tmp_path, name, **options):
     """Once by the journal and once by a checkpoint."""
     for save in (runtime.flush, runtime.checkpoint):
         save()
+        wait_until(lambda: not runtime.stats()["checkpointing"])
         with Runtime(crashed_copy(tmp_path / "state", f"{name}-{save.__name__}"), **options) as again:
             assert state_of(again) == state_of(runtime)
             assert again.stats()["last_error"] is None
@@ -168,6 +169,19 @@ def test_waiting_and_stale_impressions_neither_bring_a_field_back_nor_are_refuse
         expected.learn_many(without(ROWS[1:3], gone), [0, 1])
         assert pickle.dumps(runtime.model) == pickle.dumps(expected)
         assert runtime.stats()["refused_impressions"] == 0
+
+
+@pytest.mark.parametrize("policy", ["add", "error"])
+def test_numbered_impressions_lose_the_positions_of_an_abandoned_switch(tmp_path, policy):
+    model = pyfmrt.FFM({"a": "id", "b": "id"}, on_unknown_field=policy)
+    with Runtime(tmp_path / "state", model) as runtime:
+        runtime.begin_switch(["b"], {"c": "id"})
+        runtime.impression(1, [(0, 5, 1), (1, 6, 1), (2, 7, 1)], time=0)
+        runtime.abandon_switch()
+        assert_survives(runtime, tmp_path, "abandoned")
+        runtime.poll(time=1000)
+        model.learn([(0, 5, 1), (1, 6, 1)], 0)
+        assert pickle.dumps(runtime.model) == pickle.dumps(model)
 
 
 def test_a_retired_field_that_is_added_again_is_learned_from_impressions(tmp_path):

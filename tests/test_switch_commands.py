@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 import pytest
-from support import run_cli
+from commands import refusal, succeeds
 from switch_support import ARRIVING, RETIRING, both_spaces, switch_in, without
 
 import pyfmrt
@@ -17,9 +17,9 @@ def test_score_eval_and_inspect_take_a_switch_and_a_log_without_its_unscored_fie
     rows = [{**row, "tags": 1} for row in without(rows, unscored)]
     switch.save(model)
     pd.DataFrame(rows).assign(click=labels).to_csv(log, index=False)
-    scored = run_cli("score", model, log)
-    assert scored.stderr == ""
-    assert list(map(float, scored.stdout.split())) == pytest.approx(switch.score_many(rows))
-    assert json.loads(run_cli("eval", model, log, "--json").stdout) == pyfmrt.evaluate(switch, rows, labels)
-    assert ["phase", phase] in map(str.split, run_cli("inspect", model).stdout.splitlines())
-    assert "holds a SpaceSwitch" in run_cli("convert", model, tmp_path / "model.json").stderr
+    scored = succeeds("score", model, log)
+    assert scored.err == ""
+    assert list(map(float, scored.out.split())) == pytest.approx(switch.score_many(rows))
+    assert json.loads(succeeds("eval", model, log, "--json").out) == pyfmrt.evaluate(switch, rows, labels)
+    assert ["phase", phase] in map(str.split, succeeds("inspect", model).out.splitlines())
+    assert "holds a SpaceSwitch" in refusal("convert", model, tmp_path / "model.json")

@@ -200,21 +200,24 @@ def test_a_weight_that_has_vanished_comes_back():
     assert hedge.weight < 0.01
 
 
-@pytest.mark.parametrize("mode", MODES)
+def worse_share(trial):
+    no_switch, carry_on = trial.no_switch(), trial.carry_on()
+    return np.min([cases.recovered_share(no_switch, carry_on, trial.switched(mode)) for mode in MODES])
+
+
 @pytest.mark.parametrize(("name", "fields"), [("criteo", cases.CRITEO_COUNTS), ("avazu", cases.AVAZU_PLACES)])
-def test_an_ffm_recovers_85_percent_on_real_logs(shared, name, fields, mode):
+def test_an_ffm_recovers_85_percent_on_real_logs(shared, name, fields):
     stream = cases.real_stream(shared / "data", name)
     trial = cases.Trial(stream, cases.rekeyed(stream, fields))
-    assert cases.recovered_share(trial.no_switch(), trial.carry_on(), trial.switched(mode)) >= 0.85
+    assert worse_share(trial) >= 0.85
 
 
-@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("change", ["rekeyed", "merged"])
-def test_an_ffm_recovers_60_percent_where_the_signal_lies_in_the_pairs(change, mode):
+def test_an_ffm_recovers_60_percent_where_the_signal_lies_in_the_pairs(change):
     log = cases.pair_stream(40_000)
     changes = {"rekeyed": cases.rekeyed(log, cases.PAIRED), "merged": cases.merged(["device", "country"])}
     trial, linear = cases.Trial(log, changes[change]), cases.Trial(log, changes[change], pyfmrt.FM, 0)
-    assert cases.recovered_share(trial.no_switch(), trial.carry_on(), trial.switched(mode)) >= 0.6
+    assert worse_share(trial) >= 0.6
     assert cases.recovered_share(trial.no_switch(), trial.carry_on(), linear.no_switch()) < 0.6
 
 

@@ -39,6 +39,7 @@ class StateFolder:
         self._problems = problems
         self.checkpointed_at = time.time()
         self._newest_sound = 0
+        self._replacements: set[str] = set()  # the paths of those that a record has named
         self._lock = system.locked_folder(self.path, "another Runtime has this state folder open")
 
     def close(self) -> None:
@@ -91,7 +92,9 @@ class StateFolder:
         return name
 
     def load_replacement(self, name: str) -> Served:
-        return _load_learnable(os.path.join(self.path, os.path.basename(name)))
+        path = os.path.join(self.path, os.path.basename(name))
+        self._replacements.add(path)
+        return _load_learnable(path)
 
     def recover(self, initial: Served | None, options: Options) -> tuple[State, Place]:
         """The state at the last commit, and the place where the journal goes on."""
@@ -103,6 +106,7 @@ class StateFolder:
             committed, intact = journal.survey(self.path, start)
             self._replay(state, start, committed)
             self._cut_after(committed, intact)
+            self._remove_unused_replacements(start)
         return state, committed
 
     def _create(self, initial: Served | None, options: Options) -> None:
@@ -142,6 +146,13 @@ class StateFolder:
                     state.apply(record)
             except MALFORMED as error:
                 raise ModelFileError(f"{files.printable(self.path)}: its journal cannot be replayed: {error}") from None
+
+    def _remove_unused_replacements(self, start: Place) -> None:
+        """Their records were never flushed. A learner that keeps dying there would otherwise fill the disk."""
+        for number, _, path in self._files():
+            is_replacement = os.path.basename(path).startswith("model-")
+            if is_replacement and number >= start.number and path not in self._replacements:
+                system.remove(path)
 
     def _bytes_after(self, place: Place) -> Iterator[tuple[str, int]]:
         for number, suffix, path in self._files():

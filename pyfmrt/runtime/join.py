@@ -31,11 +31,17 @@ def _pieces(name: str, items: Iterable[Any]) -> Iterator[Piece]:
         yield name, piece
 
 
-def without(row: Any, names: Set[str]) -> Any:
-    """The row itself, if it has none of these fields."""
-    if not isinstance(row, dict) or names.isdisjoint(row):
-        return row
-    return {name: value for name, value in row.items() if name not in names}
+def _position(item: Any) -> int | None:
+    return item[0] if isinstance(item, tuple) and len(item) == 3 and isinstance(item[0], int) else None
+
+
+def without(row: Any, fields: Set[str | int]) -> Any:
+    """`fields` holds names, and positions for numbered rows. A row that has none of them is returned itself."""
+    if isinstance(row, dict) and not fields.isdisjoint(row):
+        return {name: value for name, value in row.items() if name not in fields}
+    if isinstance(row, tuple) and not fields.isdisjoint(map(_position, row)):
+        return tuple(item for item in row if _position(item) not in fields)
+    return row
 
 
 class ClickJoin:
@@ -127,11 +133,11 @@ class ClickJoin:
         while self._is_stale(self._closed, now):
             self._closed.popitem(last=False)
 
-    def strip_fields(self, names: Set[str]) -> None:
+    def strip_fields(self, fields: Set[str | int]) -> None:
         """Otherwise a waiting row would bring a removed field back, or be refused for it."""
         for at, (time, serial, key, packed) in enumerate(self._queue):
             row = unpack(packed)
-            if (stripped := without(row, names)) is not row:
+            if (stripped := without(row, fields)) is not row:
                 self._queue[at] = (time, serial, key, pack(stripped))
 
     def pieces(self) -> Iterator[Piece]:

@@ -13,6 +13,7 @@ from pyfmrt.runtime.join import ClickJoin, without
 from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.records import Record, field_kind
 from pyfmrt.runtime.served import Served
+from pyfmrt.schema import Schema
 from pyfmrt.switch import SpaceSwitch
 
 _NO_OUTCOMES = np.empty((0, 3), np.float32)
@@ -25,6 +26,14 @@ class Options(NamedTuple):
     max_waiting: int
     metrics_window: int
     downsample: bool
+
+
+def _lacking(schema: Schema, fields: Iterable[str | int]) -> set[str | int]:
+    return {
+        field
+        for field in fields
+        if (field >= schema.id_count if isinstance(field, int) else field not in schema.numbers)
+    }
 
 
 class State:
@@ -40,7 +49,7 @@ class State:
         self.paused = False
         self.cursors: dict[str, int] = {}  # how far each event file has been read
         self.counts = {"refused_impressions": 0, "events": 0, "dropped_events": 0}
-        self.departed: set[str] = set()  # fields that were removed, retired or abandoned
+        self.departed: set[str | int] = set()  # names and positions of fields that were removed, retired or abandoned
         self.upheavals = 0  # changes that a delta cannot carry
         self._load_model = load_model
         self._use(model)
@@ -87,8 +96,7 @@ class State:
     def _close_window(self) -> None:
         row, clicked = self.join.oldest()
         if self.departed:  # a worker that is some versions behind still sends them
-            known = self.model._schema.numbers
-            row = without(row, {name for name in self.departed if name not in known})
+            row = without(row, _lacking(self.model._schema, self.departed))
         try:
             self.learner.learn(row, clicked, 1.0)
         except InputError:  # the fields have changed since the row was checked
@@ -122,9 +130,9 @@ class State:
         self._see_off({name})
         self.upheavals += 1
 
-    def _see_off(self, names: set[str]) -> None:
-        self.departed |= names
-        self.join.strip_fields(names)
+    def _see_off(self, fields: set[str | int]) -> None:
+        self.departed |= fields
+        self.join.strip_fields(fields)
 
     def _forget(self, field: str, token: Any) -> bool:
         return self.model.forget(field, token)
@@ -145,9 +153,9 @@ class State:
 
     def _end_switch(self, end: Callable[[SpaceSwitch], Model]) -> None:
         switch = self._switch()
-        names = switch._schema.numbers.keys()
+        fields: list[str | int] = [*switch._schema.numbers, *range(switch._schema.id_count)]
         self._use(end(switch))
-        self._see_off(names - self.model._schema.numbers.keys())
+        self._see_off(_lacking(self.model._schema, fields))
 
     def _pause(self) -> None:
         self.paused = True
@@ -164,7 +172,7 @@ class State:
             "options": list(self.options),
             "position": self.position,
             "past_position": self.past_position,
-            "departed_fields": sorted(self.departed),
+            "departed_fields": sorted(self.departed, key=repr),
             "paused": self.paused,
             "cursors": dict(self.cursors),
             "counts": dict(self.counts),
