@@ -198,7 +198,7 @@ cdef class Engine:
         lessons.entries, lessons.starts, lessons.labels = batch.entries, batch.starts, &labels[0]
         lessons.weights = NULL if weights is None else <double*>&weights[0]
         lessons.order = NULL if order is None else <int64_t*>&order[0]
-        if fields < self._codec.count:  # the batch is adding fields, and a file may have changed since they were counted
+        if fields < self._codec.count:  # the batch adds fields, and its rows may have shifted since they were counted
             fields = max(fields, fields_used(&lessons, start, stop))
         cdef Core core = core_of(self, table, fields, False)
         reserve(&space.work, &core.shape, batch.longest)
