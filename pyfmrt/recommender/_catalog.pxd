@@ -32,6 +32,7 @@ cdef class Catalog:
     cdef Mirror ids  # an item's row here is its place
     cdef Profiles profiles
     cdef readonly list names  # by place
+    cdef int64_t changes
     cdef Buffer _profile_of
 
     cdef int32_t* profile_of(self) noexcept nogil

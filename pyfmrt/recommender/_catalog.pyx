@@ -102,6 +102,7 @@ cdef class Catalog:
         return <int32_t*>self._profile_of.data
 
     cdef int _put(self, uint64_t key, object name, const Entry* entries, int64_t count) except -1:
+        self.changes += 1
         self._drop_unused_profiles()
         cdef int32_t profile = self.profiles.admit(&self.table.store, entries, count)
         cdef int64_t place
@@ -135,6 +136,7 @@ cdef class Catalog:
         if key not in self.ids.row_of:
             return False
         cdef int64_t place = self.ids.row_of[key]
+        self.changes += 1
         self.ids.drop(place)
         self.profile_of()[place] = self.profile_of()[self.ids.count]
         self.names[place] = self.names[self.ids.count]
@@ -167,6 +169,7 @@ cdef class Catalog:
     cdef void refresh(self, int64_t place) noexcept:
         """After the item's weights have changed."""
         cdef int64_t i, profile = self.profile_of()[place]
+        self.changes += 1
         self.ids.refresh(&self.table.store, place)
         for i in range(self.profiles.size(profile)):
             self.profiles.features.refresh(&self.table.store, self.profiles.parts(profile)[i].row)

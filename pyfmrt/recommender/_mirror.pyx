@@ -9,10 +9,22 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
 from pyfmrt._index cimport find
+from pyfmrt._platform cimport map_pages, unmap_pages, use_huge_pages
 from pyfmrt._table cimport Store, is_slot, weights_of
 from pyfmrt._types cimport Entry, Rows
 
 from pyfmrt.errors import CapacityError
+
+
+cdef enum:
+    HUGE_PAGE = 1 << 21
+
+
+cdef void _release(void* area, int64_t size) noexcept:
+    if size >= HUGE_PAGE:
+        unmap_pages(area, size)
+    else:
+        free(area)
 
 
 @cython.final
@@ -21,19 +33,21 @@ cdef class Buffer:
     """Memory that starts on a cache line, and keeps its contents as it grows."""
 
     def __dealloc__(self):
-        free(self._area)
+        _release(self._area, self._size)
 
     cdef int reserve(self, int64_t size) except -1:
         if size <= self._size:
             return 0
         size = max(size, self._size * 2)
-        cdef void* area = malloc(size + 64)
+        cdef void* area = map_pages(size) if size >= HUGE_PAGE else malloc(size + 64)
         if area == NULL:
             raise CapacityError(f"out of memory: the recommender needs {size:,} bytes more")
         cdef void* data = <void*>((<uint64_t>area + 63) & ~<uint64_t>63)
+        if size >= HUGE_PAGE:
+            use_huge_pages(area, size, True)
         if self._size:
             memcpy(data, self.data, self._size)
-        free(self._area)
+        _release(self._area, self._size)
         self._area, self.data, self._size = area, data, size
         return 0
 

@@ -2,6 +2,9 @@
 
 With Q the sum of x * V over the query, an item's score is the query's own, plus what its profile adds to that,
 plus its id's linear weight, plus its id's vector times the sum of Q and the profile's x * V.
+
+Where many items share each profile, the profiles are summed first, and the scan follows learning at no cost.
+A long catalog of items that share little is folded into one vector for each item, again after any change.
 """
 
 cimport cython
@@ -18,12 +21,13 @@ from pyfmrt.recommender._mirror cimport Buffer
 
 
 cdef enum:
-    TILE = 64  # items whose profiles are summed at a time where few share one, to stay in the nearest cache
+    TILE = 64  # items that are handled at a time, to stay in the nearest cache
     SHARING = 8  # items to a profile, from which all profiles are summed first
     LONG_SCAN = 4096  # items; below it, handing over the GIL costs more than it gives
     RUN = 32  # merits that are ruled out together
 
 cdef int32_t _IN_ORDER[TILE]
+cdef int32_t _ALL_FIRST[TILE]  # zeros
 _IN_ORDER[:] = list(range(TILE))
 
 
@@ -85,12 +89,14 @@ cdef class Ranker:
     cdef Catalog _catalog
     cdef const Kernels* _kernels
     cdef bint _by_closeness
-    cdef Buffer _query_sum, _profile_sums, _profile_scores, _merits, _picks, _best
+    cdef Buffer _query_sum, _profile_sums, _profile_scores, _merits, _picks, _best, _folded_sums, _folded_scores
+    cdef int64_t _folded_at  # the catalog's count of changes
 
     def __cinit__(self, Engine engine not None, Catalog catalog not None, bint by_closeness):
         self._engine, self._catalog, self._kernels, self._by_closeness = engine, catalog, engine._kernels, by_closeness
         self._query_sum, self._profile_sums, self._profile_scores = Buffer(), Buffer(), Buffer()
         self._merits, self._picks, self._best = Buffer(), Buffer(), Buffer()
+        self._folded_sums, self._folded_scores, self._folded_at = Buffer(), Buffer(), -1
         self._query_sum.reserve(catalog.ids.k * sizeof(float))
 
     cdef double _sum_query(self, Batch query) except? -1:
@@ -110,42 +116,80 @@ cdef class Ranker:
             <const float*>self._query_sum.data, <float*>self._profile_sums.data + at * k,
         )
 
-    cdef void _scan(self, Profiles profiles, const int32_t* picks, int64_t count, bint shared) noexcept nogil:
-        cdef const int32_t* profile_of = self._catalog.profile_of()
-        cdef Rows tile, ids = self._catalog.ids.rows()
-        cdef Rows sums = Rows(vectors=<float*>self._profile_sums.data, linear=<float*>self._profile_scores.data)
-        cdef float* scores = <float*>self._merits.data
-        cdef int64_t i, size, first = 0, k = profiles.features.k
-        if shared:
-            for i in range(profiles.count):
-                self._sum_profile(profiles, i, i)
-            self._kernels.scan(k, ids, NULL, count, sums, profile_of, scores)
-            return
+    cdef inline Rows _summed_profiles(self) noexcept nogil:
+        return Rows(vectors=<float*>self._profile_sums.data, linear=<float*>self._profile_scores.data)
+
+    cdef void _scan_shared(self, Profiles profiles, int64_t count) noexcept nogil:
+        cdef int64_t number
+        for number in range(profiles.count):
+            self._sum_profile(profiles, number, number)
+        self._kernels.scan(
+            profiles.features.k, self._catalog.ids.rows(), NULL, count, self._summed_profiles(),
+            self._catalog.profile_of(), <float*>self._merits.data,
+        )
+
+    cdef void _scan_one_by_one(self, Profiles profiles, const int32_t* picks, int64_t count) noexcept nogil:
+        cdef int32_t places[TILE]
+        cdef int64_t i, size, first = 0
         while first < count:
             size = min(<int64_t>TILE, count - first)
             for i in range(size):
-                self._sum_profile(profiles, profile_of[first + i if picks == NULL else picks[first + i]], i)
-            if picks == NULL:
-                tile = Rows(vectors=ids.vectors + first * k, linear=ids.linear + first)
-                self._kernels.scan(k, tile, NULL, size, sums, _IN_ORDER, scores + first)
-            else:
-                self._kernels.scan(k, ids, picks + first, size, sums, _IN_ORDER, scores + first)
+                places[i] = <int32_t>(first + i) if picks == NULL else picks[first + i]
+                self._sum_profile(profiles, self._catalog.profile_of()[places[i]], i)
+            self._kernels.scan(
+                profiles.features.k, self._catalog.ids.rows(), places, size, self._summed_profiles(), _IN_ORDER,
+                <float*>self._merits.data + first,
+            )
             first += size
+
+    cdef void _scan_folded(self, Profiles profiles, int64_t count) noexcept nogil:
+        cdef const int32_t* profile_of = self._catalog.profile_of()
+        cdef Rows ids = self._catalog.ids.rows(), features = profiles.features.rows()
+        cdef float* sums = <float*>self._folded_sums.data
+        cdef float* scores = <float*>self._folded_scores.data
+        cdef float nothing = 0
+        cdef int64_t i, size, first = 0, k = profiles.features.k
+        while first < count:
+            size = min(<int64_t>TILE, count - first)
+            for i in range(first, first if self._folded_at == self._catalog.changes else first + size):
+                scores[i] = ids.linear[i] + self._kernels.join_parts(
+                    k, features, profiles.parts(profile_of[i]), profiles.size(profile_of[i]), ids.vectors + i * k,
+                    sums + i * k,
+                )
+            self._kernels.scan(
+                k, Rows(vectors=sums + first * k, linear=scores + first), NULL, size,
+                Rows(vectors=<float*>self._query_sum.data, linear=&nothing), _ALL_FIRST,
+                <float*>self._merits.data + first,
+            )
+            first += size
+        self._folded_at = self._catalog.changes
+
+    cdef int _scan(self, const int32_t* picks, int64_t count) except -1:
+        """Sets the merits to what each item adds to the query's score."""
+        cdef Profiles profiles = self._catalog.profiles
+        cdef bint shared = profiles.count * SHARING <= count
+        cdef int64_t k = profiles.features.k, sums = max(profiles.count if shared else 0, <int64_t>TILE)
+        self._profile_sums.reserve(sums * k * sizeof(float))
+        self._profile_scores.reserve(sums * sizeof(float))
+        self._merits.reserve(count * sizeof(float))
+        if picks != NULL or not shared and count < LONG_SCAN:
+            self._scan_one_by_one(profiles, picks, count)
+        elif count < LONG_SCAN:
+            self._scan_shared(profiles, count)
+        elif shared:
+            with nogil:
+                self._scan_shared(profiles, count)
+        else:
+            self._folded_sums.reserve(count * k * sizeof(float))
+            self._folded_scores.reserve(count * sizeof(float))
+            with nogil:
+                self._scan_folded(profiles, count)
+        return 0
 
     cdef double _find_merits(self, Batch query, const int32_t* picks, int64_t count) except? -1:
         """For the items at `picks`, or for all. Returns what turns a merit into a score when added to it."""
-        cdef Profiles profiles = self._catalog.profiles
-        cdef bint shared = picks == NULL and profiles.count * SHARING <= count
-        cdef int64_t sums = profiles.count if shared else TILE
-        self._profile_sums.reserve(sums * profiles.features.k * sizeof(float))
-        self._profile_scores.reserve(sums * sizeof(float))
-        self._merits.reserve(count * sizeof(float))
         cdef double own_score = self._sum_query(query)
-        if count < LONG_SCAN:
-            self._scan(profiles, picks, count, shared)
-        else:
-            with nogil:
-                self._scan(profiles, picks, count, shared)
+        self._scan(picks, count)
         cdef float aim = <float>max(-FLT_MAX, min(1 - own_score, FLT_MAX))
         _to_merits(<float*>self._merits.data, count, self._by_closeness, aim)
         return 1 if self._by_closeness else own_score

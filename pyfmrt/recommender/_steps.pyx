@@ -15,7 +15,7 @@ from pyfmrt._index cimport spread
 from pyfmrt._learning cimport Example, Training, claim_row, learn_row, step_linear
 from pyfmrt._table cimport note_change
 from pyfmrt._types cimport Entry, Step, Term
-from pyfmrt.recommender._catalog cimport Catalog
+from pyfmrt.recommender._catalog cimport USER, Catalog
 from pyfmrt.recommender._mirror cimport Buffer
 
 
@@ -24,15 +24,22 @@ cdef enum:
 
 cdef float GRADIENT_LIMIT = 100
 cdef double LARGEST_SCORE = 1e30
-TUNE = {"softmax": 1, "skip": 1, "mean": 1}
+# Of the rates. A context or side feature takes part in far more events than an id does, and at the ids' rates its
+# noise ranks worse than leaving it out.
+cdef float SHARED_PACE = 0.03
 
 
 cdef struct Contender:  # the event's item, or a negative
     int64_t place
     int64_t first  # of its terms
     int count
-    double score  # without the query's own, which all share
-    double slope  # of the loss, by that score
+    double slope  # of the loss, by its score
+
+cdef struct Vectors:  # working memory of k floats each
+    float* query  # its sum of x * V
+    float* pull
+    float* item
+    float* other
 
 
 cdef double _score(const Core* core, const Term* terms, int count, const float* query, float* total) noexcept nogil:
@@ -46,23 +53,43 @@ cdef double _score(const Core* core, const Term* terms, int count, const float* 
     return max(-LARGEST_SCORE, min(score, LARGEST_SCORE)) if score == score else 0
 
 
-cdef void _find_slopes(Contender* contenders, int count) noexcept:
-    cdef double total = 0, highest = contenders[0].score
-    cdef int i
-    if not TUNE["softmax"]:
-        contenders[0].slope = 0
-        for i in range(1, count):
-            contenders[i].slope = 1 / (1 + exp(contenders[0].score - contenders[i].score)) / (count - 1 if TUNE["mean"] else 1)
-            contenders[0].slope -= contenders[i].slope
-        return
-    for i in range(count):
-        highest = max(highest, contenders[i].score)
-    for i in range(count):
-        contenders[i].slope = exp(contenders[i].score - highest)
-        total += contenders[i].slope
-    for i in range(count):
-        contenders[i].slope /= total
-    contenders[0].slope -= 1
+cdef void _find_slopes(
+    const Core* core, const Term* terms, Contender* contenders, int count, Vectors vectors
+) noexcept nogil:
+    """Of the sum of ln(1 + exp(a negative's score - the item's)). Sets `vectors.pull` to its gradient by the query."""
+    cdef int64_t i, f, k = core.shape.k
+    cdef double score, chosen
+    cdef Contender* negative
+    chosen = _score(core, terms + contenders[0].first, contenders[0].count, vectors.query, vectors.item)
+    contenders[0].slope = 0
+    memset(vectors.pull, 0, k * sizeof(float))
+    for i in range(1, count):
+        negative = &contenders[i]
+        score = _score(core, terms + negative.first, negative.count, vectors.query, vectors.other)
+        negative.slope = 1 / (1 + exp(chosen - score))
+        contenders[0].slope -= negative.slope
+        for f in range(k):
+            vectors.pull[f] += <float>negative.slope * (vectors.other[f] - vectors.item[f])
+
+
+cdef inline Step _for_shared(Step step) noexcept nogil:
+    step.rate *= SHARED_PACE
+    return step
+
+
+cdef void _move_item(
+    const Core* core, const Term* terms, int count, Step factors, Step linear, Vectors vectors, Work* work
+) noexcept nogil:
+    """The first term is the item's id. `factors.slope` is that of the loss by the item's score."""
+    cdef int64_t f, k = core.shape.k, stamp = core.store.totals.rows
+    core.kernels.sum_terms(k, terms + 1, count - 1, vectors.item)
+    for f in range(k):
+        vectors.item[f] += vectors.query[f]
+        vectors.other[f] = vectors.query[f] + (<const float*>terms[0].weights)[f]
+    core.kernels.descend_facing(k, terms, 1, vectors.item, False, factors, &work.scratch)
+    core.kernels.descend_facing(k, terms + 1, count - 1, vectors.other, True, _for_shared(factors), &work.scratch)
+    step_linear(core, terms, 1, linear, factors.slope, stamp)
+    step_linear(core, terms + 1, count - 1, _for_shared(linear), factors.slope, stamp)
 
 
 @cython.final
@@ -82,7 +109,7 @@ cdef class Learner:
         self._training.init_reach = deviation * sqrt(3)
         self._contenders, self._sums = Buffer(), Buffer()
         self._contenders.reserve((negatives + 1) * sizeof(Contender))
-        self._sums.reserve(3 * catalog.ids.k * sizeof(float))
+        self._sums.reserve(4 * catalog.ids.k * sizeof(float))
 
     cdef int _draw(self, Contender* contenders, set seen) except -1:
         """Lists negatives after the event's item, and returns how many contenders there are then.
@@ -94,46 +121,36 @@ cdef class Learner:
         cdef int draw, count = 1
         for draw in range(DRAWS * self._negatives):
             place = ((spread(spread(stream + draw)) >> 32) * self._catalog.ids.count) >> 32
-            if place != contenders[0].place and not (TUNE["skip"] and self._catalog.ids.feature(place).key in seen):
+            if place != contenders[0].place and self._catalog.ids.feature(place).key not in seen:
                 contenders[count].place = place
                 count += 1
                 if count > self._negatives:
                     break
         return count
 
-    cdef void _contrast(self, const Core* core, Work* work, Contender* contenders, int count) noexcept:
-        """Moves the query, whose terms come first, and each contender. All slopes are taken before anything moves."""
-        cdef int64_t i, f, k = core.shape.k, stamp = core.store.totals.rows + 1
-        cdef float* query = <float*>self._sums.data
-        cdef float* item = query + k
-        cdef float* pull = item + k  # the loss's gradient by the query's sum
-        cdef Term* terms = work.terms
-        cdef Contender* one
-        core.store.totals.rows = stamp
-        core.kernels.sum_terms(k, terms, contenders[0].first, query)
-        for i in range(count):
-            one = &contenders[i]
-            one.score = _score(core, terms + one.first, one.count, query, item)
-        _find_slopes(contenders, count)
-        memset(pull, 0, k * sizeof(float))
-        for i in range(count):
-            one = &contenders[i]
-            core.kernels.sum_terms(k, terms + one.first, one.count, item)
-            for f in range(k):
-                pull[f] += <float>one.slope * item[f]
-        cdef Step vectors = Step(
+    cdef void _contrast(self, const Core* core, Work* work, Contender* contenders, int count, int users) noexcept:
+        """The terms are those of `users`, which is 0 or 1, of the context, and of each contender."""
+        cdef int64_t i, k = core.shape.k, asking = contenders[0].first
+        cdef float* sums = <float*>self._sums.data
+        cdef Vectors vectors = Vectors(query=sums, pull=sums + k, item=sums + 2 * k, other=sums + 3 * k)
+        cdef const Term* terms = work.terms
+        cdef Step factors = Step(
             slope=1, rate=self._training.factor_rate, l2=self._training.factor_l2, limit=GRADIENT_LIMIT,
             share=<float>1 / self._training.k, adaptive=self._training.adaptive, per_weight=core.store.has_sums,
         )
-        cdef Step linear = vectors
+        cdef Step linear = factors
         linear.rate, linear.l2 = self._training.learning_rate, self._training.l2
-        # The slopes sum to zero, so the query's linear weights and the pairs within it have no gradient.
-        core.kernels.descend_facing(k, terms, contenders[0].first, pull, False, vectors, &work.scratch)
+        core.store.totals.rows += 1
+        core.kernels.sum_terms(k, terms, asking, vectors.query)
+        _find_slopes(core, terms, contenders, count, vectors)
+        # The query's linear weights and the pairs within it are part of every score, so they have no gradient.
+        core.kernels.descend_facing(k, terms, users, vectors.pull, False, factors, &work.scratch)
+        core.kernels.descend_facing(
+            k, terms + users, asking - users, vectors.pull, False, _for_shared(factors), &work.scratch
+        )
         for i in range(count):
-            one = &contenders[i]
-            vectors.slope = one.slope
-            core.kernels.descend_facing(k, terms + one.first, one.count, query, True, vectors, &work.scratch)
-            step_linear(core, terms + one.first, one.count, linear, one.slope, stamp)
+            factors.slope = contenders[i].slope
+            _move_item(core, terms + contenders[i].first, contenders[i].count, factors, linear, vectors, work)
         note_change(core.store)
 
     def learn(self, Batch query not None, key, set seen not None) -> None:
@@ -159,7 +176,7 @@ cdef class Learner:
         cdef Example example = Example(entries=row.entries, count=row.size, label=1, weight=1)
         self._catalog.table.raise_for(claim_row(&core, &self._training, example, &space.work))
         if self._negatives:
-            self._contrast(&core, &space.work, contenders, count)
+            self._contrast(&core, &space.work, contenders, count, row.entries[0].field == USER)
         else:
             self._catalog.table.raise_for(learn_row(&core, &self._training, example, &space.work, &score))
         for i in range(count):
