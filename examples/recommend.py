@@ -38,4 +38,4 @@ with tempfile.TemporaryDirectory() as folder:
     print(pyfmrt.load(Path(folder, "films.fmrt")))
 for day in ("weekday", "weekend"):
     print(f"a drama fan, {day}:", [film for film, _ in recommender.recommend("u3", {"day": day}, n=3)])
-print("of two on offer:", recommender.recommend("u3", candidates=["horror-1", "drama-7"]))
+print("of two on offer:", recommender.recommend("u3", exclude_seen=False, candidates=["horror-1", "drama-7"]))

@@ -64,7 +64,7 @@ def test_a_pairwise_step_follows_the_slope_of_its_loss(k):
     before = oracle(recommender)
     recommender.learn("u", "a", CONTEXT)
     after, (chosen, other) = oracle(recommender), (row_of("u", item, CONTEXT, features[item]) for item in "ab")
-    ids = {before.find(key_of(*token)) for token in [("user", "u"), ("item", "a"), ("item", "b")]}
+    paces = {before.find(key_of(*token)): pace for *token, pace in [("user", "u", 8), ("item", "a", 1), ("item", "b", 1)]}
 
     def loss():
         return np.log1p(np.exp(before.raw(other) - before.raw(chosen)))
@@ -76,8 +76,8 @@ def test_a_pairwise_step_follows_the_slope_of_its_loss(k):
             old[place] += 1e-6
             slope = (loss() - start) / 1e-6
             old[place] = value
-            rate = 0.5 if place[0] in ids else 0.5 * 0.03
-            assert value - new[place] == pytest.approx(rate * slope, rel=1e-3, abs=1e-7)
+            rate = 0.5 * paces.get(place[0], 0.04)
+            assert value - new[place] == pytest.approx(rate * slope, rel=1e-3, abs=3e-7)
 
 
 def test_ifm_takes_the_steps_of_the_paper():

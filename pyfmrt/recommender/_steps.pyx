@@ -11,11 +11,11 @@ from libc.string cimport memcpy, memset
 from pyfmrt._batch cimport Batch
 from pyfmrt._engine cimport Engine, borrow, core_of, give_back
 from pyfmrt._forward cimport Core, Work, Workspace, reserve
-from pyfmrt._index cimport spread
+from pyfmrt._index cimport NO_SLOT, spread
 from pyfmrt._learning cimport Example, Training, claim_row, learn_row, step_linear
 from pyfmrt._table cimport note_change
 from pyfmrt._types cimport Entry, Step, Term
-from pyfmrt.recommender._catalog cimport USER, Catalog
+from pyfmrt.recommender._catalog cimport ITEM, USER, Catalog
 from pyfmrt.recommender._mirror cimport Buffer
 
 
@@ -26,7 +26,8 @@ cdef float GRADIENT_LIMIT = 100
 cdef double LARGEST_SCORE = 1e30
 # Of the rates. A context or side feature takes part in far more events than an id does, and at the ids' rates its
 # noise ranks worse than leaving it out.
-cdef float SHARED_PACE = 0.03
+cdef float SHARED_PACE = 0.04
+cdef float USER_PACE = 8  # a user must be placed within a few events, among items that hold still meanwhile
 
 
 cdef struct Contender:  # the event's item, or a negative
@@ -72,9 +73,17 @@ cdef void _find_slopes(
             vectors.pull[f] += <float>negative.slope * (vectors.other[f] - vectors.item[f])
 
 
-cdef inline Step _for_shared(Step step) noexcept nogil:
-    step.rate *= SHARED_PACE
+cdef inline Step _paced(Step step, float pace) noexcept nogil:
+    step.rate *= pace
     return step
+
+
+cdef void _start_shared_at_zero(const Core* core, Batch row, Work* work) noexcept:
+    """At their slow pace, a random start would stay in the scores as noise. The ids' starts break the symmetry."""
+    cdef int64_t i
+    for i in range(row.size):
+        if work.slots[i] == NO_SLOT and row.entries[i].field > ITEM:
+            memset(work.terms[i].weights, 0, core.shape.k * sizeof(float))
 
 
 cdef void _move_item(
@@ -87,9 +96,11 @@ cdef void _move_item(
         vectors.item[f] += vectors.query[f]
         vectors.other[f] = vectors.query[f] + (<const float*>terms[0].weights)[f]
     core.kernels.descend_facing(k, terms, 1, vectors.item, False, factors, &work.scratch)
-    core.kernels.descend_facing(k, terms + 1, count - 1, vectors.other, True, _for_shared(factors), &work.scratch)
+    core.kernels.descend_facing(
+        k, terms + 1, count - 1, vectors.other, True, _paced(factors, SHARED_PACE), &work.scratch
+    )
     step_linear(core, terms, 1, linear, factors.slope, stamp)
-    step_linear(core, terms + 1, count - 1, _for_shared(linear), factors.slope, stamp)
+    step_linear(core, terms + 1, count - 1, _paced(linear, SHARED_PACE), factors.slope, stamp)
 
 
 @cython.final
@@ -144,9 +155,9 @@ cdef class Learner:
         core.kernels.sum_terms(k, terms, asking, vectors.query)
         _find_slopes(core, terms, contenders, count, vectors)
         # The query's linear weights and the pairs within it are part of every score, so they have no gradient.
-        core.kernels.descend_facing(k, terms, users, vectors.pull, False, factors, &work.scratch)
+        core.kernels.descend_facing(k, terms, users, vectors.pull, False, _paced(factors, USER_PACE), &work.scratch)
         core.kernels.descend_facing(
-            k, terms + users, asking - users, vectors.pull, False, _for_shared(factors), &work.scratch
+            k, terms + users, asking - users, vectors.pull, False, _paced(factors, SHARED_PACE), &work.scratch
         )
         for i in range(count):
             factors.slope = contenders[i].slope
@@ -176,6 +187,7 @@ cdef class Learner:
         cdef Example example = Example(entries=row.entries, count=row.size, label=1, weight=1)
         self._catalog.table.raise_for(claim_row(&core, &self._training, example, &space.work))
         if self._negatives:
+            _start_shared_at_zero(&core, row, &space.work)
             self._contrast(&core, &space.work, contenders, count, row.entries[0].field == USER)
         else:
             self._catalog.table.raise_for(learn_row(&core, &self._training, example, &space.work, &score))

@@ -21,7 +21,7 @@ class Method:
 
 
 METHODS = {
-    "pairwise": Method(AdaGrad(0.1, 0.2, l2=0, factor_l2=0.1), negatives=8, deviation=0.05),
+    "pairwise": Method(AdaGrad(0.2, 0.07, l2=0, factor_l2=0.15), negatives=8, deviation=0.03),
     # The paper's settings for MovieLens. Its loss is twice ours, so its rate of 0.004 is doubled.
     "ifm": Method(SGD(0.008, 0.008, l2=8, factor_l2=16, adaptive_l2=True), negatives=0, deviation=0.1),
 }
