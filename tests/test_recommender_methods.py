@@ -64,7 +64,9 @@ def test_a_pairwise_step_follows_the_slope_of_its_loss(k):
     before = oracle(recommender)
     recommender.learn("u", "a", CONTEXT)
     after, (chosen, other) = oracle(recommender), (row_of("u", item, CONTEXT, features[item]) for item in "ab")
-    paces = {before.find(key_of(*token)): pace for *token, pace in [("user", "u", 8), ("item", "a", 1), ("item", "b", 1)]}
+    paces = {
+        before.find(key_of(*token)): pace for *token, pace in [("user", "u", 8), ("item", "a", 1), ("item", "b", 1)]
+    }
 
     def loss():
         return np.log1p(np.exp(before.raw(other) - before.raw(chosen)))
