@@ -104,6 +104,16 @@ def test_items_that_come_and_go_do_not_disturb_those_that_stay():
     assert dict(recommender.recommend("v", n=99)) == before
 
 
+def test_features_that_no_item_has_any_longer_do_not_change_a_rounding():
+    recommender = pyfmrt.Recommender()
+    for item in range(5000):
+        recommender.add_item(item, {"genre": item % 600})
+        recommender.learn(item % 9, item)
+    for genre in range(600, 700):
+        recommender.add_item(0, {"genre": genre})
+    assert copy.deepcopy(recommender).recommend(1, n=500) == recommender.recommend(1, n=500)
+
+
 @both_methods
 def test_recommending_changes_nothing(method):
     recommender = taught(method)
@@ -212,6 +222,13 @@ def test_commands_inspect_it_and_say_why_they_cannot_score_it(tmp_path):
     for command in (["score", path, log], ["convert", path, tmp_path / "out.json"]):
         (line,) = run_cli(*command).stderr.splitlines()
         assert "holds a Recommender" in line
+
+
+def test_a_runtime_and_a_switch_refuse_it(tmp_path):
+    with pytest.raises(pyfmrt.InputError, match="Recommender"):
+        pyfmrt.Runtime(tmp_path, initial=taught())
+    with pytest.raises(pyfmrt.InputError, match="Recommender"):
+        pyfmrt.SpaceSwitch(taught(), ["user"], ["topic"])
 
 
 def test_every_cut_and_flipped_byte_is_refused():

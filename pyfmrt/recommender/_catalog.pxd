@@ -15,14 +15,17 @@ cdef enum:  # field numbers, as in fields.py
 @cython.final
 cdef class Profiles:
     cdef int64_t count
+    cdef int64_t in_use  # by at least one item
     cdef Mirror features
     cdef dict _numbers
     cdef Buffer _starts
     cdef Buffer _parts
+    cdef Buffer _holders
 
     cdef const Part* parts(self, int64_t number) noexcept nogil
     cdef int64_t size(self, int64_t number) noexcept nogil
     cdef int32_t admit(self, const Store* store, const Entry* entries, int64_t count) except -1
+    cdef void count_holders(self, int64_t number, int change) noexcept
     cdef int append_entries(self, int64_t number, Batch batch) except -1
 
 

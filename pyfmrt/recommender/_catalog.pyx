@@ -45,6 +45,7 @@ cdef class Profiles:
 
     def __cinit__(self, int64_t k):
         self.features, self._numbers, self._starts, self._parts = Mirror(k), {}, Buffer(), Buffer()
+        self._holders = Buffer()
         self._starts.reserve(sizeof(int64_t))
         self._parts.reserve(sizeof(Part))
         (<int64_t*>self._starts.data)[0] = 0
@@ -63,6 +64,8 @@ cdef class Profiles:
             return known
         cdef int64_t i, row, start = (<int64_t*>self._starts.data)[self.count]
         self._starts.reserve((self.count + 2) * sizeof(int64_t))
+        self._holders.reserve((self.count + 1) * sizeof(int64_t))
+        (<int64_t*>self._holders.data)[self.count] = 0
         self._parts.reserve((start + count) * sizeof(Part))
         for i in range(count):
             row = self.features.admit(store, entries[i])
@@ -71,6 +74,11 @@ cdef class Profiles:
         self.count += 1
         (<int64_t*>self._starts.data)[self.count] = start + count
         return <int32_t>(self.count - 1)
+
+    cdef void count_holders(self, int64_t number, int change) noexcept:
+        cdef int64_t* holders = <int64_t*>self._holders.data + number
+        self.in_use += (holders[0] + change > 0) - (holders[0] > 0)
+        holders[0] += change
 
     cdef int append_entries(self, int64_t number, Batch batch) except -1:
         cdef const Part* parts = self.parts(number)
@@ -105,11 +113,14 @@ cdef class Catalog:
         self.changes += 1
         self._drop_unused_profiles()
         cdef int32_t profile = self.profiles.admit(&self.table.store, entries, count)
-        cdef int64_t place
+        cdef int64_t place, earlier = self.ids.count
         self._profile_of.reserve((self.ids.count + 1) * sizeof(int32_t))
         self.names.append(name)
         try:
             place = self.ids.admit(&self.table.store, Entry(key=key, value=1, field=ITEM, flags=0))
+            if place < earlier:
+                self.profiles.count_holders(self.profile_of()[place], -1)
+            self.profiles.count_holders(profile, 1)
             self.profile_of()[place] = profile
         finally:
             del self.names[self.ids.count:]
@@ -138,14 +149,15 @@ cdef class Catalog:
         cdef int64_t place = self.ids.row_of[key]
         self.changes += 1
         self.ids.drop(place)
+        self.profiles.count_holders(self.profile_of()[place], -1)
         self.profile_of()[place] = self.profile_of()[self.ids.count]
         self.names[place] = self.names[self.ids.count]
         self.names.pop()
         return True
 
     cdef int _drop_unused_profiles(self) except -1:
-        """Once most are unused, so that memory follows the items held and not all that there have been."""
-        if self.profiles.count < 2 * self.ids.count + SPARE_PROFILES:
+        """Once there are many, so that memory and time follow the items held and not all that there have been."""
+        if self.profiles.count < 2 * self.profiles.in_use + self.ids.count // 16 + SPARE_PROFILES:
             return 0
         cdef Profiles used = Profiles(self.ids.k)
         cdef Buffer numbers = Buffer()
@@ -156,6 +168,7 @@ cdef class Catalog:
             batch.drop_row()
             self.profiles.append_entries(self.profile_of()[place], batch)
             (<int32_t*>numbers.data)[place] = used.admit(&self.table.store, batch.entries, batch.size)
+            used.count_holders((<int32_t*>numbers.data)[place], 1)
         self.profiles, self._profile_of = used, numbers
         return 0
 

@@ -167,7 +167,7 @@ cdef class Ranker:
     cdef int _scan(self, const int32_t* picks, int64_t count) except -1:
         """Sets the merits to what each item adds to the query's score."""
         cdef Profiles profiles = self._catalog.profiles
-        cdef bint shared = profiles.count * SHARING <= count
+        cdef bint shared = profiles.in_use * SHARING <= count  # by what a file holds, as it decides the rounding
         cdef int64_t k = profiles.features.k, sums = max(profiles.count if shared else 0, <int64_t>TILE)
         self._profile_sums.reserve(sums * k * sizeof(float))
         self._profile_scores.reserve(sums * sizeof(float))
