@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 from pyfmrt.runtime.records import pack, unpack
@@ -29,6 +29,19 @@ def _pieces(name: str, items: Iterable[Any]) -> Iterator[Piece]:
     rest = iter(items)
     while piece := list(itertools.islice(rest, _PIECE)):
         yield name, piece
+
+
+def _position(item: Any) -> int | None:
+    return item[0] if isinstance(item, tuple) and len(item) == 3 and isinstance(item[0], int) else None
+
+
+def without(row: Any, fields: Set[str | int]) -> Any:
+    """`fields` holds names, and positions for numbered rows. A row that has none of them is returned itself."""
+    if isinstance(row, dict) and not fields.isdisjoint(row):
+        return {name: value for name, value in row.items() if name not in fields}
+    if isinstance(row, tuple) and not fields.isdisjoint(map(_position, row)):
+        return tuple(item for item in row if _position(item) not in fields)
+    return row
 
 
 class ClickJoin:
@@ -120,13 +133,12 @@ class ClickJoin:
         while self._is_stale(self._closed, now):
             self._closed.popitem(last=False)
 
-    def strip_field(self, name: str) -> None:
+    def strip_fields(self, fields: Set[str | int]) -> None:
         """Otherwise a waiting row would bring a removed field back, or be refused for it."""
         for at, (time, serial, key, packed) in enumerate(self._queue):
             row = unpack(packed)
-            if isinstance(row, dict) and name in row:
-                del row[name]
-                self._queue[at] = (time, serial, key, pack(row))
+            if (stripped := without(row, fields)) is not row:
+                self._queue[at] = (time, serial, key, pack(stripped))
 
     def pieces(self) -> Iterator[Piece]:
         """The contents, sharing nothing that can change. `restore` takes each piece back."""
