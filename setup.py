@@ -1,7 +1,6 @@
 """Builds the extension modules. Everything else about the package is in pyproject.toml."""
 
 import os
-import platform
 import sysconfig
 from pathlib import Path
 
@@ -16,6 +15,8 @@ FLAGS = ["-O1" if CHECKED else "-O3", "-g1" if CHECKED else "-g0", "-ffp-contrac
 FLAGS += ["-fno-strict-aliasing", "-fno-plt", "-DNDEBUG", *SANITIZERS]
 # Hot loops are unrolled for constant arguments, which needs `cdef inline` to be more than a hint.
 FLAGS += ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
+# PYFMRT_QUICK=1 optimises only the kernels fully, for builds that check compatibility and not speed.
+QUICK = ["-O1"] if os.environ.get("PYFMRT_QUICK") == "1" else []
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": CHECKED,
@@ -25,7 +26,7 @@ DIRECTIVES = {
     "annotation_typing": False,
 }
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
-if platform.machine().lower() in ("x86_64", "amd64") and "universal" not in sysconfig.get_platform():
+if sysconfig.get_platform().endswith(("x86_64", "amd64")):  # the target, which a cross build sets apart from the host
     INSTRUCTION_SETS["avx2"] = ["-DPYFMRT_AVX2", "-mavx2", "-mfma", "-mf16c"]
     INSTRUCTION_SETS["avx512"] = ["-DPYFMRT_AVX512", "-mfma", "-mavx512f", "-mavx512bw", "-mavx512vl"]
 
@@ -49,7 +50,7 @@ def translated(extensions: list[Extension], folder: str) -> list[Extension]:
 kernels = Path("pyfmrt/_kernels.pyx")
 modules = translated(
     [
-        extension(".".join(source.with_suffix("").parts), source, [])
+        extension(".".join(source.with_suffix("").parts), source, QUICK)
         for source in sorted(Path("pyfmrt").rglob("*.pyx"))
         if source != kernels
     ],

@@ -8,7 +8,10 @@
 #define PYFMRT_READS_DICTS
 #undef _PyGC_FINALIZED /* the internal headers define it anew */
 #define Py_BUILD_CORE
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations" /* from 3.12, it uses a member that Python.h deprecates */
 #include "internal/pycore_dict.h"
+#pragma GCC diagnostic pop
 #undef Py_BUILD_CORE
 #endif
 #endif
