@@ -1,0 +1,74 @@
+"""`merge`."""
+
+import contextlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from pyfmrt import layout
+from pyfmrt.errors import InputError, shown
+from pyfmrt.header import plain_metadata
+from pyfmrt.image import Image, Parts
+from pyfmrt.merging.eligibility import check_mixable
+from pyfmrt.merging.features import Features, Places, find
+from pyfmrt.merging.fields import joined_schema
+from pyfmrt.merging.mixture import Mixture
+from pyfmrt.merging.sightings import joined_sightings
+from pyfmrt.model import Model, assembled
+
+
+def _check_alike(named: dict[str, Model]) -> None:
+    for name, model in named.items():
+        check_mixable(model, name, "merge")
+    first = named["models[0]"]._settings
+    for name, model in named.items():
+        for option, value in vars(model._settings).items():
+            if value != getattr(first, option):
+                both = f"{getattr(first, option)} in models[0] and {value} in {name}"
+                raise InputError(f"merge needs one start, but {option} is {both}")
+
+
+def _renumbered(features: Features, numbers: Places) -> Features:
+    """With the joined schema's field numbers, and without the features of removed fields."""
+    lookup = np.full(layout.NO_FIELD + 1, layout.NO_FIELD)
+    lookup[: len(numbers)] = numbers
+    fields = lookup[features.fields]
+    return features._replace(fields=fields.astype(np.uint16)).where(fields >= 0)
+
+
+def _merged(images: list[Image], base: Image | None) -> Parts:
+    settings, origin = images[0].settings, base or images[0]
+    for number, image in enumerate(images):
+        if base is not None and image.totals["rows"] < base.totals["rows"]:
+            raise InputError(f"models[{number}] did not start from this base, which has learned more rows than it")
+    start_schema = settings.new_schema([]) if base is None else base.schema
+    schema, (start_numbers, *numbers) = joined_schema(start_schema, [start_schema, *(one.schema for one in images)])
+    start = Features.blank(np.empty(0, np.uint64), settings, 1)
+    if base is not None:
+        start = _renumbered(Features.of(base), start_numbers)
+    keys = np.unique(np.concatenate([start.keys, *(image.keys for image in images)]))
+    mixture, erased = Mixture(start, keys, settings, settings.columns(schema)), np.zeros(len(start.keys), bool)
+    for image, targets in zip(images, numbers, strict=True):
+        changes = _renumbered(Features.of(image).changed_since(start), targets)
+        mixture.add(changes, targets if settings.field_aware and len(targets) else None)
+        erased |= ~find(start.keys, image.keys)[1]
+    table = mixture.result(start.keys[erased]).table(settings)
+    if table.sightings is not None:
+        counters = [image.sightings for image in images if image.sightings is not None]
+        table.sightings[:] = joined_sightings(None if base is None else base.sightings, counters)
+    return Parts(settings, schema, table, plain_metadata(origin.metadata))
+
+
+def merge(models: Iterable[Model], base: Model | None = None) -> Model:
+    """A new model that joins models trained apart from one start. Their ids and their fields may differ.
+
+    `base` is that start. Leave it out only if they began empty, or what it had learned counts once for each model.
+    A weight is the mean over the models that changed it. Private, frozen and mapped models are refused.
+    """
+    if not isinstance(models, Iterable) or isinstance(models, str | bytes) or not (models := list(models)):
+        raise InputError(f"merge takes a list of one or more models, not {shown(models)}")
+    named = {f"models[{number}]": model for number, model in enumerate(models)}
+    _check_alike(named if base is None else {**named, "base": base})
+    with contextlib.ExitStack() as stack:
+        images = [stack.enter_context(model._image()) for model in models]
+        return assembled(_merged(images, None if base is None else stack.enter_context(base._image())))

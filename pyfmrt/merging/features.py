@@ -1,0 +1,74 @@
+"""Some or all of a model's features as plain arrays, which can be sent to another process."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt import layout
+from pyfmrt._table import Table
+from pyfmrt.image import Image
+from pyfmrt.layout import Records
+from pyfmrt.settings import Settings
+
+Keys = NDArray[np.uint64]
+Places = NDArray[np.intp]
+
+
+def find(keys: Keys, rising: Keys) -> tuple[Places, NDArray[np.bool_]]:
+    """Where each key is among the rising ones, and whether it is there at all."""
+    places = np.searchsorted(rising, keys)
+    found = places < len(rising)
+    found[found] = rising[places[found]] == keys[found]
+    return places, found
+
+
+class Features(NamedTuple):
+    """Keys rise. `totals` are those of the whole model."""
+
+    keys: Keys
+    fields: NDArray[np.uint16]
+    weights: Records
+    state: Records
+    totals: dict[str, Any]
+
+    @classmethod
+    def of(cls, image: Image) -> "Features":
+        whole = slice(None)
+        return cls(image.keys, image.fields, image.weights(whole), image.state(whole), image.totals)
+
+    @classmethod
+    def blank(cls, keys: Keys, settings: Settings, columns: int) -> "Features":
+        """Zero weights, with the state and the totals of a model that has learned nothing."""
+        weights = np.zeros(len(keys), layout.weight_record(columns, settings.padded_k))
+        state = np.zeros(len(keys), layout.state_record(columns, settings.padded_k, settings.has_sums))
+        state["vector_sums"] = state["factor_sum"] = state["linear_sum"] = 1
+        return cls(keys, np.zeros(len(keys), np.uint16), weights, state, settings.new_table().totals)
+
+    @property
+    def columns(self) -> int:
+        return int(self.weights["vectors"].shape[1])
+
+    @property
+    def bytes(self) -> int:
+        return self.keys.nbytes + self.fields.nbytes + self.weights.nbytes + self.state.nbytes
+
+    def where(self, chosen: Places | NDArray[np.bool_]) -> "Features":
+        if chosen.dtype == bool and chosen.all():
+            return self
+        # NumPy copies records member by member, and rows of bytes many times faster.
+        weights, state = (layout.as_bytes(rows)[chosen].view(rows.dtype)[:, 0] for rows in (self.weights, self.state))
+        return Features(self.keys[chosen], self.fields[chosen], weights, state, self.totals)
+
+    def among(self, keys: Keys) -> "Features":
+        places, found = find(keys, self.keys)
+        return self.where(places[found])
+
+    def changed_since(self, start: "Features") -> "Features":
+        return self.where((self.state["stamp"] > start.totals["rows"]) | ~find(self.keys, start.keys)[1])
+
+    def table(self, settings: Settings) -> Table:
+        table = settings.new_table()
+        table.adopt(self.keys, self.fields, self.columns, layout.as_bytes(self.weights), layout.as_bytes(self.state))
+        table.totals = self.totals
+        return table
