@@ -1,0 +1,138 @@
+"""FM and FFM as River estimators."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pyfmrt._batch import Batch
+from pyfmrt._engine import checked_label, checked_weight
+from pyfmrt.errors import InputError, shown
+from pyfmrt.integrations.extras import missing
+from pyfmrt.model import FFM, FM, Model
+from pyfmrt.optimizers import Optimizer
+from pyfmrt.schema import FieldsArgument, named_field
+
+try:
+    from river import base
+except ImportError as error:
+    raise ImportError(missing("river", __name__)) from error
+
+__all__ = ["FFMClassifier", "FFMRegressor", "FMClassifier", "FMRegressor"]
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value) or (isinstance(value, Real) and value != value)
+
+
+class _Estimator(base.Estimator):
+    _kind: ClassVar[type[Model]]
+    _task: ClassVar[str]
+
+    def __init__(
+        self,
+        fields: FieldsArgument = None,
+        k: int | None = None,
+        optimizer: Optimizer | None = None,
+        normalize: bool = False,
+        max_features: int | None = None,
+        min_count: int = 1,
+        seed: int = 0,
+    ) -> None:
+        self.fields, self.k, self.optimizer, self.normalize = fields, k, optimizer, normalize
+        self.max_features, self.min_count, self.seed = max_features, min_count, seed
+        self.model = self._kind(
+            fields,
+            k=k,
+            task=self._task,
+            optimizer=optimizer,
+            normalize=normalize,
+            seed=seed,
+            max_features=max_features,
+            min_count=min_count,
+            on_unknown_field="ignore",
+        )
+
+    @property
+    def _raw_memory_usage(self) -> int:
+        """River walks Python objects, and the weights are none."""
+        return super()._raw_memory_usage + self.model.stats()["bytes"]
+
+    def _named(self, x: Any) -> Mapping[str, Any]:
+        """River's features may have any name, such as a column's number."""
+        if not isinstance(x, Mapping):
+            raise InputError(f"x must be a dict of features, not {shown(x)}")
+        if x.keys() <= self.model._schema.numbers.keys():
+            return x
+        row = {str(name): value for name, value in x.items()}
+        if len(row) != len(x):
+            raise InputError(f"two features have the same name as text, among {shown(list(x))}")
+        return row
+
+    def _add_fields(self, row: Mapping[str, Any], y: Any, w: float) -> None:
+        """By name, so that the order of a dict's keys changes nothing, and only if the row will then be accepted."""
+        schema = self.model._schema
+        added = [
+            named_field(name, "numeric" if isinstance(row[name], Real | np.bool_) else "categorical")
+            for name in sorted(row.keys() - schema.numbers.keys())
+            if not _is_missing(row[name])
+        ]
+        if added:
+            grown = schema.plus(added)
+            grown.codec.encode([row], Batch())
+            checked_label(y, self._task == "binary")
+            if checked_weight(w):
+                self.model._replace_schema(schema, grown)
+
+    def learn_one(self, x: Any, y: Any, w: float = 1.0) -> None:
+        """Learns one row, with the weight `w`. A feature that is new becomes a field."""
+        row = self._named(x)
+        if row is not x:
+            self._add_fields(row, y, w)
+        self.model.learn(row, y, w)
+
+
+class _Classifier(_Estimator, base.Classifier):
+    _task = "binary"
+
+    def predict_proba_one(self, x: Any, **_: Any) -> dict[Any, float]:
+        """The probabilities of False and of True."""
+        score = self.model.score(self._named(x))
+        return {False: 1 - score, True: score}
+
+
+class _Regressor(_Estimator, base.Regressor):
+    _task = "regression"
+
+    def predict_one(self, x: Any) -> float:
+        """The row's value."""
+        return self.model.score(self._named(x))
+
+
+class FMClassifier(_Classifier):
+    """A factorization machine for the labels False and True. `model` is the `pyfmrt.FM`, to save and to serve.
+
+    A feature that `fields` does not declare takes its kind from its first value: numeric for a number, as elsewhere
+    in River, and otherwise categorical. So declare ids that are integers. The parameters are those of `pyfmrt.Model`.
+    """
+
+    _kind = FM
+
+
+class FFMClassifier(_Classifier):
+    """A field-aware factorization machine, like `FMClassifier`. Each feature name is a field."""
+
+    _kind = FFM
+
+
+class FMRegressor(_Regressor):
+    """A factorization machine for squared error, with the parameters of `FMClassifier`. Scale targets to about 1."""
+
+    _kind = FM
+
+
+class FFMRegressor(_Regressor):
+    """A field-aware factorization machine for squared error, with the parameters of `FMClassifier`."""
+
+    _kind = FFM

@@ -1,0 +1,287 @@
+"""FM and FFM as scikit-learn estimators."""
+
+import copy
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from numbers import Integral
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt import checks, limits
+from pyfmrt.data.blocks import Floats
+from pyfmrt.data.sources import open_source
+from pyfmrt.data.tables import Frame, library_of
+from pyfmrt.data.targets import checked_weights
+from pyfmrt.errors import InputError, shown
+from pyfmrt.integrations.extras import missing
+from pyfmrt.model import FFM, FM, Model
+from pyfmrt.optimizers import Optimizer
+from pyfmrt.parallel import checked_threads
+from pyfmrt.schema import Kind
+from pyfmrt.scoring import scored_blocks
+
+try:
+    from scipy.sparse import csr_array
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import check_random_state
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+except ImportError as error:
+    raise ImportError(missing("sklearn", __name__)) from error
+
+__all__ = ["FFMClassifier", "FFMRegressor", "FMClassifier", "FMRegressor"]
+
+_Self = TypeVar("_Self", bound="_Estimator")
+_MATRIX: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
+
+
+class _MatrixRow(Sequence[Any]):
+    """A row of a CSR matrix as (field, id, value). Made when read: tuples take ten times the matrix's memory."""
+
+    __slots__ = ("_cells", "_fields", "_matrix")
+
+    def __init__(self, matrix: Any, fields: NDArray[np.intp], cells: slice) -> None:
+        self._matrix, self._fields, self._cells = matrix, fields, cells
+
+    def __len__(self) -> int:
+        return int(self._cells.stop - self._cells.start)
+
+    def __getitem__(self, place: Any) -> Any:
+        return list(self)[place]
+
+    def __iter__(self) -> Iterator[tuple[int, int, float]]:
+        ids = self._matrix.indices[self._cells]
+        return zip(self._fields[ids].tolist(), ids.tolist(), self._matrix.data[self._cells].tolist(), strict=True)
+
+
+def _is_bare_matrix(table: Any) -> bool:
+    """scikit-learn takes a pandas frame of numbers, with no text for a column's name, to be the array that it wraps."""
+    return library_of(table) == "pandas" and all(
+        not isinstance(name, str) and dtype.kind in "biuf" for name, dtype in table.dtypes.items()
+    )
+
+
+def _table_kinds(table: Any, declared: Any) -> dict[str, Kind]:
+    frame = Frame(table)
+    if not isinstance(declared, Mapping | None):
+        raise InputError(f"for a data frame, fields maps names of columns to kinds, and is not {shown(declared)}")
+    if not frame.names:
+        raise InputError("the data frame has no columns")
+    kinds: dict[str, Kind] = {}
+    for name in frame.names:
+        column = frame.column(name)
+        is_float = column.values.dtype.kind == "f" and column.codes is None and column.list_ends is None
+        kinds[name] = "numeric" if is_float else "categorical"
+    for name, kind in (declared or {}).items():
+        frame.series(str(name))  # which refuses a name that is no column
+        kinds[str(name)] = kind
+    return kinds
+
+
+def _column_fields(declared: Any, columns: int) -> NDArray[np.intp]:
+    """The number of each column's field."""
+    if declared is None:
+        return np.arange(columns)
+    names = list(declared) if isinstance(declared, Iterable) and not isinstance(declared, str | Mapping | Set) else []
+    if len(names) != columns or not all(isinstance(name, str | Integral) for name in names):
+        raise InputError(
+            f"for a matrix, fields has a name or a number for each of its {columns:,} columns, not {shown(declared)}"
+        )
+    return np.unique(names, return_inverse=True)[1]
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    _kind: ClassVar[type[Model]]
+    _task: ClassVar[str]
+    model_: Model
+    _column_fields: NDArray[np.intp] | None  # None if it was fitted on a data frame
+
+    def __init__(
+        self,
+        fields: Any = None,
+        *,
+        k: int | None = None,
+        epochs: int = 3,
+        optimizer: Optimizer | None = None,
+        normalize: bool = False,
+        max_features: int | None = None,
+        min_count: int = 1,
+        threads: int = 1,
+        random_state: Any = 0,
+    ) -> None:
+        self.fields, self.k, self.epochs, self.optimizer, self.normalize = fields, k, epochs, optimizer, normalize
+        self.max_features, self.min_count = max_features, min_count
+        self.threads, self.random_state = threads, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def _start(self, X: Any) -> Any:
+        """Makes `model_` for these columns, and returns the rows."""
+        is_table = library_of(X) is not None and (isinstance(self.fields, Mapping) or not _is_bare_matrix(X))
+        X = validate_data(self, X, skip_check_array=is_table, **_MATRIX)
+        self._column_fields = None if is_table else _column_fields(self.fields, X.shape[1])
+        if self._column_fields is None:
+            fields = _table_kinds(X, self.fields)
+        else:
+            count = self._column_fields.max() + 1 if self._kind is FFM else 1
+            if count > limits.MAX_FFM_FIELDS:
+                raise InputError(f"an FFM can have {limits.MAX_FFM_FIELDS:,} fields: group the columns with fields")
+            fields = {str(number): "id" for number in range(count)}
+        seed = self.random_state
+        self.model_ = self._kind(
+            fields,
+            k=self.k,
+            task=self._task,
+            optimizer=self.optimizer,
+            normalize=self.normalize,
+            seed=int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)),
+            max_features=self.max_features,
+            min_count=self.min_count,
+        )
+        return X if is_table else self._numbered(X)
+
+    def _numbered(self, matrix: Any) -> Any:
+        assert self._column_fields is not None
+        matrix = csr_array(matrix, dtype=np.float64)
+        if not matrix.has_canonical_format:  # a cell that is stored twice means the sum, and is no pair
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        if not self.model_._settings.field_aware:
+            return matrix
+        return [
+            _MatrixRow(matrix, self._column_fields, slice(*ends)) for ends in itertools.pairwise(matrix.indptr.tolist())
+        ]
+
+    def _rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        if self._column_fields is not None:
+            return self._numbered(validate_data(self, X, reset=False, **_MATRIX))
+        if library_of(X) is not None:
+            return validate_data(self, X, reset=False, skip_check_array=True)
+        cells = validate_data(self, X, reset=False, dtype=object, ensure_all_finite=False)
+        names = list(self.model_.fields)
+        return [dict(zip(names, row, strict=False)) for row in cells.tolist()]
+
+    def _labels(self, y: Any, classes: Any, first: bool) -> Any:
+        raise NotImplementedError
+
+    def _learn(self: _Self, X: Any, y: Any, weights: Any, classes: Any, whole: bool) -> _Self:
+        """On a draft, so that a refused call leaves the estimator as it was."""
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        draft, first = copy.copy(self), whole or not hasattr(self, "model_")
+        rows = draft._start(X) if first else draft._rows(X)
+        labels = draft._labels(check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None), classes, first)
+        if weights is not None:
+            weights = checked_weights(np.full(len(labels), weights) if np.isscalar(weights) else np.asarray(weights))
+        if whole:
+            if weights is not None and not weights.any():
+                raise InputError("every sample weight is zero, so there is nothing to learn")
+            epochs = checks.whole_number("epochs", self.epochs, 1, 10**9)
+            draft.model_.fit(rows, labels, weights, epochs=epochs, threads=self.threads)
+        else:
+            draft.model_.learn_many(rows, labels, weights, self.threads)
+        self.__dict__ = draft.__dict__
+        return self
+
+    def fit(self: _Self, X: Any, y: Any, sample_weight: Any = None) -> _Self:
+        """Trains a new model for `epochs` shuffled epochs."""
+        return self._learn(X, y, sample_weight, None, whole=True)
+
+    def _scores(self, X: Any, raw: bool = False) -> Floats:
+        source = open_source(self._rows(X))
+        blocks = scored_blocks(self.model_, source, checked_threads(self.threads), raw=raw)
+        return np.concatenate([np.empty(0), *(scores for _, scores in blocks)])
+
+
+class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    _task = "binary"
+    classes_: NDArray[Any]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _labels(self, y: Any, classes: Any, first: bool) -> Any:
+        check_classification_targets(y)
+        if first:
+            self.classes_ = np.unique(y if classes is None else classes)
+            if (count := len(self.classes_)) != 2:
+                found = "one class" if count == 1 else f"{count:,} classes: use OneVsRestClassifier"
+                raise InputError(f"Only binary classification is supported. This target has {found}")
+        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise InputError(f"classes is {shown(classes)}, but was {shown(self.classes_.tolist())} at first")
+        if len(strays := y[~np.isin(y, self.classes_)]):
+            raise InputError(f"the label {shown(strays.tolist()[0])} is not one of {shown(self.classes_.tolist())}")
+        return y == self.classes_[1]
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> "_Classifier":
+        """Learns the rows once, in order. The first call needs `classes`, unless `y` has both."""
+        return self._learn(X, y, sample_weight, classes, whole=False)
+
+    def decision_function(self, X: Any) -> Floats:
+        """The logit of `classes_[1]`."""
+        return self._scores(X, raw=True)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """A column for each of `classes_`."""
+        scores = self._scores(X)
+        return np.column_stack([1 - scores, scores])
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likelier class."""
+        positive = self.decision_function(X) > 0
+        return np.asarray(self.classes_[positive.astype(np.intp)])
+
+
+class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    _task = "regression"
+
+    def _labels(self, y: Any, classes: Any, first: bool) -> Any:
+        return y
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> "_Regressor":
+        """Learns the rows once, in order."""
+        return self._learn(X, y, sample_weight, None, whole=False)
+
+    def predict(self, X: Any) -> Floats:
+        """The value for each row."""
+        return self._scores(X)
+
+
+class FMClassifier(_Classifier):
+    """A factorization machine for two classes. Once fitted, `model_` is the `pyfmrt.FM`, to save and to serve.
+
+    In a data frame, floats are numeric and other columns categorical, unless `fields` maps a name to another kind.
+    In an array or a sparse matrix, each column is a number that multiplies one feature. `random_state` is the
+    model's `seed`, and the other parameters are those of `pyfmrt.Model` and its `fit`.
+    """
+
+    _kind = FM
+
+
+class FFMClassifier(_Classifier):
+    """A field-aware factorization machine for two classes, with the parameters of `FMClassifier`.
+
+    For a matrix, `fields` names or numbers each column's field. By default each column is a field of its own.
+    """
+
+    _kind = FFM
+
+
+class FMRegressor(_Regressor):
+    """A factorization machine for squared error, with the parameters of `FMClassifier`. Scale targets to about 1."""
+
+    _kind = FM
+
+
+class FFMRegressor(_Regressor):
+    """A field-aware factorization machine for squared error, with the parameters of `FFMClassifier`."""
+
+    _kind = FFM

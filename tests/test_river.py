@@ -1,0 +1,67 @@
+"""The River estimators, under its own checks and its own evaluation."""
+
+import pickle
+
+import numpy as np
+import pytest
+from river import checks, datasets, evaluate, linear_model, metrics, preprocessing
+from samples import FIELDS, mixed_rows
+from support import bytes_of
+
+import pyfmrt
+from pyfmrt.integrations.river import FFMClassifier, FFMRegressor, FMClassifier, FMRegressor
+from pyfmrt.metrics import log_losses
+
+
+@pytest.mark.parametrize("kind", [FMClassifier, FFMClassifier, FMRegressor, FFMRegressor])
+def test_rivers_checks(kind):
+    assert not kind()._unit_test_skips()
+    checks.check_estimator(kind())
+
+
+@pytest.mark.parametrize(("adapter", "kind"), [(FMClassifier, pyfmrt.FM), (FFMClassifier, pyfmrt.FFM)])
+def test_progressive_validation_gives_the_models_own_loss(adapter, kind):
+    rows, labels = mixed_rows(500)
+    estimator, model = adapter(FIELDS), kind(FIELDS)
+    loss = evaluate.progressive_val_score(zip(rows, map(bool, labels), strict=True), estimator, metrics.LogLoss())
+    expected = log_losses(model.learn_many(rows, labels), np.array(labels)).mean()
+    assert loss.get() == pytest.approx(expected)
+    assert bytes_of(estimator.model) == bytes_of(model)
+
+
+def test_in_a_pipeline_it_learns_as_well_as_rivers_linear_model():
+    ours, theirs = (
+        evaluate.progressive_val_score(datasets.Phishing(), preprocessing.StandardScaler() | model, metrics.LogLoss())
+        for model in (FFMClassifier(), linear_model.LogisticRegression())
+    )
+    assert ours.get() < theirs.get()
+
+
+def test_a_new_feature_takes_its_kind_from_its_first_value():
+    estimator = FMRegressor({"user": "categorical"})
+    estimator.predict_one({"unseen": 1})
+    estimator.learn_one({"user": 7, "site": "a", 3: 0.5, "gap": None, "late": float("nan")}, 2.0)
+    estimator.learn_one({"late": "text", "tags": ["x", "y"]}, 1.0, w=2)
+    kinds = dict.fromkeys(("user", "site", "late", "tags"), "categorical")
+    assert estimator.model.fields == {**kinds, "3": "numeric"}
+    assert estimator.predict_one({3: 0.5}) == estimator.model.score({"3": 0.5}) != estimator.predict_one({})
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [({"new": float("inf")}, True), ({"new": 1}, "yes!"), ({"new": 1}, True, -1), ({1: 1, "1": 2}, True), ([1], True)],
+)
+def test_a_refused_row_adds_no_field(arguments):
+    estimator = FFMClassifier()
+    before = pickle.dumps(estimator)
+    with pytest.raises(pyfmrt.InputError):
+        estimator.learn_one(*arguments)
+    assert pickle.dumps(estimator) == before
+
+
+def test_memory_usage_counts_the_weights():
+    estimator = FMClassifier(k=64)
+    before = estimator._raw_memory_usage
+    for number in range(2000):
+        estimator.learn_one({"user": str(number)}, True)
+    assert estimator._raw_memory_usage - before > 2000 * 64 * 4
