@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from pyfmrt.cli import reading
+from pyfmrt.cli import plot, reading
 from pyfmrt.cli.terminal import ProgressBar, print_table
 from pyfmrt.evaluation import measure
 from pyfmrt.loading import load
@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
     reading.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--plot", metavar="FILE", help="draw calibration and the learning curve: a .png, .svg or .pdf")
 
 
 def _text(value: float | None) -> str:
@@ -20,6 +21,8 @@ def _text(value: float | None) -> str:
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.plot is not None:
+        plot.check_possible(options.plot, [options.model, *options.data])
     model, bar = load(options.model, mmap=True), ProgressBar()
     data = reading.read_to_score(options, model)
     metrics = measure(model, data, None, lambda share, rows: bar.show("scoring", share, rows))
@@ -28,3 +31,5 @@ def run(options: argparse.Namespace) -> None:
         print(json.dumps(metrics))
     else:
         print_table((name, _text(value)) for name, value in metrics.items())
+    if options.plot is not None:
+        plot.save(options.plot, plot.chart(options.model, model, data))
