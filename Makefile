@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 COMPILED := setup.py pyproject.toml $(shell find pyfmrt -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+STUBS := $(shell find pyfmrt -name '*.pyi')
 
-.PHONY: build demo test lint bench clean
+.PHONY: build demo test lint bench packaging clean
 .PRECIOUS: .venv/.group-%
 
 build: .venv/.built
@@ -14,11 +15,16 @@ demo: build
 test: build .venv/.group-test
 	$(BIN)/python -m pytest
 
-lint: .venv/.group-test .venv/.group-lint
+lint: build .venv/.group-test .venv/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd,$(COMPILED))
 	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml $(subst /,.,$(STUBS:.pyi=))
+
+# Four builds and two runs of the suite, which is too slow for the CI.
+packaging:
+	$(PYTHON) tools/check-packaging "$$(mktemp -d)"
 
 # xLearn's build script is older than current CMake accepts by default.
 bench: build .venv/.group-bench
