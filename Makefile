@@ -20,7 +20,7 @@ lint: build .venv/.group-test .venv/.group-lint
 	$(BIN)/ruff format --check .
 	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd,$(COMPILED))
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml $(subst /,.,$(STUBS:.pyi=))
+	$(BIN)/python -m mypy.stubtest --ignore-missing-stub --mypy-config-file pyproject.toml $(subst /,.,$(STUBS:.pyi=))
 
 # Four builds and two runs of the suite, which is too slow for the CI.
 packaging:

@@ -2,6 +2,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from pyfmrt._auction import Candidates
 from pyfmrt._batch import Batch
@@ -11,6 +12,7 @@ from pyfmrt.schema import Schema
 def checked_label(label: object, binary: bool) -> float: ...
 def checked_weight(weight: object) -> float: ...
 
+@disjoint_base
 class Engine:
     _schema: Schema
     _table: Table

@@ -6,6 +6,6 @@ from pyfmrt.data.dialect import Layout
 @final
 class DelimitedParser(Parser):
     first_empty_line: int
-    def __init__(
-        self, layout: Layout, uses: list[tuple[int, int, int]], label: int, weight: int, decimal_mark: str
-    ) -> None: ...
+    def __new__(
+        cls, layout: Layout, uses: list[tuple[int, int, int]], label: int, weight: int, decimal_mark: str
+    ) -> DelimitedParser: ...

@@ -2,10 +2,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from pyfmrt._batch import Batch
 from pyfmrt._rows import Codec
 
+@disjoint_base
 class Parser:
     line: int
     full: bool

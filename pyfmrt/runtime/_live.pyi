@@ -3,6 +3,7 @@ from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from pyfmrt.model import Model
 from pyfmrt.runtime._packing import Pending
@@ -19,6 +20,7 @@ class Learner:
     def outcomes(self) -> NDArray[np.float32]: ...
     def learn(self, row: Any, label: float, weight: float) -> float: ...
 
+@disjoint_base
 class Front:
     def _serve(self, model: Model) -> None: ...
     def _withhold(self, reason: str) -> None: ...
@@ -26,6 +28,7 @@ class Front:
     def model(self) -> Model: ...
     def score(self, row: Any, raw: bool = False) -> float: ...
 
+@disjoint_base
 class Intake(Front):
     _refusal: str | None
     def _connect(self, learner: Learner, pending: Pending, lock: RLock) -> None: ...

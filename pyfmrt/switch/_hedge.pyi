@@ -10,7 +10,7 @@ class Hedge:
     gap: float
     weight: float
     share: float
-    def __init__(
-        self, selects: bool, horizon: int, seed: int, rounds: int = 0, lead: float = 0, rate: float = 0, gap: float = 0
-    ) -> None: ...
+    def __new__(
+        cls, selects: bool, horizon: int, seed: int, rounds: int = 0, lead: float = 0, rate: float = 0, gap: float = 0
+    ) -> Hedge: ...
     def update(self, old_loss: float, new_loss: float) -> None: ...

@@ -12,9 +12,9 @@ from pyfmrt.switch._window import Window
 
 @final
 class DenseMap:
-    def __init__(
-        self, numbers: NDArray[np.float64], keys: NDArray[np.uint64], fields: NDArray[np.uint16], field_count: int
-    ) -> None: ...
+    def __new__(
+        cls, numbers: NDArray[np.float64], keys: NDArray[np.uint64], fields: NDArray[np.uint16], field_count: int
+    ) -> DenseMap: ...
 
 @final
 class Pair(Stage):

@@ -3,6 +3,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from pyfmrt._auction import Candidates
 from pyfmrt._batch import Batch
@@ -14,6 +15,7 @@ from pyfmrt.switch._hedge import Hedge
 
 WEIGHT_LIMIT: float
 
+@disjoint_base
 class Stage(Engine):
     def __init__(
         self,
@@ -38,6 +40,7 @@ class Stage(Engine):
         stop: int,
     ) -> int: ...
 
+@disjoint_base
 class Front:
     _stage: Stage
     _step_lock: threading.Lock
