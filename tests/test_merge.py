@@ -162,6 +162,8 @@ class Noised(pyfmrt.AdaGrad):
         ([pyfmrt.FM(), pyfmrt.FFM()], None, "kind is fm"),
         ([pyfmrt.FM(), pyfmrt.FM(seed=1)], None, "seed is 0"),
         ([pyfmrt.FM()], pyfmrt.FM(k=2), "k is 8"),
+        ([pyfmrt.FM(optimizer=pyfmrt.SGD(adaptive_l2=True))], None, "adaptive_l2"),
+        ([pyfmrt.Recommender()], None, "an FM or an FFM"),
         ([pyfmrt.FM().freeze()], None, "frozen"),
         ([pyfmrt.FM(optimizer=Noised())], None, "no private ones"),
         ([pyfmrt.FM({"a": "numeric"}), pyfmrt.FM({"a": "binned"})], None, "'a' is numeric and also binned"),

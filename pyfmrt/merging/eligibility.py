@@ -16,6 +16,8 @@ def check_known(model: object, name: str, job: str) -> None:
 
 def check_mixable(model: Model, name: str, job: str) -> None:
     check_known(model, name, job)
+    if model._settings.adaptive_l2:
+        raise InputError(f"{job} cannot use {name}: the state of adaptive_l2 follows one sequence of rows")
     try:
         model._check_writable()
     except InputError as error:
