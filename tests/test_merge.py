@@ -46,8 +46,9 @@ def test_weights_are_means_by_use_and_sums_count_the_start_once(make, optimizer)
         holders = [part[key] for part in parts if key in part]
         uses = [int(theirs["uses"]) - int(first["uses"]) for _, theirs in holders]
         assert state["uses"] == first["uses"] + sum(uses)
+        votes = uses if any(uses) else [1] * len(uses)
         for name in ("vectors", "linear"):
-            expected = np.average([theirs[name] for theirs, _ in holders], axis=0, weights=uses if any(uses) else None)
+            expected = np.average([theirs[name] for theirs, _ in holders], axis=0, weights=votes)
             np.testing.assert_allclose(weights[name], expected, atol=1e-6)
         for name in ("linear_sum", "factor_sum", "vector_sums"):
             expected = first[name] + sum(theirs[name] - first[name] for _, theirs in holders)

@@ -1,0 +1,92 @@
+"""Starting or joining a cluster, and Ray's errors as ours."""
+
+import atexit
+import contextlib
+import functools
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from pyfmrt.errors import Error, InputError, shown
+
+
+def _link_entries(source: Path, target: Path) -> None:
+    with contextlib.suppress(OSError):  # the folder may not exist
+        for entry in source.iterdir():
+            if not (target / entry.name).exists():
+                (target / entry.name).symlink_to(entry)
+
+
+@functools.cache
+def _home() -> tempfile.TemporaryDirectory[str]:
+    """A home folder for Ray's processes, with links to all that the user's own holds.
+
+    Even with its usage statistics off, Ray asks the clouds' metadata addresses where it runs, unless it finds a
+    launcher's file at home. The folder lasts as long as this process, which remembers the token that Ray writes there.
+    """
+    folder = tempfile.TemporaryDirectory(prefix="pyfmrt-")
+    atexit.register(folder.cleanup)
+    own, home = Path(os.path.expanduser("~")), Path(folder.name)
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    (home / ".ray").mkdir(0o700)  # Ray refuses a link here
+    _link_entries(own / ".ray", home / ".ray")
+    _link_entries(own, home)
+    return folder
+
+
+def _start_local(options: dict[str, Any]) -> None:
+    environment = {"HOME": _home().name, "RAY_USAGE_STATS_ENABLED": "0"}
+    # Ray swaps a loopback address for the machine's own, and listens on every interface, unless told that no other
+    # machine will join. This process read that setting when it imported Ray.
+    environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    with mock.patch.dict(os.environ, environment), mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+        ray.init("local", **{"include_dashboard": False, **options})
+
+
+@contextlib.contextmanager
+def cluster(address: str = "local", **options: Any) -> Iterator[None]:
+    """Connects to the cluster at `address` for the length of a `with` block. `options` go to `ray.init`.
+
+    "local" starts one on this machine, on loopback, without the dashboard or usage statistics, and stops it afterwards.
+    """
+    if not isinstance(address, str) or not address:
+        raise InputError(f'a Ray address is "local", "auto" or HOST:PORT, not {shown(address)}')
+    if ray.is_initialized():
+        raise InputError("this process is connected to a Ray cluster already")
+    options = {"logging_level": logging.ERROR, **options}
+    try:
+        try:
+            if address == "local":
+                _start_local(options)
+            else:
+                ray.init(address, **options)
+        except (OSError, ValueError, RuntimeError, RayError) as error:
+            raise Error(f"Ray did not connect to {shown(address)}: {_first_line(error)}") from error
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+@contextlib.contextmanager
+def on_cluster() -> Iterator[None]:
+    """Left to itself, Ray would start a cluster that listens on every interface."""
+    if not ray.is_initialized():
+        raise InputError("there is no Ray cluster: call ray.init, or use pyfmrt.integrations.ray.cluster")
+    try:
+        yield
+    except RayError as error:
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        if isinstance(cause, Error):
+            raise cause from None
+        raise Error(f"Ray gave up on a task: {type(cause).__name__}: {_first_line(cause)}") from error

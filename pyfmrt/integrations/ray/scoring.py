@@ -1,0 +1,54 @@
+"""Batch scoring. The model goes to the object store once, without its optimiser state."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import ray
+
+from pyfmrt.data.blocks import Floats
+from pyfmrt.data.columns import check_covers
+from pyfmrt.data.dataset import Dataset
+from pyfmrt.errors import InputError, shown
+from pyfmrt.integrations.ray.connection import on_cluster
+from pyfmrt.integrations.ray.parts import File, check_rows, files_of, opened
+from pyfmrt.integrations.ray.tasks import results
+from pyfmrt.merging.eligibility import check_known
+from pyfmrt.model import Model
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(reference: Any) -> Model:
+    """A worker loads the model once for all its tasks."""
+    model: Model = ray.get(reference)
+    return model
+
+
+# The reference comes inside a list, or Ray would load the model for each call.
+def score_file(held: list[Any], file: File) -> Floats:
+    return _loaded(*held).score_many(opened([file]))
+
+
+def score_table(table: Any, held: list[Any], column: str) -> Any:
+    model = _loaded(*held)
+    features = table.select([name for name in table.column_names if name in model._schema.numbers])
+    return table.append_column(column, [model.score_many(features)])
+
+
+def score(model: Model, rows: Any, column: str = "score") -> Any:
+    """For a Dataset of files, the array that `model.score_many` gives, with a task for each file.
+
+    For a Ray dataset, a lazy one with the scores added as `column`. Columns that are no field pass through.
+    """
+    check_known(model, "the model", "scoring on Ray")
+    check_rows(rows)
+    with on_cluster():
+        held = [ray.put(model if model._table.read_only else model.freeze())]
+        if isinstance(rows, Dataset):
+            return np.concatenate(list(results(score_file, ((held, file) for file, _ in files_of(rows)), set())))
+        if (names := rows.columns()) is None:  # it has no rows
+            return rows
+        if not isinstance(column, str) or not column or column in names:
+            raise InputError(f"column must be a name that the dataset does not have yet, not {shown(column)}")
+        check_covers("the Ray dataset", names, names, model._schema, learning=False)
+        return rows.map_batches(score_table, fn_args=(held, column), batch_format="pyarrow")
