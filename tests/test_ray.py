@@ -82,6 +82,13 @@ def test_only_the_rows_that_a_shard_touches_travel(cluster, logs):
     assert second["bytes_sent"] == second["bytes_received"] == touched < features(model).bytes / 2
 
 
+def test_min_count_counts_within_a_shard(cluster, logs):
+    model = pyfmrt.FM(FIELDS, min_count=3)
+    on_ray.fit(model, pyfmrt.read(logs), shards=4)
+    expected = merged_by_hand(pyfmrt.FM(FIELDS, min_count=3), logs, 1)
+    assert bytes_of(model.freeze()) == bytes_of(expected.freeze())
+
+
 def dying(marker, always=False):
     """A worker's task that learns its first block of rows, and is then killed."""
     learn_shard = workers.learn_shard

@@ -12,7 +12,7 @@ from pyfmrt.data.dataset import Dataset
 from pyfmrt.errors import InputError, shown
 from pyfmrt.integrations.ray.connection import on_cluster
 from pyfmrt.integrations.ray.parts import File, check_rows, files_of, opened
-from pyfmrt.integrations.ray.tasks import results
+from pyfmrt.integrations.ray.tasks import running
 from pyfmrt.merging.eligibility import check_known
 from pyfmrt.model import Model
 
@@ -45,7 +45,8 @@ def score(model: Model, rows: Any, column: str = "score") -> Any:
     with on_cluster():
         held = [ray.put(model if model._table.read_only else model.freeze())]
         if isinstance(rows, Dataset):
-            return np.concatenate(list(results(score_file, ((held, file) for file, _ in files_of(rows)), set())))
+            with running(score_file, ((held, file) for file, _ in files_of(rows)), set()) as scores:
+                return np.concatenate(list(scores))
         if (names := rows.columns()) is None:  # it has no rows
             return rows
         if not isinstance(column, str) or not column or column in names:

@@ -1,8 +1,9 @@
 """Runs one function on many arguments, as Ray tasks."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import ray
 
@@ -19,22 +20,33 @@ def _with_warnings(function: Callable[..., Result], *arguments: Any) -> tuple[Re
 _task = ray.remote(_with_warnings)
 
 
-def results(
-    function: Callable[..., Result], calls: Iterable[tuple[Any, ...]], warned: set[str], cpus: int = 1
-) -> Iterator[Result]:
-    """In the order of the calls, however they finish. Workers' warnings are given here, unless `warned` has them."""
-    pending = []
-    try:
-        for arguments in calls:
-            pending.append(_task.options(name=function.__name__, num_cpus=cpus).remote(function, *arguments))
-        while pending:
-            result, messages = ray.get(pending[0])
-            del pending[0]
+class Results(Generic[Result]):
+    """In the order of the calls, however they finish. They wait in the object store, and are fetched one at a time."""
+
+    def __init__(self, references: list[Any], warned: set[str]) -> None:
+        self._references, self._warned = references, warned
+
+    def __iter__(self) -> Iterator[Result]:
+        for reference in self._references:
+            result, messages = ray.get(reference)
             for message in messages:
-                if message not in warned:
-                    warned.add(message)
+                if message not in self._warned:
+                    self._warned.add(message)
                     warnings.warn(message, stacklevel=1)
             yield result
-    finally:
-        for reference in pending:
+
+
+@contextlib.contextmanager
+def running(
+    function: Callable[..., Result], calls: Iterable[tuple[Any, ...]], warned: set[str], cpus: int = 1
+) -> Iterator[Results[Result]]:
+    """Workers' warnings are given here, unless `warned` has them. After an error, the other tasks are cancelled."""
+    references = []
+    try:
+        for arguments in calls:
+            references.append(_task.options(name=function.__name__, num_cpus=cpus).remote(function, *arguments))
+        yield Results(references, warned)
+    except BaseException:
+        for reference in references:
             ray.cancel(reference)
+        raise

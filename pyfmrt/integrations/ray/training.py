@@ -14,7 +14,7 @@ from pyfmrt.image import Parts
 from pyfmrt.integrations.ray import workers
 from pyfmrt.integrations.ray.connection import on_cluster
 from pyfmrt.integrations.ray.parts import Shard, shards_of
-from pyfmrt.integrations.ray.tasks import results
+from pyfmrt.integrations.ray.tasks import running
 from pyfmrt.merging.eligibility import check_mixable
 from pyfmrt.merging.features import Features
 from pyfmrt.merging.fields import joined_schema
@@ -33,12 +33,12 @@ class _Rounds:
         self._settings, self._threads = model._settings, threads
         self._warned: set[str] = set()
         calls = ((self._settings, model._schema.fields, shard, threads) for shard in shards)
-        surveys = list(results(workers.survey_shard, calls, self._warned, threads))
+        with running(workers.survey_shard, calls, self._warned, threads) as results:
+            surveys = list(results)
         self._shards = [(shard, survey.keys) for shard, survey in zip(shards, surveys, strict=True) if survey.rows]
         if not self._shards:
             raise InputError("there are no rows to learn from")
         self.schema = joined_schema(model._schema, [self._settings.new_schema(one.fields) for one in surveys])[0]
-        self._keys = np.unique(np.concatenate([survey.keys for survey in surveys]))
 
     def model_of(self, features: Features) -> Model:
         return assembled(Parts(self._settings, self.schema, features.table(self._settings), {}))
@@ -51,12 +51,17 @@ class _Rounds:
             counts["bytes_sent"] += needed.bytes
             return self._settings, self.schema.fields, shard, self._threads, needed
 
-        keys = np.union1d(start.keys, self._keys)
-        mixture, epochs = Mixture(start, keys, self._settings, self._settings.columns(self.schema)), []
-        for lesson in results(workers.learn_shard, (call(*one) for one in self._shards), self._warned, self._threads):
-            mixture.add(lesson.changes)
-            counts["bytes_received"] += lesson.changes.bytes
-            epochs += lesson.epochs
+        epochs = []
+        with running(workers.learn_shard, (call(*one) for one in self._shards), self._warned, self._threads) as lessons:
+            # A model that turns ids away needs room only for those that come back, which are known once all have.
+            admits_all = self._settings.min_count == 1 and self._settings.max_features is None
+            coming = [keys for _, keys in self._shards] if admits_all else [one.changes.keys.copy() for one in lessons]
+            keys = np.unique(np.concatenate([start.keys, *coming]))
+            mixture = Mixture(start, keys, self._settings, self._settings.columns(self.schema))
+            for lesson in lessons:
+                mixture.add(lesson.changes)
+                counts["bytes_received"] += lesson.changes.bytes
+                epochs += lesson.epochs
         summary = {"rows": sum(epoch["rows"] for epoch in epochs), "train_loss": self._pooled_loss(epochs)}
         return mixture.result(), {**summary, "shards": len(self._shards), **counts}
 
