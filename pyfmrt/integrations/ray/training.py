@@ -102,7 +102,7 @@ def observed_fit(
     epochs = checks.whole_number("epochs", epochs, 1, 10**9)
     if isinstance(valid, ray.data.Dataset):
         raise InputError("valid is scored in this process, so it is a pyfmrt Dataset or a table, and no Ray dataset")
-    held_out = trainer._open_valid(valid, labels)
+    held_out = trainer._open_valid(valid, labels, weights)
     history: list[Epoch] = []
     with on_cluster():
         cpus = int(ray.cluster_resources().get("CPU", 0))
