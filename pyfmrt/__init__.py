@@ -6,6 +6,7 @@ from pyfmrt.data.dataset import Dataset, read
 from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
 from pyfmrt.evaluation import evaluate
 from pyfmrt.loading import load_any as load
+from pyfmrt.merging import merge
 from pyfmrt.model import FFM, FM, Model
 from pyfmrt.optimizers import SGD, AdaGrad
 from pyfmrt.recommender import Recommender
@@ -34,6 +35,7 @@ __all__ = [
     "convert",
     "evaluate",
     "load",
+    "merge",
     "read",
     "simd",
 ]

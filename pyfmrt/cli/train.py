@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from pyfmrt import files
-from pyfmrt.cli import reading
+from pyfmrt.cli import distributed, reading
 from pyfmrt.cli.terminal import ProgressBar, note
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.errors import InputError, shown
@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--threads", type=int, default=1, metavar="N", help="with more than one, runs do not repeat exactly"
     )
     parser.add_argument("--resume", metavar="MODEL", help="go on from this model, with its settings")
+    distributed.add_arguments(parser)
     group = parser.add_argument_group("a new model")
     group.add_argument(
         "--model", choices=("ffm", "fm"), help="by default ffm, or fm for libsvm data, which has no fields"
@@ -111,7 +112,10 @@ def run(options: argparse.Namespace) -> None:
         _check_resumable(options, resumed, data)
     model = _new_model(options, data) if resumed is None else resumed
     report = _Report("log loss" if model._settings.binary else "rmse")
-    history = Trainer(model, model._settings, options.threads).fit(data, None, None, valid, options.epochs, report)
+    if distributed.wanted(options):
+        history = distributed.fit(options, model, data, valid, report)
+    else:
+        history = Trainer(model, model._settings, options.threads).fit(data, None, None, valid, options.epochs, report)
     if any((columns := reading.columns(options, resumed)).values()):
         model.metadata[reading.METADATA_KEY] = columns
     model.save(options.output)
