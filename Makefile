@@ -45,6 +45,6 @@ clean:
 	touch $@
 
 .venv/.built: $(COMPILED) .venv/.group-build
-	@echo "Compiling pyfmrt, which takes a minute or two"
+	@echo "Compiling pyfmrt, which takes a few minutes"
 	$(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@

@@ -126,7 +126,7 @@ class Image:
         return layout.weight_record(self.columns, self.settings.padded_k, dtype)
 
     def state_record(self) -> np.dtype[np.void]:
-        return layout.state_record(self.columns, self.settings.padded_k, self.settings.has_sums)
+        return layout.state_record(self.columns, self.settings.padded_k, self.settings.weight_state)
 
     def pieces(self) -> Iterator[slice]:
         step = piece_rows(self.weight_record("float32").itemsize)

@@ -22,7 +22,7 @@ def _records(header: Header) -> dict[str, np.dtype[np.void]]:
     columns = settings.columns(header.schema)
     records = {"weights": layout.weight_record(columns, settings.padded_k, header.dtype)}
     if header.has_state:
-        records["state"] = layout.state_record(columns, settings.padded_k, settings.has_sums)
+        records["state"] = layout.state_record(columns, settings.padded_k, settings.weight_state)
     return records
 
 

@@ -106,7 +106,7 @@ class Settings:
         return isinstance(self.optimizer, SGD) and self.optimizer.adaptive_l2
 
     @property
-    def has_sums(self) -> WeightState:
+    def weight_state(self) -> WeightState:
         """What the optimiser keeps for each weight of the vectors; false if nothing."""
         if isinstance(self.optimizer, AdaGrad) and self.optimizer.per_weight:
             return WeightState.SUM
@@ -135,7 +135,7 @@ class Settings:
         return Schema(fields, most, self.field_aware, grows=self.on_unknown_field == "add")
 
     def new_table(self) -> Table:
-        table = Table(self.padded_k, bool(self.has_sums))
+        table = Table(self.padded_k, bool(self.weight_state))
         table.limit(self.max_features, self.min_count, self.sighting_count)
         if self.adaptive_l2:
             linear, factors = self.optimizer.l2, [self.optimizer.factor_l2] * self.k

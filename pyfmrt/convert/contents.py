@@ -27,7 +27,7 @@ def weight_record(header: Header) -> np.dtype[np.void]:
 
 def state_record(header: Header) -> np.dtype[np.void]:
     settings = header.settings
-    return layout.state_record(settings.columns(header.schema), settings.padded_k, settings.has_sums)
+    return layout.state_record(settings.columns(header.schema), settings.padded_k, settings.weight_state)
 
 
 @dataclass(frozen=True)

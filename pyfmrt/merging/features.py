@@ -41,7 +41,7 @@ class Features(NamedTuple):
     def blank(cls, keys: Keys, settings: Settings, columns: int) -> "Features":
         """Zero weights, with the state and the totals of a model that has learned nothing."""
         weights = np.zeros(len(keys), layout.weight_record(columns, settings.padded_k))
-        state = np.zeros(len(keys), layout.state_record(columns, settings.padded_k, settings.has_sums))
+        state = np.zeros(len(keys), layout.state_record(columns, settings.padded_k, settings.weight_state))
         state["vector_sums"] = state["factor_sum"] = state["linear_sum"] = 1
         return cls(keys, np.zeros(len(keys), np.uint16), weights, state, settings.new_table().totals)
 

@@ -37,7 +37,7 @@ def stored(model: Parts, keys: NDArray[np.uint64]) -> Stored:
     rows = weights.view(layout.weight_record(columns, settings.padded_k))[:, 0]
     if settings.field_aware:  # as in a file, so that a switch that was saved and loaded decides alike
         rows["vectors"][:, model.schema.removed()] = 0
-    return Stored(rows, state.view(layout.state_record(columns, settings.padded_k, settings.has_sums))[:, 0], held)
+    return Stored(rows, state.view(layout.state_record(columns, settings.padded_k, settings.weight_state))[:, 0], held)
 
 
 def flattened(weights: Records) -> Floats:
