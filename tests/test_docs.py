@@ -55,6 +55,8 @@ peer.learn_many(pyfmrt.read("test.ffm"))
 pyfmrt.convert.export_model(peer, "ctr.model", "xlearn")
 """,
 }
+# And what one block does, by its first words.
+GIVEN_TO_BLOCK = {"rt.begin_switch(": "rt = pyfmrt.Runtime('switching', initial=model)"}
 
 
 def steps_of(page):
@@ -62,6 +64,7 @@ def steps_of(page):
     text = page.read_text()
     for block in BLOCK.finditer(text):
         if block[1].startswith("py"):
+            yield from (given for start, given in GIVEN_TO_BLOCK.items() if block[2].startswith(start))
             code = "\n" * text.count("\n", 0, block.start(2)) + block[2]
             yield f"exec(compile({code!r}, {str(page)!r}, 'exec'))"
             continue

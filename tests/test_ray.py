@@ -248,12 +248,11 @@ def test_a_local_cluster_keeps_to_loopback(cluster):
     assert usage[0] == "0" and "ray_bootstrap_config.yaml" in usage[1]
 
 
-@pytest.mark.parametrize("local", [False, True])
-def test_the_command_joins_a_cluster_or_starts_one(cluster, logs, tmp_path, local):
-    address = "local" if local else ray.get_runtime_context().gcs_address
+def test_the_command_joins_a_cluster(cluster, logs, tmp_path):
+    """test_docs.py runs it with `--ray local`."""
+    address = ray.get_runtime_context().gcs_address
     options = ["--numeric", "bid", "--binned", "visits", "--ray", address, "--shards", 4, "-o", tmp_path / "m.fmrt"]
-    small = {"RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 << 20), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    result = run_cli("train", *logs, *options, env=small)
+    result = run_cli("train", *logs, *options, env={"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})  # loopback only
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
     assert "epoch 1: 8,000 rows" in result.stderr
     model = pyfmrt.load(tmp_path / "m.fmrt")
