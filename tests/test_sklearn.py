@@ -23,9 +23,11 @@ EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": ONE_STEP,
     "check_sample_weight_equivalence_on_sparse_data": ONE_STEP,
 }
+CHECKS = parametrize_with_checks([kind() for kind in KINDS], expected_failed_checks=lambda _: EXPECTED_FAILURES)
 
 
-@parametrize_with_checks([kind() for kind in KINDS], expected_failed_checks=lambda _: EXPECTED_FAILURES)
+# As a list: scikit-learn 1.7 gives a generator, which pytest warns of.
+@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
