@@ -34,7 +34,7 @@ KINDS = {"numeric": ["bid"], "binned": ["visits"]}
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     env = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}", "HOME": str(tmp_path_factory.mktemp("home"))}
-    env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(32).hex()}  # which a command needs, to join
+    env["RAY_AUTH_TOKEN"] = os.urandom(32).hex()  # which a command needs, to join
     with mock.patch.dict(os.environ, env), on_ray.cluster(num_cpus=2, object_store_memory=400 << 20):
         yield
 
@@ -245,14 +245,15 @@ def test_a_local_cluster_keeps_to_loopback(cluster):
     assert len(addresses) > 5
     assert [address for address in addresses if not address.is_loopback] == []
     usage = ray.get(ray.remote(lambda: (os.environ["RAY_USAGE_STATS_ENABLED"], os.listdir(Path.home()))).remote())
-    assert usage[0] == "0" and "ray_bootstrap_config.yaml" in usage[1]
+    assert usage[0] == os.environ["RAY_USAGE_STATS_ENABLED"] == "0" and "ray_bootstrap_config.yaml" in usage[1]
 
 
 def test_the_command_joins_a_cluster(cluster, logs, tmp_path):
     """test_docs.py runs it with `--ray local`."""
     address = ray.get_runtime_context().gcs_address
     options = ["--numeric", "bid", "--binned", "visits", "--ray", address, "--shards", 4, "-o", tmp_path / "m.fmrt"]
-    result = run_cli("train", *logs, *options, env={"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})  # loopback only
+    on_loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
+    result = run_cli("train", *logs, *options, env=on_loopback)
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
     assert "epoch 1: 8,000 rows" in result.stderr
     model = pyfmrt.load(tmp_path / "m.fmrt")

@@ -16,6 +16,8 @@ from ray.exceptions import RayError, RayTaskError
 
 from pyfmrt.errors import Error, InputError, shown
 
+_USAGE = "RAY_USAGE_STATS_ENABLED"
+
 
 def _link_entries(source: Path, target: Path) -> None:
     with contextlib.suppress(OSError):  # the folder may not exist
@@ -42,7 +44,7 @@ def _home() -> tempfile.TemporaryDirectory[str]:
 
 
 def _start_local(options: dict[str, Any]) -> None:
-    environment = {"HOME": _home().name, "RAY_USAGE_STATS_ENABLED": "0"}
+    environment = {"HOME": _home().name}
     # Ray swaps a loopback address for the machine's own, and listens on every interface, unless told that no other
     # machine will join. This process read that setting when it imported Ray.
     environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -61,9 +63,11 @@ def cluster(address: str = "local", **options: Any) -> Iterator[None]:
     if ray.is_initialized():
         raise InputError("this process is connected to a Ray cluster already")
     options = {"logging_level": logging.ERROR, **options}
+    usage = os.environ.get(_USAGE)
     try:
         try:
             if address == "local":
+                os.environ[_USAGE] = "0"  # for the whole block: Ray's datasets read it in this process, as they run
                 _start_local(options)
             else:
                 ray.init(address, **options)
@@ -72,6 +76,9 @@ def cluster(address: str = "local", **options: Any) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+        os.environ.pop(_USAGE, None)
+        if usage is not None:
+            os.environ[_USAGE] = usage
 
 
 def _first_line(error: BaseException) -> str:
