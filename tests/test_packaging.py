@@ -30,7 +30,7 @@ def test_every_public_name_has_a_docstring():
     # A class must have its own, and a dataclass makes one up from its signature.
     texts = {name: value.__doc__ if inspect.isclass(value) else inspect.getdoc(value) for name, value in found.items()}
     lacking = {name for name, text in texts.items() if not text or text.startswith(f"{name}(")}
-    assert lacking <= {f"{owner}.{name}" for owner in ("Runtime", "Replica") for name in ("fields", "n_features")}
+    assert lacking == set()
 
 
 def test_a_repr_says_what_the_model_is():

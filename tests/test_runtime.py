@@ -74,7 +74,7 @@ ODD_ROWS = [
     {"site": {"a", "b", "c"}, "user": {"x": np.float32(0.3), 7: 2, "none": None}, "ad": np.array([1, 2])},
     {"site": float("nan"), "user": None, "ad": "", "hour": 2.5, "format": ("a", 1.5, True), "bid": "1e-3"},
     {"site": "x" * 20_000, "user": list(range(70_000, 76_000)), "ignored": object(), "nested": [[[1]]]},
-    types.MappingProxyType({"site": bytearray(b"espn"), "user": np.datetime64("NaT")}),
+    types.MappingProxyType({"site": bytearray(b"espn"), "user": np.datetime64("NaT", "s")}),
 ]
 
 

@@ -46,4 +46,4 @@ def test_bad_arguments_are_refused(options):
 
 def test_without_the_extra_the_error_says_how_to_install_it():
     result = run("-c", "import sys; sys.modules['prometheus_client'] = None; import pyfmrt.integrations.prometheus")
-    assert "pip install 'pyfmrt[prometheus]'" in result.stderr
+    assert 'pip install ".[prometheus]"' in result.stderr

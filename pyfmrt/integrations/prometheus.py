@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from pyfmrt.errors import InputError, shown
+from pyfmrt.integrations.extras import missing
 from pyfmrt.runtime import join
 from pyfmrt.switch.switchfile import PHASES
 
@@ -12,7 +13,7 @@ try:
     from prometheus_client import registry
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 except ImportError as error:
-    raise ImportError("the Prometheus collector needs an extra: pip install 'pyfmrt[prometheus]'") from error
+    raise ImportError(missing("prometheus", __name__)) from error
 
 # "rows" and "evictions" belong to the model, and so go down after a rollback or `replace_model`: they are gauges.
 _COUNTERS = frozenset(

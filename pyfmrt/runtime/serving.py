@@ -29,8 +29,10 @@ class Serving(Front):
 
     @property
     def fields(self) -> dict[str, Kind]:
+        """See `Model.fields`."""
         return self.model.fields
 
     @property
     def n_features(self) -> int:
+        """See `Model.n_features`."""
         return self.model.n_features
