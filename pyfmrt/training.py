@@ -5,8 +5,9 @@ A file too large to hold is therefore read twice, except by an empty model, whic
 """
 
 import contextlib
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -60,10 +61,15 @@ class _Passes:
 
     def __init__(self, source: Source, schema: Schema, need: Labels, threads: int) -> None:
         self.schema = schema
-        self._read: Callable[[], Iterator[Block]] = lambda: ahead(
-            joined(source.blocks(schema, need), BUFFER_ENTRIES if source.lazy else math.inf), threads
-        )
+        self._source, self._need, self._threads = source, need, threads
         self._kept: Block | None = None
+
+    def _read(self) -> Iterator[Block]:
+        blocks = self._source.blocks(self.schema, self._need)
+        if self._source.lazy:
+            return ahead(joined(blocks, BUFFER_ENTRIES), self._threads)
+        first = list(itertools.islice(blocks, 2))  # a loaded Dataset is one block already, and is not copied
+        return iter(first) if len(first) < 2 else joined(itertools.chain(first, blocks))
 
     def __iter__(self) -> Iterator[Block]:
         if self._kept is not None:

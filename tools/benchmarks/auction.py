@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.report import Report
-from benchmarks.timing import call_micros, medians, stream
+from benchmarks.timing import call_micros, fastest, stream
 from benchmarks.workloads import Row, criteo
 
 _AD_FIELDS, _AUCTION = 8, 500
@@ -34,7 +34,7 @@ def run(report: Report) -> None:
     for title, (chosen, call, *arguments) in cases.items():
         merged = [{**context, **ads[at]} for context, ats in zip(contexts, chosen, strict=True) for at in ats]
         jobs = {"auction": partial(stream, call, *arguments), "merged": partial(stream, model.score, merged)}
-        ours, plain = (time / len(merged) * 1e6 for time in medians(jobs, 9).values())
+        ours, plain = (time / len(merged) * 1e6 for time in fastest(jobs, 9).values())
         median, tail = np.percentile(call_micros(call, *(given * 10 for given in arguments)), [50, 99])
         table.append([title, f"{median:.0f}", f"{tail:.0f}", f"{ours:.3f}", f"{plain:.2f}", f"{plain / ours:.1f}"])
     report.table(

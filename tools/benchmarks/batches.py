@@ -5,7 +5,7 @@ from functools import partial
 import pyfmrt
 from benchmarks.floor import floor_job
 from benchmarks.report import Report
-from benchmarks.timing import medians
+from benchmarks.timing import fastest
 from benchmarks.workloads import criteo
 
 
@@ -16,7 +16,7 @@ def run(report: Report) -> None:
     jobs["`score_many`"] = partial(model.score_many, data)
     for dtype in ("float32", "float16", "int8"):
         jobs[f"frozen to {dtype}"] = partial(model.freeze(dtype).score_many, data)
-    seconds = medians(jobs, 9)
+    seconds = fastest(jobs, 15)
     report.table(
         f"Scoring a loaded Dataset of {workload.title}",
         ["", "µs a row", "times the floor"],
@@ -25,7 +25,7 @@ def run(report: Report) -> None:
 
     table = []
     for name, call in (("`score_many`", model.score_many), ("`learn_many`", model.learn_many)):
-        one, two = medians({str(n): partial(call, data, threads=n) for n in (1, 2)}, 9).values()
+        one, two = fastest({str(n): partial(call, data, threads=n) for n in (1, 2)}, 15).values()
         table.append([name, f"{one / count * 1e6:.2f}", f"{two / count * 1e6:.2f}", f"{one / two:.2f}"])
     losses = []
     for threads in (1, 2):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import pyfmrt
-from benchmarks.timing import medians
+from benchmarks.timing import fastest
 from benchmarks.workloads import Workload
 from pyfmrt import layout
 
@@ -36,5 +36,5 @@ def floor_job(workload: Workload, folder: Path) -> Callable[[], object]:
     def one_pass(ahead: int) -> object:
         return read_rows(weights.ctypes.data, stride, ids.ctypes.data, len(ids), ahead)
 
-    times = medians({str(ahead): partial(one_pass, ahead) for ahead in (0, 4, 16, 48)}, 3)
+    times = fastest({str(ahead): partial(one_pass, ahead) for ahead in (0, 4, 16, 48)}, 3)
     return partial(one_pass, int(min(times, key=times.__getitem__)))

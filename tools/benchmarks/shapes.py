@@ -13,7 +13,7 @@ import numpy as np
 
 import pyfmrt
 from benchmarks.report import Report
-from benchmarks.timing import call_micros, medians
+from benchmarks.timing import call_micros, fastest
 from benchmarks.workloads import Workload, criteo, generated
 from pyfmrt._dispatch import available
 
@@ -28,7 +28,7 @@ print(json.dumps(shapes.measure(report, shapes.criteo(report))))
 
 def measure(report: Report, workload: Workload, kind: type[pyfmrt.Model] = pyfmrt.FFM, **options: Any) -> list[str]:
     model, data = workload.trained(kind, **options), workload.loaded(report.folder)
-    batches = medians({"score": partial(model.score_many, data), "learn": partial(model.learn_many, data)}, 3)
+    batches = fastest({"score": partial(model.score_many, data), "learn": partial(model.learn_many, data)}, 3)
     times = [
         *np.percentile(call_micros(model.score, workload.rows), [50, 99]),
         *np.percentile(call_micros(model.learn, workload.rows, workload.labels), [50, 99]),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.report import Report
-from benchmarks.timing import call_micros, medians, stream
+from benchmarks.timing import call_micros, fastest, stream
 from benchmarks.workloads import Workload, criteo
 
 Calls = tuple[Any, ...]  # a function, then a list for each of its arguments
@@ -35,7 +35,7 @@ def run(report: Report) -> None:
     table = []
     for job in ours:
         systems = {"pyfmrt FFM": ours[job], **({"Vowpal Wabbit, linear": peer[job]} if peer else {})}
-        seconds = medians({name: partial(stream, *calls) for name, calls in systems.items()}, 5)
+        seconds = fastest({name: partial(stream, *calls) for name, calls in systems.items()}, 15)
         for name, calls in systems.items():
             median, tail = np.percentile(call_micros(*calls), [50, 99])
             mean, ratio = seconds[name] / len(workload.rows) * 1e6, seconds[name] / seconds["pyfmrt FFM"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyfmrt
 from benchmarks.programs import launch_peer, peer_commands
 from benchmarks.report import Report
-from benchmarks.timing import medians
+from benchmarks.timing import fastest
 from benchmarks.workloads import criteo
 
 _WORKERS = 4
@@ -50,7 +50,7 @@ def run(report: Report) -> None:
         stored, path = model if name == "learning" else model.freeze(name), report.folder / name
         stored.save(path)
         size, loss = path.stat().st_size, pyfmrt.evaluate(stored, test.rows, test.labels)["logloss"]
-        opening = medians({str(full): partial(pyfmrt.load, path, not full, full) for full in (True, False)}, 3)
+        opening = fastest({str(full): partial(pyfmrt.load, path, not full, full) for full in (True, False)}, 3)
         times = (f"{time * 1000:.1f}" for time in opening.values())
         table.append([name, f"{size / 1e6:.1f}", f"{libffm_size / size:.1f}", f"{loss:.5f}", *times])
     report.table(

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Jobs = Mapping[str, Callable[[], object]]
+
 
 def seconds(job: Callable[[], object]) -> float:
     start = time.perf_counter()
@@ -21,10 +23,19 @@ def stream(call: Callable[..., object], *arguments: Iterable[Any]) -> None:
         pass
 
 
-def medians(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Each job's median seconds. The jobs take turns, so drift falls on all alike. A first round warms up."""
+def _in_turns(jobs: Jobs, rounds: int, summary: Callable[[list[float]], float]) -> dict[str, float]:
+    """The jobs take turns, so drift falls on all alike. A first round warms up."""
     times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds + 1)]
-    return {name: statistics.median(turn[name] for turn in times[1:]) for name in jobs}
+    return {name: summary([turn[name] for turn in times[1:]]) for name in jobs}
+
+
+def medians(jobs: Jobs, rounds: int) -> dict[str, float]:
+    return _in_turns(jobs, rounds, statistics.median)
+
+
+def fastest(jobs: Jobs, rounds: int) -> dict[str, float]:
+    """For long jobs: on a shared machine, the medians of two may come from spells of different speeds."""
+    return _in_turns(jobs, rounds, min)
 
 
 def call_micros(

@@ -1,6 +1,5 @@
 """Epochs, and a text file to a model, beside xLearn and libffm."""
 
-import statistics
 import sys
 from functools import partial
 from pathlib import Path
@@ -16,17 +15,16 @@ def _epochs(report: Report, path: Path, rows: int) -> None:
     data, table = pyfmrt.read(path, "libffm").load(), []
     for kind, k in ((pyfmrt.FFM, 4), (pyfmrt.FM, 16)):
         model, title = kind(data.fields, k=k), f"{kind.__name__}, k = {k}"
-        model.fit(data)
         peers = peer_commands(kind.__name__.lower(), k, 2, path, report.folder / "model")
         turns = [
-            {"pyfmrt": timing.seconds(partial(model.fit, data))}
+            timing.fastest({"pyfmrt": partial(model.fit, data)}, 1)
             | {name: launch_peer(command, path).last_epoch_seconds for name, command in peers.items()}
-            for _ in range(report.size(3, 1))
+            for _ in range(report.size(5, 1))
         ]
-        seconds = {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
+        seconds = {name: min(turn[name] for turn in turns) for name in turns[0]}
         for name, time in seconds.items():
             table.append([title, name, f"{time / rows * 1e6:.2f}", f"{time / seconds['pyfmrt']:.1f}"])
-    report.table(f"An epoch after the first, of {rows:,} rows", ["model", "system", "µs a row", "times ours"], table)
+    report.table(f"The second of two epochs, of {rows:,} rows", ["model", "system", "µs a row", "times ours"], table)
 
 
 def _text_to_model(report: Report, path: Path, rows: int) -> None:
