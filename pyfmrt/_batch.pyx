@@ -12,7 +12,7 @@ from pyfmrt.errors import CapacityError, InputError
 
 
 cdef enum:
-    SHORT_ROW = 64
+    MOST_MOVES = 32  # for each entry, after which insertion gives way to a sort that is not quadratic
 
 cdef int64_t MAX_TOKENS = limits.MAX_TOKENS
 
@@ -98,11 +98,11 @@ cdef class Batch:
         """Orders the entries from `first` on, so that the order of a row's keys cannot change a rounding."""
         cdef Entry* entries = self.entries + first
         cdef Entry moving
-        cdef int64_t i, j, count = self.size - first
+        cdef int64_t i, j, count = self.size - first, moves = 0
         for i in range(1, count):
             if entries[i].field > entries[i - 1].field or not _precedes(&entries[i], &entries[i - 1]):
                 continue
-            if count > SHORT_ROW:
+            if moves > MOST_MOVES * count:
                 qsort(entries, count, sizeof(Entry), _compare)
                 return
             moving, j = entries[i], i
@@ -110,6 +110,7 @@ cdef class Batch:
                 entries[j] = entries[j - 1]
                 j -= 1
             entries[j] = moving
+            moves += i - j
 
     cdef int mark_absent(self, int field) except -1 nogil:
         self.reserve(1)

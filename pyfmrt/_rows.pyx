@@ -3,9 +3,12 @@
 cimport cython
 from cpython.dict cimport PyDict_CheckExact, PyDict_GetItemWithError
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check, PyFloat_CheckExact
+from cpython.list cimport PyList_CheckExact
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check, PyLong_CheckExact
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
+from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
+from cpython.tuple cimport PyTuple_CheckExact
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_Check, PyUnicode_CheckExact
 from libc.stdint cimport int64_t, uint16_t, uint64_t
 from libc.stdlib cimport calloc, free
@@ -123,6 +126,27 @@ cdef inline int _from_plain(const Field* field, PyObject* value, Entry* entry) n
         return UNUSABLE
     number = exact_int_value(value, &overflow)
     return UNUSABLE if overflow else from_signed(field, number, entry)
+
+
+cdef inline bint _add_plain_list(const Field* field, PyObject* value, int64_t spare, Batch batch) except -1:
+    """False, with nothing added, unless it is a list or tuple of plain tokens. Leaves room for `spare` entries."""
+    if field.kind == NUMERIC or not (PyList_CheckExact(<object>value) or PyTuple_CheckExact(<object>value)):
+        return False
+    cdef PyObject** tokens = PySequence_Fast_ITEMS(<object>value)
+    cdef int64_t i, size = batch.size, count = PySequence_Fast_GET_SIZE(<object>value)
+    cdef int verdict
+    if count > BORROWED:
+        return False
+    batch.reserve(count + spare)
+    for i in range(count):
+        prefetch(tokens[i])
+    for i in range(count):
+        verdict = _from_plain(field, tokens[i], batch.entries + size)
+        if verdict != TOKEN and verdict != MISSING:
+            return False
+        size += verdict == TOKEN
+    batch.size = size
+    return True
 
 
 cdef list _owned(PyObject** names, PyObject** values, Py_ssize_t count):
@@ -344,6 +368,7 @@ cdef class Codec:
         cdef PyObject* values[BORROWED]
         cdef Py_ssize_t i, done = 0, count = len(row)
         cdef int number, verdict
+        cdef bint added
         cdef Entry* entry
         if count <= BORROWED and not batch.marks_absent:
             borrow_items(row, names, values)
@@ -365,7 +390,11 @@ cdef class Codec:
                         continue
                 verdict = _from_plain(&self.fields[number], values[done], entry)
                 if verdict != TOKEN and verdict != MISSING:
-                    break
+                    batch.size = entry - batch.entries
+                    added = _add_plain_list(&self.fields[number], values[done], count - done, batch)
+                    entry = batch.entries + batch.size
+                    if not added:
+                        break
                 entry += verdict == TOKEN
                 done += 1
             batch.size = entry - batch.entries

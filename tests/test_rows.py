@@ -75,6 +75,17 @@ def test_missing_values(field, value):
     assert features({field: value}) == []
 
 
+@pytest.mark.parametrize("count", [0, 3, 200, 2000])
+@pytest.mark.parametrize("odd", [[], [None, ""], ["Łódź"], [0.5, b"x"]], ids=repr)
+def test_a_list_is_its_tokens_in_order_of_key_whatever_its_length_and_types(count, odd):
+    tokens = [*range(count), *odd]
+    expected = sorted(feature for token in tokens for feature in features({"tags": token}))
+    for cell in (tokens, tuple(tokens), set(tokens)):
+        assert features({"bid": 2, "tags": cell, "site": "a"}) == [
+            *features({"site": "a"}), *expected, *features({"bid": 2}),
+        ]  # fmt: skip
+
+
 def test_any_mapping_in_any_order_is_the_same_row():
     class Request:
         def __init__(self):
