@@ -1,10 +1,14 @@
 """Helpers that several test modules use."""
 
+import contextlib
 import os
 import pickle
 import subprocess
 import sys
 import textwrap
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -18,6 +22,29 @@ def bytes_of(model):
 def file_of(model):
     """Exactly what `save` would write."""
     return model.__reduce__()[1][0]
+
+
+@contextlib.contextmanager
+def repeating(*jobs):
+    """Repeats each job on a thread of its own, at least once, until the block ends. Their errors are raised."""
+    stop = threading.Event()
+
+    def repeat(job):
+        while True:
+            for _ in range(10):
+                job()
+                if stop.is_set():
+                    return
+            time.sleep(0.001)  # or each file operation of the main thread would wait its turn for the GIL
+
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        futures = [pool.submit(repeat, job) for job in jobs]
+        try:
+            yield
+        finally:
+            stop.set()
+    for future in futures:
+        future.result()
 
 
 def run(*arguments, stdin=None, env=None, timeout=120):

@@ -1,44 +1,21 @@
 """Threads, forks, Ctrl-C and kills."""
 
-import contextlib
 import itertools
 import os
 import signal
 import subprocess
 import sys
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from samples import mixed_rows, trained
-from support import ROOT, run_python
+from support import ROOT, repeating, run_python
 
 import pyfmrt
 from pyfmrt.data.generated import FIELDS, AdLog
 
 ROWS, LABELS = mixed_rows(300, seed=1)
-
-
-@contextlib.contextmanager
-def running(*jobs):
-    """Repeats each job on a thread of its own, at least once, until the block ends. Their errors are raised."""
-    stop = threading.Event()
-
-    def repeat(job):
-        job()
-        while not stop.is_set():
-            job()
-
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        futures = [pool.submit(repeat, job) for job in jobs]
-        try:
-            yield
-        finally:
-            stop.set()
-    for future in futures:
-        future.result()
 
 
 def growing(model, threads=1):
@@ -71,7 +48,7 @@ def test_scores_stand_still_while_others_grow_the_table_and_add_fields(make):
     def checking(call):
         return lambda: np.testing.assert_allclose(call(), expected, atol=1e-6)
 
-    with running(
+    with repeating(
         checking(lambda: model.score_many(ROWS)),
         checking(lambda: [model.score(row) for row in ROWS]),
         *[checking(lambda: model.score_candidates({}, prepared))] * 2,
@@ -85,7 +62,7 @@ def test_scores_stand_still_while_others_grow_the_table_and_add_fields(make):
 
 def test_every_file_saved_beside_learners_is_whole(make, tmp_path):
     model = trained(make, max_features=2000, on_unknown_field="ignore")
-    with running(growing(model), lambda: model.learn_many(ROWS, LABELS), lambda: model.forget("ad", "a1")):
+    with repeating(growing(model), lambda: model.learn_many(ROWS, LABELS), lambda: model.forget("ad", "a1")):
         for number in range(8):
             model.add_field(f"late{number}")
             model.save(tmp_path / "busy.fmrt")
@@ -115,7 +92,7 @@ def test_a_process_killed_while_saving_leaves_a_whole_model(tmp_path):
 
 def test_a_child_forked_beside_a_learner_scores_learns_and_saves(make, tmp_path):
     model = trained(make)
-    with running(growing(model, threads=2), model.freeze):
+    with repeating(growing(model, threads=2), model.freeze):
         for _ in range(5):
             if (child := os.fork()) == 0:
                 status = 1
