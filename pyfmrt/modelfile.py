@@ -5,13 +5,14 @@ import mmap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO
 
+import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt import container, files, layout
 from pyfmrt._table import Table
 from pyfmrt.container import Extent, Reader
-from pyfmrt.errors import InputError, ModelFileError
+from pyfmrt.errors import InputError, ModelFileError, shown
 from pyfmrt.header import Header, plain_metadata
 from pyfmrt.image import Image, Parts, chunk_rows, index_buckets, piece_rows
 from pyfmrt.layout import Records
@@ -138,12 +139,21 @@ def _flat_table(reader: Reader, header: Header, mapped: bool, verify: bool) -> T
     return table
 
 
-def read_header(file: BinaryIO, verify: bool) -> tuple[Reader, Header]:
-    reader = Reader(file)
+@contextlib.contextmanager
+def blaming_the_file(expected: str) -> Iterator[None]:
+    """For code that takes a file's plain data apart: whatever it trips over is the file's fault."""
     try:
-        header = Header.from_map(reader.header)
+        yield
     except InputError as error:
         raise ModelFileError(str(error)) from None
+    except (KeyError, TypeError, ValueError, AttributeError, msgpack.UnpackException) as error:
+        raise ModelFileError(f"it is not {expected}'s ({type(error).__name__}: {shown(str(error))})") from None
+
+
+def read_header(file: BinaryIO, verify: bool) -> tuple[Reader, Header]:
+    reader = Reader(file)
+    with blaming_the_file("a model"):
+        header = Header.from_map(reader.header)
     reader.expect(extents_of(header))
     if verify:
         reader.verify()

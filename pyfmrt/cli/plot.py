@@ -13,8 +13,8 @@ from pyfmrt.data.blocks import Floats
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.data.sources import open_source
 from pyfmrt.errors import Error, InputError
+from pyfmrt.extras import missing
 from pyfmrt.image import Parts
-from pyfmrt.integrations.extras import missing
 from pyfmrt.merging.eligibility import check_known
 from pyfmrt.model import Model, assembled
 from pyfmrt.scoring import scored_blocks

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from pyfmrt.errors import InputError, shown
-from pyfmrt.integrations.extras import missing
+from pyfmrt.extras import missing
 from pyfmrt.runtime import join
 from pyfmrt.switch.switchfile import PHASES
 

@@ -9,7 +9,7 @@ import numpy as np
 from pyfmrt._batch import Batch
 from pyfmrt._engine import checked_label, checked_weight
 from pyfmrt.errors import InputError, shown
-from pyfmrt.integrations.extras import missing
+from pyfmrt.extras import missing
 from pyfmrt.model import FFM, FM, Model
 from pyfmrt.optimizers import Optimizer
 from pyfmrt.schema import FieldsArgument, named_field

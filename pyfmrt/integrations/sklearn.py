@@ -15,7 +15,7 @@ from pyfmrt.data.sources import open_source
 from pyfmrt.data.tables import Frame, library_of
 from pyfmrt.data.targets import checked_weights
 from pyfmrt.errors import InputError, shown
-from pyfmrt.integrations.extras import missing
+from pyfmrt.extras import missing
 from pyfmrt.model import FFM, FM, Model
 from pyfmrt.optimizers import Optimizer
 from pyfmrt.parallel import checked_threads
