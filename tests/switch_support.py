@@ -61,3 +61,8 @@ def switch_in(phase, kind="ffm", mode="combine", overlap=400, **options):
 def one_model(switch, role):
     """A copy of the "old" or the "new" model inside a switch."""
     return pyfmrt.model.assembled(copy.deepcopy(switch)._state.models[role])
+
+
+def dense_switch():
+    values = np.random.default_rng(0).normal(size=(40, 2))
+    return paper.at_cut_over(paper.Ordering(values, values[:, ::-1], np.sign(values[:, 0])), "select", None)

@@ -10,10 +10,10 @@ import threading
 import msgpack
 import numpy as np
 import pytest
+from forged_files import opened, sealed
 from support import bytes_of, file_of, run_cli, run_python
 
 import pyfmrt
-from pyfmrt import container
 from pyfmrt.recommender import recommenderfile
 
 both_methods = pytest.mark.parametrize("method", ["pairwise", "ifm"])
@@ -240,7 +240,7 @@ def test_every_cut_and_flipped_byte_is_refused():
 
 
 def test_unverified_damage_gives_an_error_or_a_recommender_that_works(tmp_path):
-    data, path, opened = file_of(taught(events=3, k=1)), tmp_path / "damaged.fmrt", 0
+    data, path, loaded = file_of(taught(events=3, k=1)), tmp_path / "damaged.fmrt", 0
     for at in range(data.index(b"model/index", data.index(b"header_crc32")), len(data), 3):
         path.write_bytes(data[:at] + bytes([data[at] ^ 0xC1]) + data[at + 1 :])
         for mapped in (False, True):
@@ -248,11 +248,11 @@ def test_unverified_damage_gives_an_error_or_a_recommender_that_works(tmp_path):
                 recommender = pyfmrt.load(path, mapped, verify=False)
             except pyfmrt.ModelFileError:
                 continue
-            opened += 1
+            loaded += 1
             if not mapped:
                 recommender.learn("u0", "m1")
             assert np.isfinite([score for _, score in recommender.recommend("u1")]).all()
-    assert opened
+    assert loaded
 
 
 @pytest.mark.parametrize(
@@ -273,15 +273,39 @@ def test_unverified_damage_gives_an_error_or_a_recommender_that_works(tmp_path):
     ],
 )
 def test_a_file_with_right_checksums_and_wrong_contents_is_refused(edit, message):
-    whole, file = msgpack.unpackb(file_of(taught(events=2))), io.BytesIO()
-    header = whole["header"]
-    arrays = {name: b"".join(part for _, part in chunks) for name, chunks in whole["data"].items()}
+    header, arrays = opened(file_of(taught(events=2)))
     edit(header, arrays)
-    sizes = {name: {**size, "rows": len(arrays[name]) // size["row_bytes"]} for name, size in header["arrays"].items()}
-    pieces = {name: (container.Extent(**sizes[name]), [np.frombuffer(arrays[name], np.uint8)]) for name in arrays}
-    container.write(file, header, pieces)
     with pytest.raises(pyfmrt.ModelFileError, match=message):
-        recommenderfile.read(file)
+        recommenderfile.read(io.BytesIO(sealed(header, arrays)))
+
+
+def test_huge_items_among_the_negatives_do_not_stop_learning():
+    recommender = pyfmrt.Recommender(1)
+    recommender.add_item("huge", {"words": list(range(130_000))})  # eight of it are more than a row can hold
+    recommender.learn("u", "small")
+    assert names(recommender.recommend("u", exclude_seen=False)) == ["small", "huge"]
+
+
+def test_code_that_interrupts_a_call_can_only_save():
+    recommender, twin, sizes = taught(events=3), taught(events=3), set()
+
+    def interrupt(*_):
+        if recommender._turn._is_owned():
+            sizes.add(copy.deepcopy(recommender).stats()["items"])
+            for call in (recommender.remove_item, recommender.recommend):
+                with pytest.raises(pyfmrt.InputError, match="can only save"):
+                    call("m1")
+
+    def use(held):
+        return held.remove_item("m2"), held.add_item("m2"), held.learn("u", "new"), held.recommend("u")
+
+    sys.setprofile(interrupt)
+    try:
+        found = use(recommender)
+    finally:
+        sys.setprofile(None)
+    assert (found, bytes_of(recommender)) == (use(twin), bytes_of(twin))
+    assert sizes == {3, 4, 5}
 
 
 @both_methods

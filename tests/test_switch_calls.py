@@ -360,6 +360,17 @@ def test_a_row_that_cuts_over_while_it_is_read_is_not_misread():
         switch.learn_many([Cutting(ROWS[0])], [1])
 
 
+def test_a_signal_handler_that_interrupts_a_step_can_save_and_score_but_not_change():
+    switch = switch_in("overlap")
+    before = bytes_of(switch)
+    with switch._step_lock:  # as when a handler runs at the end of a batch's slice
+        assert copy.deepcopy(switch).score(ROWS[0]) == switch.score(ROWS[0])
+        for change in (switch.cut_over, lambda: switch.learn(ROWS[0], 1), lambda: switch.learn_many(ROWS, LABELS)):
+            with pytest.raises(InputError, match="interrupted"):
+                change()
+    assert bytes_of(switch) == before
+
+
 def test_a_child_that_was_forked_during_a_step_can_learn():
     switch = switch_in("cut_over")
     with switch._step_lock:

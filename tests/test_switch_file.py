@@ -6,22 +6,18 @@ import pickle
 import msgpack
 import numpy as np
 import pytest
-from support import bytes_of, run_python
-from switch_support import KINDS, both_spaces, paper, switch_in
+from forged_files import opened, sealed
+from support import bytes_of, file_of, run_python
+from switch_support import KINDS, both_spaces, dense_switch, paper, switch_in
 
 import pyfmrt
-from pyfmrt import InputError, ModelFileError, container
+from pyfmrt import InputError, ModelFileError
 from pyfmrt.image import Parts
 from pyfmrt.switch import switchfile
 from pyfmrt.switch.switch import resumed
 
 PHASES = ["overlap", "cut_over"]
 ROWS, LABELS = both_spaces(100, seed=7)
-
-
-def dense_switch():
-    values = np.random.default_rng(0).normal(size=(40, 2))
-    return paper.at_cut_over(paper.Ordering(values, values[:, ::-1], np.sign(values[:, 0])), "select", None)
 
 
 @pytest.mark.parametrize("options", [{}, {"max_features": 60, "min_count": 2, "optimizer": pyfmrt.SGD()}])
@@ -117,63 +113,12 @@ def test_the_file_is_plain_msgpack_and_readers_of_models_say_what_it_is(tmp_path
         pyfmrt.model.load(tmp_path / "switch.fmrt")
 
 
-def file_of(switch):
-    with switch._image() as image:
-        image.write(file := io.BytesIO())
-    return file.getvalue()
-
-
 def test_a_file_that_is_cut_or_flipped_anywhere_is_refused():
     data = file_of(dense_switch())
     for place in range(0, len(data), 3):
         for damaged in (data[:place], data[:place] + bytes([data[place] ^ 0x41]) + data[place + 1 :]):
             with pytest.raises(ModelFileError):
                 switchfile.read(io.BytesIO(damaged))
-
-
-def rewritten(stored):
-    """A file with right checksums, whatever its contents."""
-    arrays = {
-        name: (
-            container.Extent(**size),
-            [np.frombuffer(b"".join(chunk for _, chunk in stored["data"][name]), np.uint8)],
-        )
-        for name, size in stored["header"]["arrays"].items()
-    }
-    container.write(file := io.BytesIO(), stored["header"], arrays)
-    return file
-
-
-def places(value, path=()):
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield (*path, key)
-        yield from places(item, (*path, key))
-
-
-@pytest.mark.parametrize("make", [dense_switch, lambda: switch_in("overlap", overlap=4100)], ids=PHASES[::-1])
-def test_any_wrong_value_in_the_header_is_refused_or_harmless(make):
-    data, refused = file_of(make()), 0
-    header = msgpack.unpackb(data)["header"]
-    paths = [path for path in places(header) if path[0] in ("switch", "learning") or "fields" in path[2:3]]
-    for number, path in enumerate(paths):
-        for wrong in ([None, -1, "ad"], [float("nan"), 7, []], [2**63, "numeric", {}])[number % 3]:
-            stored = msgpack.unpackb(data)
-            parent = stored["header"]
-            for key in path[:-1]:
-                parent = parent[key]
-            parent[path[-1]] = wrong
-            try:
-                switch = switchfile.read(rewritten(stored))
-            except ModelFileError:
-                refused += 1
-                continue
-            switch = resumed(switch)
-            row = dict.fromkeys(switch.fields, 1)
-            switch.learn(row, 1)
-            if switch.phase == "overlap":
-                switch.cut_over()
-            assert 0 <= switch.finish().score(dict.fromkeys(switch.fields, 1)) <= 1
-    assert refused > len(paths)
 
 
 @pytest.mark.parametrize(
@@ -186,8 +131,7 @@ def test_any_wrong_value_in_the_header_is_refused_or_harmless(make):
     ],
 )
 def test_impossible_arrays_are_refused(array, at, value, cause):
-    stored = msgpack.unpackb(file_of(dense_switch()))
-    chunk = stored["data"][array][0]
-    chunk[1] = chunk[1][:at] + value.tobytes() + chunk[1][at + value.itemsize :]
+    header, arrays = opened(file_of(dense_switch()))
+    arrays[array] = arrays[array][:at] + value.tobytes() + arrays[array][at + value.itemsize :]
     with pytest.raises(ModelFileError, match=cause):
-        switchfile.read(rewritten(stored))
+        switchfile.read(io.BytesIO(sealed(header, arrays)))

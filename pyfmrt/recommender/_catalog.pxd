@@ -41,5 +41,6 @@ cdef class Catalog:
     cdef int32_t* profile_of(self) noexcept nogil
     cdef int _put(self, uint64_t key, object name, const Entry* entries, int64_t count) except -1
     cdef int _drop_unused_profiles(self) except -1
+    cdef int64_t entry_count(self, int64_t place) noexcept
     cdef int append_entries(self, int64_t place, Batch batch) except -1
     cdef void refresh(self, int64_t place) noexcept

@@ -1,4 +1,4 @@
-"""The items that can be recommended. The caller lets one thread in at a time.
+"""The items that can be recommended. The caller lets one call in at a time.
 
 Items with the same side features share a profile, whose part of the score is computed once for all of them.
 """
@@ -171,6 +171,9 @@ cdef class Catalog:
             used.count_holders((<int32_t*>numbers.data)[place], 1)
         self.profiles, self._profile_of = used, numbers
         return 0
+
+    cdef int64_t entry_count(self, int64_t place) noexcept:
+        return 1 + self.profiles.size(self.profile_of()[place])
 
     cdef int append_entries(self, int64_t place, Batch batch) except -1:
         """The item's id and side features."""

@@ -1,4 +1,4 @@
-"""Scores a catalog for one query, which is a user and a context. The caller lets one thread in at a time.
+"""Scores a catalog for one query, which is a user and a context. The caller lets one call in at a time.
 
 With Q the sum of x * V over the query, an item's score is the query's own, plus what its profile adds to that,
 plus its id's linear weight, plus its id's vector times the sum of Q and the profile's x * V.
@@ -230,12 +230,8 @@ cdef class Ranker:
         cdef const float* merits = <float*>self._merits.data
         cdef int32_t* best = <int32_t*>self._best.data
         _select(merits, count, best, n)
-        # Tuples are made last: making one may start the garbage collector, and so run code that calls back in.
-        cdef list names = [], scores = []
-        for i in range(n):
-            names.append(self._catalog.names[best[i] if picks == NULL else picks[best[i]]])
-            scores.append(offset + merits[best[i]])
-        return list(zip(names, scores))
+        cdef list names = self._catalog.names
+        return [(names[best[i] if picks == NULL else picks[best[i]]], offset + merits[best[i]]) for i in range(n)]
 
     def standing(self, Batch query not None, key, set excluded not None) -> tuple:
         """Of the other items that are not excluded: how many are better than this one, equal to it, and in all."""

@@ -1,4 +1,4 @@
-"""One event's step, by either method. The caller lets one thread in at a time.
+"""One event's step, by either method. The caller lets one call in at a time.
 
 All of an event's features get their slots before any weight moves, so an event that finds no memory changes nothing.
 """
@@ -13,15 +13,19 @@ from pyfmrt._engine cimport Engine, borrow, core_of, give_back
 from pyfmrt._forward cimport Core, Work, Workspace, reserve
 from pyfmrt._index cimport NO_SLOT, spread
 from pyfmrt._learning cimport Example, Training, claim_row, learn_row, step_linear
-from pyfmrt._table cimport note_change
+from pyfmrt._sync cimport Ticket, enter, leave
+from pyfmrt._table cimport DONE, Outcome, note_change
 from pyfmrt._types cimport Entry, Step, Term
 from pyfmrt.recommender._catalog cimport ITEM, USER, Catalog
 from pyfmrt.recommender._mirror cimport Buffer
+
+from pyfmrt import limits
 
 
 cdef enum:
     DRAWS = 4  # for each negative; a user who has seen nearly everything gets fewer negatives
 
+cdef int64_t MAX_TOKENS = limits.MAX_TOKENS
 cdef float GRADIENT_LIMIT = 100
 cdef double LARGEST_SCORE = 1e30
 # Of the rates. A context or side feature takes part in far more events than an id does, and at the ids' rates its
@@ -122,19 +126,20 @@ cdef class Learner:
         self._contenders.reserve((negatives + 1) * sizeof(Contender))
         self._sums.reserve(4 * catalog.ids.k * sizeof(float))
 
-    cdef int _draw(self, Contender* contenders, set seen) except -1:
-        """Lists negatives after the event's item, and returns how many contenders there are then.
+    cdef int _draw(self, Contender* contenders, set seen, int64_t room) except -1:
+        """Lists negatives of `room` tokens in all after the event's item, and returns how many contenders there are.
 
         The draws follow from the seed and the number of events learned, so a saved file needs no generator.
         """
         cdef uint64_t stream = spread(spread(self._training.seed + 1) + self._catalog.table.store.totals.rows)
-        cdef int64_t place
+        cdef int64_t place, size
         cdef int draw, count = 1
         for draw in range(DRAWS * self._negatives):
             place = ((spread(spread(stream + draw)) >> 32) * self._catalog.ids.count) >> 32
-            if place != contenders[0].place and self._catalog.ids.feature(place).key not in seen:
+            size = self._catalog.entry_count(place)
+            if place != contenders[0].place and size <= room and self._catalog.ids.feature(place).key not in seen:
                 contenders[count].place = place
-                count += 1
+                count, room = count + 1, room - size
                 if count > self._negatives:
                     break
         return count
@@ -164,16 +169,28 @@ cdef class Learner:
             _move_item(core, terms + contenders[i].first, contenders[i].count, factors, linear, vectors, work)
         note_change(core.store)
 
+    cdef Outcome _step(self, const Core* core, Batch row, Work* work, Contender* contenders, int count) noexcept:
+        cdef Example example = Example(entries=row.entries, count=row.size, label=1, weight=1)
+        cdef double score
+        cdef Outcome outcome = claim_row(core, &self._training, example, work)
+        if outcome != DONE:
+            return outcome
+        if not self._negatives:
+            return learn_row(core, &self._training, example, work, &score)
+        _start_shared_at_zero(core, row, work)
+        self._contrast(core, work, contenders, count, row.entries[0].field == USER)
+        return DONE
+
     def learn(self, Batch query not None, key, set seen not None) -> None:
         """The item is in the catalog. Those in `seen` are never drawn as negatives."""
         cdef Workspace space = borrow(self._engine)
         cdef Core core = core_of(self._engine, self._catalog.table, 1, True)
         cdef Contender* contenders = <Contender*>self._contenders.data
         cdef Batch row = space.batch
-        cdef double score
         self._engine._check_writable()
         contenders[0].place = self._catalog.ids.row_of[key]
-        cdef int i, count = self._draw(contenders, seen)
+        cdef int64_t room = MAX_TOKENS - query.size - self._catalog.entry_count(contenders[0].place)
+        cdef int i, count = self._draw(contenders, seen, room)
         row.reserve(query.size + 1)
         if query.size:
             memcpy(row.entries, query.entries, query.size * sizeof(Entry))
@@ -184,13 +201,10 @@ cdef class Learner:
             contenders[i].count = row.size - contenders[i].first
         row.end_row()
         reserve(&space.work, &core.shape, row.size)
-        cdef Example example = Example(entries=row.entries, count=row.size, label=1, weight=1)
-        self._catalog.table.raise_for(claim_row(&core, &self._training, example, &space.work))
-        if self._negatives:
-            _start_shared_at_zero(&core, row, &space.work)
-            self._contrast(&core, &space.work, contenders, count, row.entries[0].field == USER)
-        else:
-            self._catalog.table.raise_for(learn_row(&core, &self._training, example, &space.work, &score))
+        cdef Ticket ticket = enter(&core.store.readers, True)
+        cdef Outcome outcome = self._step(&core, row, &space.work, contenders, count)
+        leave(&core.store.readers, ticket)
+        self._catalog.table.raise_for(outcome)
         for i in range(count):
             self._catalog.refresh(contenders[i].place)
         give_back(self._engine, space)

@@ -65,10 +65,12 @@ def _prefixed(prefix: str, features: object, what: str) -> dict[str, Any]:
         return {}
     if type(features) is not dict and not isinstance(features, Mapping):
         raise InputError(f"{what} must be a mapping of field name to value, not {shown(features)}")
-    for name in features:
+    row = {}
+    for name, value in features.items():
         if not isinstance(name, str) or not name:
             raise InputError(f"a field's name must be text and not empty, not {shown(name)}")
-    return {prefix + name: value for name, value in features.items()}
+        row[prefix + name] = value
+    return row
 
 
 def query_row(user: object, context: Features) -> dict[str, Any]:

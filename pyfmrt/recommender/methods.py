@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pyfmrt import checks, limits
-from pyfmrt.errors import InputError
+from pyfmrt.errors import InputError, shown
 from pyfmrt.image import Parts
 from pyfmrt.optimizers import SGD, AdaGrad, Optimizer
 from pyfmrt.recommender.fields import ID_FIELDS
@@ -36,6 +36,10 @@ def checked_negatives(method: str, negatives: object) -> int:
 
 
 def settings_for(method: str, k: int, optimizer: Optimizer | None, seed: int) -> Settings:
+    if optimizer is not None and type(optimizer) not in (AdaGrad, SGD):
+        raise InputError(
+            f"a recommender takes only the steps of AdaGrad and SGD, and none is private: not {shown(optimizer)}"
+        )
     settings = Settings(
         "fm",
         checks.whole_number("k", k, 1, limits.MAX_K),

@@ -30,7 +30,6 @@ from pyfmrt.recommender.state import State
 from pyfmrt.schema import FieldsArgument, Schema, parse_fields
 
 _MOST = 2**62
-_NONE: set[int] = set()
 
 
 class _Event(NamedTuple):
@@ -93,9 +92,17 @@ class Recommender:
         self._learner = Learner(state.model, state.catalog, state.negatives, methods.METHODS[state.method].deviation)
         self._state = state
 
+    def _check_outside(self) -> None:
+        """Only `save` can use a call's half-finished work: anything else would change it."""
+        if self._turn._is_owned():  # type: ignore[attr-defined]
+            raise InputError(
+                "a signal handler or a finalizer can only save a recommender whose call it has interrupted"
+            )
+
     def _check_learns(self) -> None:
+        self._check_outside()
         if self._state.model._table.read_only:
-            raise InputError("this recommender is mapped, so it only recommends: load it without mmap")
+            raise InputError("this recommender is mapped, so it only recommends: load the full file, without mmap")
 
     def _encoded(self, *rows: dict[str, Any]) -> list[Batch]:
         """Adds the rows' new fields, unless one of their values is refused."""
@@ -115,16 +122,16 @@ class Recommender:
         (side,) = self._encoded(item_row(features))
         with self._turn:
             if features is not None or key not in state.catalog:
-                state.removed.discard(key)
                 state.catalog.put(key, name, side)
+            state.removed.discard(key)
 
     def remove_item(self, item: Any) -> bool:
         """Erases an item and its weights. Its events are ignored until `add_item`. False if it was not there."""
         self._check_learns()
         key, state = identified(item)[0], self._state
         with self._turn:
-            held = state.catalog.remove(key)
             state.removed.add(key)
+            held = state.catalog.remove(key)
             state.model._erase(key)
         return held
 
@@ -143,11 +150,8 @@ class Recommender:
         event = _event(user, item, context)
         (query,) = self._encoded(event.query)
         with self._turn:
-            if event.item not in self._state.removed:
+            if not self._state.ignores(event.item):
                 self._learn(event, query)
-
-    def _seen_by(self, user: int | None) -> set[int]:
-        return _NONE if user is None else self._state.seen.get(user, _NONE)
 
     def _learn(self, event: _Event, query: Batch) -> None:
         state = self._state
@@ -155,13 +159,12 @@ class Recommender:
         if is_new:
             state.catalog.put(event.item, event.name, Batch())
         try:
-            self._learner.learn(query, event.item, self._seen_by(event.user))
+            self._learner.learn(query, event.item, state.seen_by(event.user))
         except (InputError, MemoryError):
             if is_new:
                 state.catalog.remove(event.item)
             raise
-        if event.user is not None:
-            state.seen.setdefault(event.user, set()).add(event.item)
+        state.note_seen(event.user, event.item)
 
     def recommend(
         self,
@@ -175,12 +178,13 @@ class Recommender:
 
         `exclude_seen` leaves out the items of the user's events. With `candidates`, only those are ranked.
         """
+        self._check_outside()
         n, key = checks.whole_number("n", n, 0, _MOST), user_key(user)
         excluding = checks.flag("exclude_seen", exclude_seen)
         query = encoded(self._state.model._schema, query_row(user, context))
         keys = None if candidates is None else item_keys(candidates)
         with self._turn:
-            return self._ranker.top(query, n, self._seen_by(key) if excluding else _NONE, keys)
+            return self._ranker.top(query, n, self._state.seen_by(key if excluding else None), keys)
 
     def evaluate(
         self,
@@ -224,15 +228,15 @@ class Recommender:
         """Nothing for a removed item."""
         (query, side), state = self._encoded(event.query, event.features or {}), self._state
         with self._turn:
-            if event.item in state.removed:
+            if state.ignores(event.item):
                 return []
             if event.features is not None or event.item not in state.catalog:
                 state.catalog.put(event.item, event.name, side)
-            standing = self._ranker.standing(query, event.item, self._seen_by(event.user) if excluding else _NONE)
+            standing = self._ranker.standing(query, event.item, state.seen_by(event.user if excluding else None))
             if learning:
                 self._learn(event, query)
-            elif event.user is not None:
-                state.seen.setdefault(event.user, set()).add(event.item)
+            else:
+                state.note_seen(event.user, event.item)
         return [standing]
 
     def _write(self, file: BinaryIO) -> None:

@@ -50,7 +50,7 @@ class RecommenderImage:
         }
         self._names, self._features = state.catalog.names.copy(), state.catalog.side_features()
         self._seen = {user: tuple(items) for user, items in state.seen.items()}
-        self._removed = tuple(state.removed)
+        self._removed = tuple(filter(state.ignores, state.removed))
         self._model = state.model._image()
 
     def close(self) -> None:

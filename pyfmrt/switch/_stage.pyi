@@ -43,7 +43,7 @@ class Stage(Engine):
 @disjoint_base
 class Front:
     _stage: Stage
-    _step_lock: threading.Lock
+    _step_lock: threading.RLock
     _learns: bool
     def _current(self) -> Stage: ...
     def score(self, row: Any, raw: bool = False) -> float: ...

@@ -200,7 +200,7 @@ cdef class Stage(Engine):
 
 @cython.auto_pickle(False)
 cdef class Front:
-    """The single-row calls of SpaceSwitch, which supplies `_check_open`, `_catch_up` and `learn_many`."""
+    """The single-row calls of SpaceSwitch, which supplies `_check_changeable`, `_catch_up` and `learn_many`."""
 
     cdef public Stage _stage
     cdef public object _step_lock
@@ -231,8 +231,8 @@ cdef class Front:
         cdef Batch batch = space.batch
         cdef Example example
         cdef double result
-        if not self._learns:
-            self._check_open()
+        if not self._learns or self._step_lock._is_owned():
+            self._check_changeable()
         example.label = checked_label(label, stage._rules_struct.link != IDENTITY)
         example.weight = checked_weight(weight)
         stage._codec.add_row(row, batch)  # outside the lock: it may run the caller's code

@@ -31,6 +31,8 @@ from pyfmrt.switch.switchfile import MODES, PHASES, SwitchImage
 from pyfmrt.training import label_need
 
 _switches: "weakref.WeakSet[SpaceSwitch]" = weakref.WeakSet()
+# What a Runtime serves. A change of phase that its journal knew nothing of would make the rest impossible to replay.
+under_runtime: "weakref.WeakSet[Model | SpaceSwitch]" = weakref.WeakSet()
 
 
 def checked_sides(schema: Schema, retiring: Any, arriving: FieldsArgument) -> tuple[list[str], list[Field]]:
@@ -73,6 +75,13 @@ class SpaceSwitch(Front):
             raise InputError("a switch cannot be initialised twice")
         if not isinstance(model, Model):
             raise InputError(f"a switch takes a model first, not {shown(model)}")
+        if model in under_runtime:
+            raise InputError("this model belongs to a Runtime: call the Runtime's begin_switch(), or switch a copy")
+        self._begin(model, retiring, arriving, mode, horizon)
+
+    def _begin(
+        self, model: Model, retiring: Iterable[str], arriving: FieldsArgument, mode: str, horizon: int | None
+    ) -> None:
         selects = checks.choice("mode", mode, MODES) == "select"
         model._hand_over()
         try:
@@ -94,7 +103,7 @@ class SpaceSwitch(Front):
 
     def _make_locks(self) -> None:
         # The turn is taken before the step lock. A batch holds it throughout, so that its fields stay as they are.
-        self._turn, self._step_lock = threading.RLock(), threading.Lock()
+        self._turn, self._step_lock = threading.RLock(), threading.RLock()
 
     def _enter(self, state: State, stage: Stage | None = None) -> None:
         """With the step lock held."""
@@ -111,17 +120,21 @@ class SpaceSwitch(Front):
         if not self._learns:
             raise InputError("this switch is frozen or mapped, so it only scores: load the full file, without mmap")
 
+    def _check_changeable(self) -> None:
+        self._check_open()
+        if self._step_lock._is_owned():  # type: ignore[attr-defined]
+            raise InputError("a signal handler or a finalizer cannot change a switch whose step it has interrupted")
+
     @contextlib.contextmanager
     def _changing(self) -> Iterator[State]:
-        self._check_open()
+        self._check_changeable()
         with self._turn, self._step_lock:
             self._check_open()
             yield self._state
 
     def _check_free(self, call: str) -> None:
-        """A phase that a Runtime's journal knew nothing of would make the rest of it impossible to replay."""
         self._current()
-        if self._under_runtime:
+        if self._under_runtime or self in under_runtime:
             raise InputError(f"this switch belongs to a Runtime: call the Runtime's {call}()")
 
     def _catch_up(self) -> None:
@@ -200,7 +213,7 @@ class SpaceSwitch(Front):
 
     def learn_many(self, rows: Any, labels: Any = None, weights: Any = None, threads: int = 1) -> Floats:
         """See `Model.learn_many`. Rows are learned in order on one thread; a second reads ahead."""
-        self._check_open()
+        self._check_changeable()
         source = open_source(rows, labels, weights, label_need(self._settings), learning=True)
         with self._turn:
             self._check_open()
@@ -277,7 +290,7 @@ class SpaceSwitch(Front):
 
     def forget(self, field: str, token: Any) -> bool:
         """See `Model.forget`. The token also leaves the map, and the rows that the switch keeps."""
-        self._check_open()
+        self._check_changeable()
         with self._turn:
             schema, batch = self._state.schema, Batch()
             numeric = schema.fields[schema.number_of(field)].kind == "numeric"
@@ -398,6 +411,14 @@ def _add_explanation(whole: dict[str, Any], part: dict[str, Any], weight: float)
         else:
             total[name] = whole.get(name, 0) + weight * value
     return total
+
+
+def begun_by_runtime(
+    model: Model, retiring: Iterable[str], arriving: FieldsArgument, mode: str, horizon: int | None
+) -> SpaceSwitch:
+    switch = SpaceSwitch.__new__(SpaceSwitch)
+    switch._begin(model, retiring, arriving, mode, horizon)
+    return switch
 
 
 def resumed(state: State) -> SpaceSwitch:
