@@ -3,6 +3,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint16_t, uint64_t
 
 from pyfmrt._batch cimport Batch
+from pyfmrt._lists cimport Lists
 from pyfmrt._tokens cimport Field
 
 
@@ -25,11 +26,13 @@ cdef class Codec:
     cdef int _id_count
     cdef bint _takes_numbered
     cdef bint _takes_pairs
+    cdef Lists _lists  # None in most models
 
     cdef int _known_number(self, PyObject* name) noexcept
     cdef int _add_dict(self, dict row, Batch batch) except -1
     cdef int _number_of(self, object name) except -2
     cdef int add_row(self, object row, Batch batch) except -1
+    cdef int end_named_row(self, Batch batch, int64_t first) except -1 nogil
     cdef int add_value(self, int number, object value, Batch batch) except -1
     cdef int _add_other(self, int number, object value, Batch batch) except -1
     cdef int _add_named(self, object name, object value, Batch batch) except -1

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, final
 
 from pyfmrt._batch import Batch
@@ -6,7 +6,11 @@ from pyfmrt._batch import Batch
 @final
 class Codec:
     def __new__(
-        cls, fields: list[tuple[str | None, str, tuple[float, ...]]], takes_numbered: bool, takes_pairs: bool
+        cls,
+        fields: list[tuple[str | None, str, tuple[float, ...]]],
+        listings: Sequence[tuple[str, int, int, int]],
+        takes_numbered: bool,
+        takes_pairs: bool,
     ) -> Codec: ...
     def check_numbered(self, pairs: bool) -> int: ...
     def encode(self, rows: Iterable[Any], batch: Batch) -> None: ...

@@ -15,6 +15,7 @@ from libc.stdlib cimport calloc, free
 
 from pyfmrt._batch cimport Batch
 from pyfmrt._hash cimport xxh64
+from pyfmrt._lists cimport PLAIN, Lists
 from pyfmrt._platform cimport prefetch
 from pyfmrt._tokens cimport (
     CATEGORICAL, ID, MISSING, NOT_AN_ID, NUMERIC, TOKEN, TOO_LARGE, Field, Kind, Verdict, check_value, complaint,
@@ -46,7 +47,7 @@ cdef enum:
     BORROWED = 512
     UNUSABLE = 100  # beyond the verdicts: the value's type means nothing to the field
 
-KINDS = ("categorical", "numeric", "binned", "edges", "id")  # in the order of Kind
+KINDS = ("categorical", "numeric", "binned", "edges", "id", "vector")  # in the order of Kind
 
 cdef Field _ID_FIELD
 _ID_FIELD.kind = ID
@@ -203,17 +204,25 @@ cdef bint _is_sequence(object value) except -1:
     )
 
 
+cdef inline bint _is_plain(Codec codec, int number) noexcept:
+    return codec._lists is None or codec._lists.listings[number].role == PLAIN
+
+
 @cython.final
 @cython.auto_pickle(False)
 cdef class Codec:
-    """A schema, compiled. `fields` holds (name, kind, edges), with a name of None for a removed field."""
+    """A schema, compiled. `fields` holds (name, kind, edges), with a name of None for a removed field.
 
-    def __cinit__(self, list fields not None, bint takes_numbered, bint takes_pairs):
+    `listings` is for `Lists`, and is empty if no field needs that.
+    """
+
+    def __cinit__(self, list fields not None, listings, bint takes_numbered, bint takes_pairs):
         cdef Field* field
         cdef bytes encoded
         self._takes_numbered, self._takes_pairs = takes_numbered, takes_pairs
         self.names = tuple([name for name, _, _ in fields])
         self._numbers = {name: number for number, name in enumerate(self.names) if name is not None}
+        self._lists = Lists(self.names, list(listings)) if listings else None
         self.fields = <Field*>calloc(len(fields) + 1, sizeof(Field))
         self._id_fields = <uint16_t*>calloc(len(fields) + 1, sizeof(uint16_t))
         if self.fields == NULL or self._id_fields == NULL:
@@ -230,7 +239,7 @@ cdef class Codec:
             for edge in edges:
                 field.edges[field.edge_count] = edge
                 field.edge_count += 1
-            if field.kind == ID:
+            if field.kind == ID and _is_plain(self, field.number):
                 self._id_fields[self._id_count] = NO_FIELD if name is None else field.number
                 self._id_count += 1
 
@@ -282,6 +291,8 @@ cdef class Codec:
         cdef bint weighted = not several and isinstance(value, (dict, Mapping))
         if isinstance(value, str):
             self.refuse(number, f"{shown(value)} cannot be written as UTF-8")
+        if not _is_plain(self, number) and not isinstance(value, (list, tuple)):
+            self.refuse(number, f"it takes numbers in a list, not the {type(value).__name__} {shown(value)}")
         if field.kind == NUMERIC or not (several or weighted):
             kind = KINDS[<int>field.kind]
             self.refuse(number, f"a {kind} field cannot take the {type(value).__name__} {shown(value)}")
@@ -297,7 +308,8 @@ cdef class Codec:
                 self.refuse(number, f"{shown(token)} cannot be a token")
             if verdict != TOKEN and verdict != MISSING:
                 self.refuse(number, complaint(<Verdict>verdict, token))
-            batch.entries[batch.size].value = multiplier
+            if weighted:
+                batch.entries[batch.size].value = multiplier
             batch.size += verdict == TOKEN and multiplier != 0
         return 0
 
@@ -426,6 +438,11 @@ cdef class Codec:
                 self._add_numbered_item(item, batch)
             return batch.end_row()
         batch.has_named_rows = True
+        return self.end_named_row(batch, first)
+
+    cdef inline int end_named_row(self, Batch batch, int64_t first) except -1 nogil:
+        if self._lists is not None:
+            self._lists.resolve(self.fields, batch, first)
         batch.sort_row(first)
         return batch.end_row()
 

@@ -10,6 +10,7 @@ cdef enum Kind:
     BINNED
     EDGED  # Binned(edges)
     ID
+    VECTOR  # numbers that keep their places, so a zero is kept too
 
 cdef enum Verdict:  # on one value
     OUT_OF_MEMORY  # first, so that a function that gives up with 0 has accepted nothing
@@ -34,6 +35,7 @@ cdef struct Field:
     const uint8_t* small_bins  # each such count's place in bin_keys
 
 cdef bint open_field(Field* field) noexcept nogil
+cdef uint64_t integer_key(const Field* field, uint64_t token) noexcept nogil
 cdef bint is_word(const char* text, Py_ssize_t size, const char* word) noexcept nogil
 cdef Verdict parse_number(const char* text, Py_ssize_t size, char decimal_mark, double* number) noexcept nogil
 cdef Verdict parse_id(const char* text, Py_ssize_t size, uint64_t* key) noexcept nogil

@@ -49,6 +49,10 @@ cdef uint64_t _integer_key(const Field* field, char prefix, uint64_t magnitude, 
     return xxh64(start, text + 24 - start, field.seed)
 
 
+cdef uint64_t integer_key(const Field* field, uint64_t token) noexcept nogil:
+    return _integer_key(field, 0, token, False)
+
+
 cdef inline uint64_t _log_bin(double count) noexcept nogil:
     cdef double ln = log(count)
     return <uint64_t>(ln * ln)
@@ -234,6 +238,8 @@ cdef Verdict from_float(const Field* field, double number, Entry* entry) noexcep
     if field.kind == NUMERIC:
         verdict = check_value(number)
         return emit(field, xxh64("", 0, field.seed), <float>number, 0, entry) if verdict == TOKEN else verdict
+    if field.kind == VECTOR:
+        return TOO_LARGE if fabs(number) > MAX_MAGNITUDE else emit(field, 0, <float>number, 0, entry)
     if fabs(number) > EXACT_INTEGERS:
         return LOST_DIGITS
     if number == floor(number):

@@ -1,16 +1,24 @@
 """A model's fields: their names, kinds and numbers."""
 
 import itertools
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyfmrt import checks, limits
+from pyfmrt._batch import Batch
 from pyfmrt._rows import Codec
 from pyfmrt.errors import InputError, shown
 
 KIND_NAMES = ("categorical", "numeric", "binned", "id")
+# The kinds that imported networks need. docs/converting.md says what they mean.
+_LIST_KIND = re.compile(
+    r"(?P<pool>sum|mean)(:(?P<length>.+))?|vector:(?P<size>[1-9][0-9]{0,4})(/(?P<width>[1-9][0-9]{0,4}))?"
+    r"|length|continued",
+    re.DOTALL,
+)
 
 
 @dataclass(frozen=True, init=False)
@@ -38,6 +46,30 @@ class Field(NamedTuple):
     kind: Kind
 
 
+class _Listing(NamedTuple):
+    """As in _lists.pxd."""
+
+    role: str = "plain"
+    length_field: int = -1
+    size: int = 0
+    width: int = 0
+
+
+def _list_kind(kind: object) -> re.Match[str] | None:
+    return _LIST_KIND.fullmatch(kind) if isinstance(kind, str) and kind not in KIND_NAMES else None
+
+
+def takes_list(kind: Kind) -> bool:
+    """Whether the kind is a padded list or a vector."""
+    return kind not in ("length", "continued") and _list_kind(kind) is not None
+
+
+def _for_codec(field: Field, listing: _Listing) -> tuple[str | None, str, tuple[float, ...]]:
+    if isinstance(field.kind, Binned):
+        return field.name, "edges", field.kind.edges
+    return field.name, {"plain": field.kind, "vector": "vector", "continued": "vector"}.get(listing.role, "id"), ()
+
+
 def named_field(name: object, kind: object) -> Field:
     if not isinstance(name, str) or not name:
         raise InputError(f"a field's name must be text and not empty, not {shown(name)}")
@@ -47,6 +79,8 @@ def named_field(name: object, kind: object) -> Field:
         raise InputError(f"the field name {shown(name)} cannot be written as UTF-8") from None
     if isinstance(kind, Binned):
         return Field(plain_name, kind)
+    if match := _list_kind(kind):
+        return Field(plain_name, match[0])
     return Field(plain_name, checks.choice(f"the kind of field {shown(name)}", kind, KIND_NAMES))
 
 
@@ -81,14 +115,29 @@ class Schema:
         self.id_count = sum(kind == "id" for _, kind in self.fields)
         takes_numbered = grows or self.id_count > 0 or not self.fields
         self.signature = (self.fields, takes_numbered, field_aware)  # equal where rows are encoded alike
+        self._listings = list(map(self._listing, range(len(self.fields))))
         self.codec = Codec(
-            [
-                (name, "edges", kind.edges) if isinstance(kind, Binned) else (name, kind, ())
-                for name, kind in self.fields
-            ],
+            list(map(_for_codec, self.fields, self._listings)),
+            self._listings if any(listing.role != "plain" for listing in self._listings) else (),
             takes_numbered=takes_numbered,
             takes_pairs=not field_aware,
         )
+
+    def _listing(self, number: int) -> _Listing:
+        name, kind = self.fields[number]
+        if (match := _list_kind(kind)) is None:
+            return _Listing()
+        if (length := match["length"]) is not None:
+            if length not in self.numbers or self.fields[self.numbers[length]].kind != "length":
+                raise InputError(f'the field {shown(name)} needs the field {shown(length)}, of the kind "length"')
+            return _Listing(match["pool"], self.numbers[length])
+        if match["size"] is None:
+            return _Listing(match[0])
+        size, width = int(match["size"]), int(match["width"] or match["size"])
+        more = (size - 1) // width
+        if [field.kind for field in self.fields[number + 1 : number + 1 + more]] != ["continued"] * more:
+            raise InputError(f'the field {shown(name)} needs the {more:,} after it, of the kind "continued"')
+        return _Listing("vector", size=size, width=width)
 
     def _check_count(self, count: int) -> None:
         if count > self._options[0]:
@@ -107,6 +156,19 @@ class Schema:
         if not isinstance(name, str) or name not in self.numbers:
             raise InputError(f"the model has no field {shown(name)}")
         return self.numbers[name]
+
+    def keys_of(self, name: str, token: Any) -> list[int]:
+        """The keys of a token, given as it would stand in a row. A field of numbers gives all its keys."""
+        number, batch = self.number_of(name), Batch()
+        listing = self._listings[number]
+        row = {name: 1 if self.fields[number].kind == "numeric" else token}
+        if listing.role == "vector":
+            row[name] = [1] * listing.size
+        if listing.length_field < 0:
+            self.codec.encode([row], batch)
+        else:  # without the length, every index counts, as it does in a categorical field
+            Schema([Field(name, "categorical")]).codec.encode([row], batch)
+        return [key for _, key, _, _ in batch.row(0)]
 
     def plus(self, fields: Iterable[Field]) -> "Schema":
         return Schema([*self.fields, *fields], *self._options)

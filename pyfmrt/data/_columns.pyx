@@ -92,8 +92,7 @@ cdef int _add_rows(Codec codec, const View* views, int count, int64_t start, int
                     _add_cell(codec, view, at, batch)
             if batch.marks_absent and batch.size == before:
                 batch.mark_absent(view.field)
-        batch.sort_row(first)
-        batch.end_row()
+        codec.end_named_row(batch, first)
     return 0
 
 

@@ -323,8 +323,7 @@ cdef class DelimitedParser(Parser):
             rest = self._cells[use.column]
             while rest.size:
                 self._add_token(&self.codec.fields[use.field], self._next_token(&rest, use.splitter))
-        self.batch.sort_row(first)
-        self.batch.end_row()
+        self.codec.end_named_row(self.batch, first)
         if self.kept is not None:
             self._keep_row()
         return 1

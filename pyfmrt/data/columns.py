@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pyfmrt.errors import InputError, shown
-from pyfmrt.schema import Kind, Schema
+from pyfmrt.schema import Kind, Schema, takes_list
 
 LABEL_NAMES = ("label", "click", "clicked", "is_click", "target", "y")
+SPLITTER = "|"
 _PANDAS_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
@@ -113,6 +114,12 @@ class Roles:
                 f"{self.where}: there is no label column: {advice}; the columns are {listed(self.columns)}"
             )
 
+    def splitters(self, schema: Schema) -> dict[str, str]:
+        """What parts the items in a cell of text, for each column that has several."""
+        kinds = schema.kinds()
+        lists = (column for column, name in self.match(schema).items() if name in kinds and takes_list(kinds[name]))
+        return {**dict.fromkeys(lists, SPLITTER), **self.multi}
+
     def check_label_apart(self, schema: Schema) -> None:
         if self.label in self.match(schema):
             raise InputError(
@@ -146,7 +153,8 @@ class Roles:
 def check_covers(where: str, columns: Sequence[str], fields: Iterable[str], schema: Schema, learning: bool) -> None:
     """A file that lacks the model's columns would be scored all the same, and wrongly. It gives `fields`."""
     given = set(fields)
-    absent = [name for name in schema.numbers if name not in given and name not in schema.optional]
+    expected = (name for name, kind in schema.kinds().items() if kind != "continued" and name not in schema.optional)
+    absent = [name for name in expected if name not in given]
     if absent and given.isdisjoint(schema.numbers) and not (learning and schema.grows):
         has = listed(columns) or "no named columns"
         raise InputError(f"{where}: it has none of the model's columns ({listed(absent)}); it has {has}")

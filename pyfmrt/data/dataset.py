@@ -15,7 +15,7 @@ import numpy as np
 from pyfmrt import checks, files
 from pyfmrt.data import advice
 from pyfmrt.data.blocks import Block, Floats, Labels, joined
-from pyfmrt.data.columns import Options, check_covers
+from pyfmrt.data.columns import SPLITTER, Options, check_covers
 from pyfmrt.data.formats import READERS, open_reader
 from pyfmrt.data.streams import Origin
 from pyfmrt.data.targets import labels_fit
@@ -213,7 +213,7 @@ def _names(option: str, names: Any) -> tuple[str, ...]:
 def checked_options(
     label: Any, weight: Any, ignore: Any, numeric: Any, binned: Any, multi: Any, decimal: Any, skip_bad_rows: Any
 ) -> Options:
-    splitters = dict(multi) if isinstance(multi, Mapping) else dict.fromkeys(_names("multi", multi), "|")
+    splitters = dict(multi) if isinstance(multi, Mapping) else dict.fromkeys(_names("multi", multi), SPLITTER)
     for splitter in splitters.values():
         if not (isinstance(splitter, str) and len(splitter) == 1 and "\t" <= splitter <= "~" and splitter != "\n"):
             raise InputError(

@@ -30,10 +30,10 @@ class _Delimited(Reader):
     def blocks(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:
         roles, layout = self.roles, self._layout
         places = {name: place for place, name in enumerate(layout.names)}
-        matched = roles.match(schema)
+        matched, splitters = roles.match(schema), roles.splitters(schema)
         unknown = [name for name in matched.values() if name not in schema.numbers]
         uses = [
-            (places[column], schema.numbers[name], ord(roles.multi.get(column, "\0")))
+            (places[column], schema.numbers[name], ord(splitters.get(column, "\0")))
             for column, name in matched.items()
             if name in schema.numbers
         ]
