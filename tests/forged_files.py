@@ -7,13 +7,14 @@ import os
 import msgpack
 import numpy as np
 
+import pyfmrt
 from pyfmrt import container
 
 # With PYFMRT_FUZZ=N the tests try N times as much, with other seeds.
 EFFORT = int(os.environ.get("PYFMRT_FUZZ", "1"))
 _GONE, _TWICE = object(), object()
 _VALUES = [
-    *(_GONE, _TWICE, None, True, -1, 0, 1, 2, 7, 2**31, 2**62, 2**64 - 1, 1e-300, 1e-29, 0.5, 1e15, -3e38, 1e300),
+    *(_GONE, _TWICE, None, True, -1, 0, 1, 2, 7, 2**31, 2**61, 2**64 - 1, 1e-300, 1e-29, 0.5, 1e15, -3e38, 1e300),
     *(float("nan"), float("inf"), "", "ad", "numeric", "id", "cut_over", b"x", [], ["ad"], [[]], {}, {"ad": 1}),
 ]
 _NUMBERS = [
@@ -53,6 +54,24 @@ def _changed(header, path, value):
     else:
         parent[path[-1]] = value if value is not _TWICE else 2 * (parent[path[-1]] or 1)
     return header
+
+
+def check_each(forgeries, path, use):
+    """Each file must be refused, or load as something that `use` can work with. One in five is mapped."""
+    used = 0
+    for number, (change, data) in enumerate(forgeries):
+        path.unlink(missing_ok=True)  # an earlier one may still be mapped
+        path.write_bytes(data)
+        try:
+            try:
+                loaded = pyfmrt.load(path, mmap=number % 5 == 0)
+            except pyfmrt.ModelFileError:
+                continue
+            use(loaded)
+        except Exception as error:
+            raise AssertionError(f"after the change {change}") from error
+        used += 1
+    assert 0 < used <= number
 
 
 def with_wrong_headers(data, tries):

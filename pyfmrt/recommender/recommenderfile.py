@@ -1,6 +1,5 @@
 """A recommender's file: a model file's frame around its FM, its items and its history. See docs/recommending.md."""
 
-import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from pyfmrt import checks, container, limits, modelfile
 from pyfmrt.container import Extent, Reader
-from pyfmrt.errors import InputError, ModelFileError, shown
+from pyfmrt.errors import InputError
 from pyfmrt.header import RECOMMENDER, Header, check_requirements, field_from_map, field_to_map
 from pyfmrt.image import chunk_rows
 from pyfmrt.layout import Bytes
@@ -79,16 +78,6 @@ class RecommenderImage:
         container.write(file, {"requires": [RECOMMENDER], RECOMMENDER: self._summary, "model": header.to_map()}, arrays)
 
 
-@contextlib.contextmanager
-def _blaming_the_file() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise ModelFileError(str(error)) from None
-    except (KeyError, TypeError, ValueError, AttributeError, msgpack.UnpackException) as error:
-        raise ModelFileError(f"it is not a recommender's ({type(error).__name__}: {shown(str(error))})") from None
-
-
 def _check_model(header: Header, method: str) -> None:
     settings, others = header.settings, header.schema.fields[len(fields.ID_FIELDS) :]
     fields.checked_kinds(others)
@@ -139,7 +128,7 @@ def _seen(arrays: Mapping[str, NDArray[Any]]) -> dict[int, set[int]]:
 
 def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> State:
     reader = Reader(file)
-    with _blaming_the_file():
+    with modelfile.blaming_the_file("a recommender"):
         check_requirements(reader.header["requires"], {RECOMMENDER})
         summary, header = reader.header[RECOMMENDER], Header.from_map(reader.header["model"])
         method = checks.choice("method", summary["method"], METHODS)
@@ -156,7 +145,7 @@ def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> State:
     parts = modelfile.read_parts(reader.section(_MODEL), header, mapped, verify)
     arrays = {name: reader.rows(name, 0, extents[name].rows).reshape(-1).view(row) for name, row in _ARRAYS.items()}
     catalog = Catalog(parts.table)
-    with _blaming_the_file():
+    with modelfile.blaming_the_file("a recommender"):
         _fill(catalog, parts.schema, arrays)
         seen = _seen(arrays)
     return State(method, negatives, kinds, assembled(parts), catalog, seen, set(arrays["removed"].tolist()))

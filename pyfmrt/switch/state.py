@@ -11,7 +11,6 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from pyfmrt._batch import Batch
 from pyfmrt.caching import cached_property
 from pyfmrt.data.blocks import Floats
 from pyfmrt.errors import CapacityError, InputError
@@ -121,9 +120,8 @@ class State:
     def _dense(self) -> DenseMap | None:
         if self.dense_map is None:
             return None
-        schema, batch = self.models["old"].schema, Batch()
-        schema.codec.encode([{name: 1} for name, _ in self.arriving], batch)
-        fields, keys, _, _ = zip(*(batch.row(row)[0] for row in range(batch.rows)), strict=True)
+        schema, names = self.models["old"].schema, [str(name) for name, _ in self.arriving]
+        keys, fields = [schema.keys_of(name, 1)[0] for name in names], [schema.numbers[name] for name in names]
         return DenseMap(self.dense_map, np.array(keys, np.uint64), np.array(fields, np.uint16), len(schema))
 
     @_quietly

@@ -13,7 +13,6 @@ import numpy as np
 
 from pyfmrt import checks, explanation, files, layout, scoring
 from pyfmrt._auction import Candidates
-from pyfmrt._batch import Batch
 from pyfmrt.data.blocks import Block, Floats, Source
 from pyfmrt.data.sources import open_source
 from pyfmrt.errors import InputError, shown
@@ -292,10 +291,7 @@ class SpaceSwitch(Front):
         """See `Model.forget`. The token also leaves the map, and the rows that the switch keeps."""
         self._check_changeable()
         with self._turn:
-            schema, batch = self._state.schema, Batch()
-            numeric = schema.fields[schema.number_of(field)].kind == "numeric"
-            schema.codec.encode([{field: 1 if numeric else token}], batch)
-            keys = [key for _, key, _, _ in batch.row(0)]
+            keys = self._state.schema.keys_of(field, token)
             with self._changing() as state:
                 if (changed := state.forgetting(keys)) is not state:
                     self._enter(changed)

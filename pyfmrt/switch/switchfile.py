@@ -9,7 +9,7 @@ import numpy as np
 
 from pyfmrt import checks, container, layout, limits, modelfile
 from pyfmrt.container import Extent, Reader
-from pyfmrt.errors import InputError, ModelFileError, shown
+from pyfmrt.errors import InputError
 from pyfmrt.header import SWITCH, Header, check_requirements, field_from_map, field_to_map, plain_metadata
 from pyfmrt.image import Image, Parts
 from pyfmrt.layout import Bytes
@@ -114,16 +114,6 @@ class SwitchImage:
         )
 
 
-@contextlib.contextmanager
-def _checking() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise ModelFileError(str(error)) from None
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise ModelFileError(f"its header is not a switch's ({type(error).__name__}: {shown(str(error))})") from None
-
-
 def _hedge(summary: Any, seed: int) -> Hedge:
     stored = summary["hedge"]
     return Hedge(
@@ -139,7 +129,7 @@ def _hedge(summary: Any, seed: int) -> Hedge:
 
 def scoring_state(summary: Any, models: Mapping[str, Parts]) -> State:
     """A state that only scores, from an image's summary and its scoring models. Raises ModelFileError."""
-    with _checking():
+    with modelfile.blaming_the_file("a switch"):
         is_cut = checks.choice("phase", summary["phase"], PHASES) == "cut_over"
         models = {role: models[role] for role in _scoring_roles(is_cut)}
         old = models["old"]
@@ -225,7 +215,7 @@ def _learning_state(state: State, models: dict[str, Parts], learning: Any, reade
 def read_headers(file: BinaryIO) -> tuple[Reader, dict[str, Header]]:
     """Each model's header, by role, once the file is known to have the size that they describe."""
     reader = Reader(file)
-    with _checking():
+    with modelfile.blaming_the_file("a switch"):
         stored = reader.header
         check_requirements(stored["requires"], {SWITCH})
         summary, learning = stored["switch"], stored["learning"]
@@ -257,7 +247,7 @@ def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> State:
     state = scoring_state(summary, models)
     if mapped or learning is None:
         return state
-    with _checking():
+    with modelfile.blaming_the_file("a switch"):
         return _learning_state(state, models, learning, reader)
 
 
