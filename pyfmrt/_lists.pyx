@@ -9,12 +9,28 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from pyfmrt._batch cimport Batch
+from pyfmrt._hash cimport xxh64
 from pyfmrt._tokens cimport Field, integer_key
 from pyfmrt._types cimport ABSENT, Entry
+
+import numpy as np
 
 from pyfmrt.errors import InputError, shown
 
 ROLES = ("plain", "sum", "mean", "length", "vector", "continued")
+
+
+def index_keys(str name not None, uint64_t first, int64_t count):
+    """The keys of a field's indices, or of a vector's places, from `first` on."""
+    cdef bytes encoded = name.encode()
+    cdef Field field
+    cdef int64_t i
+    cdef uint64_t[::1] keys = np.empty(count, np.uint64)
+    field.seed = xxh64(encoded, len(encoded), 0)
+    with nogil:
+        for i in range(count):
+            keys[i] = integer_key(&field, first + i)
+    return np.asarray(keys)
 
 
 cdef int _refuse_count(Lists lists, int number, int64_t count) except -1 with gil:

@@ -178,7 +178,7 @@ def test_a_damaged_parquet_file(parquet, save):
 def test_without_pyarrow_the_message_says_how_to_install_it(parquet, monkeypatch):
     path = parquet(click=[1])
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(pyfmrt.InputError, match="pip install"):
+    with pytest.raises(pyfmrt.InputError, match=r'pip install "\.\[parquet\]"'):
         pyfmrt.read(path)
 
 
@@ -194,3 +194,17 @@ def test_without_pyarrow_the_message_says_how_to_install_it(parquet, monkeypatch
 def test_real_logs_are_detected(shared, name, rows, fields):
     data = pyfmrt.read(shared / "data" / name)
     assert (len(data.labels), len(data.fields)) == (rows, fields)
+
+
+def test_a_parquet_page_that_fails_its_checksum_is_refused(save, tmp_path):
+    table = pa.table({"click": [1], "site": ["espn"]})
+    pq.write_table(table, tmp_path / "a", compression="none", write_page_checksum=True)
+    with pytest.raises(pyfmrt.InputError, match="the Parquet file cannot be read"):
+        list(pyfmrt.read(save((tmp_path / "a").read_bytes().replace(b"espn", b"espm"))))
+
+
+@pytest.mark.parametrize("label", ["1_0", "\N{ARABIC-INDIC DIGIT ONE}"])
+def test_a_label_in_json_text_is_read_as_in_csv(save, label):
+    for text in (f'{{"y": "{label}", "a": 1}}\n', f"y,a\n{label},x\n"):
+        with pytest.raises(pyfmrt.InputError, match="label"):
+            list(pyfmrt.read(save(text)))

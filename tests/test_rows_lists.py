@@ -5,6 +5,9 @@ import math
 import pickle
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from commands import succeeds
 from portable import key_of
@@ -128,16 +131,15 @@ def test_the_keys_to_forget_are_those_that_rows_reach():
 
 @EACH_KIND
 def test_tables_files_and_the_runtime_score_alike(kind, tmp_path):
-    pandas, polars, arrow = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
     model, rows = trained(kind), generated_rows(40)
     expected = [model.score(row) for row in rows]
     assert len(set(expected)) == len(rows)
     (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     cells = (["|".join(map(str, np.atleast_1d(value))) for value in row.values()] for row in rows)
     (tmp_path / "a.csv").write_text("".join(",".join(line) + "\n" for line in (rows[0], *cells)))
-    polars.DataFrame(rows).write_parquet(tmp_path / "a.parquet")
+    pl.DataFrame(rows).write_parquet(tmp_path / "a.parquet")
     paths = sorted(tmp_path.iterdir())
-    tables = [pandas.DataFrame(rows), polars.DataFrame(rows), arrow.Table.from_pylist(rows)]
+    tables = [pd.DataFrame(rows), pl.DataFrame(rows), pa.Table.from_pylist(rows)]
     for source in (rows, *tables, *map(pyfmrt.read, paths), *(pyfmrt.read(path).load() for path in paths)):
         assert model.score_many(source).tolist() == expected
     for source in (rows, *tables, pyfmrt.read(paths[0], multi=["seen", "tags", "recent", "dwell", "place"])):

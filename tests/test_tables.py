@@ -117,3 +117,13 @@ def test_a_bad_sparse_matrix_is_refused():
     matrix.indptr[1] = 99
     with pytest.raises(pyfmrt.InputError, match="malformed"):
         pyfmrt.FM().score_many(matrix)
+
+
+def test_codes_beyond_the_categories_are_refused():
+    tables = [
+        pa.table({"site": pa.DictionaryArray.from_arrays([0, 10**9], ["a", "b"], safe=False)}),
+        pd.DataFrame({"site": pd.Categorical.from_codes([0, 2], ["a", "b"], validate=False)}),
+    ]
+    for table in tables:
+        with pytest.raises(pyfmrt.InputError, match="2 categories and the code"):
+            pyfmrt.FM(["site"]).score_many(table)

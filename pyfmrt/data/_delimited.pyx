@@ -10,7 +10,7 @@ from pyfmrt._tokens cimport (
     is_digit, parse_number, small_count,
 )
 from pyfmrt._types cimport Entry
-from pyfmrt.data._text cimport Parser, Text, decoded, refuse
+from pyfmrt.data._text cimport Parser, Text, decoded, is_gap, refuse
 
 import re
 
@@ -27,14 +27,10 @@ cdef struct Use:  # of a column as a feature
     char splitter  # between the tokens of a multi-valued cell, or 0
 
 
-cdef inline bint _is_gap(char c) noexcept nogil:
-    return c == c' ' or c == c'\t'
-
-
 cdef inline Text _trimmed(const char* start, const char* end) noexcept nogil:
-    while start < end and _is_gap(start[0]):
+    while start < end and is_gap(start[0]):
         start += 1
-    while start < end and _is_gap((end - 1)[0]):
+    while start < end and is_gap((end - 1)[0]):
         end -= 1
     return Text(start=start, size=end - start)
 
@@ -207,7 +203,7 @@ cdef class DelimitedParser(Parser):
             if at[0] == c'\n':
                 self.next_record, blank[0] = at + 1, filled == 0
                 # An empty cell more than usual may have been pushed out by a separator inside another.
-                return count if column == self._padded_width or _is_gap(separator) else column
+                return count if column == self._padded_width or is_gap(separator) else column
             at += 1
 
     cdef char _mark_for(self, Text text) except -1 nogil:

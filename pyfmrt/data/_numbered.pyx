@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcmp
 
 from pyfmrt._tokens cimport MISSING, TOKEN, Verdict, check_value, complaint, is_digit, parse_id, parse_number
-from pyfmrt.data._text cimport Parser, Text, decoded, refuse
+from pyfmrt.data._text cimport Parser, Text, decoded, is_gap, refuse
 
 from pyfmrt.errors import InputError, shown
 
@@ -14,10 +14,6 @@ cdef struct Item:
     uint64_t field
     uint64_t key
     double value
-
-
-cdef inline bint _is_gap(char c) noexcept nogil:
-    return c == c' ' or c == c'\t'
 
 
 cdef inline bint _ends_word(char c) noexcept nogil:
@@ -124,7 +120,7 @@ cdef class NumberedParser(Parser):
     cdef int read_record(self) except -1 nogil:
         cdef const char* at = self.at
         self.next_record, self.record_lines = <const char*>memchr(at, c'\n', self.end - at) + 1, 1
-        while _is_gap(at[0]):
+        while is_gap(at[0]):
             at += 1
         cdef Text label = _word_at(at)
         if label.size == 0:
@@ -136,7 +132,7 @@ cdef class NumberedParser(Parser):
         if self.kept is not None:
             self._keep(NULL)
         while True:
-            while _is_gap(at[0]):
+            while is_gap(at[0]):
                 at += 1
             if _ends_word(at[0]):
                 break

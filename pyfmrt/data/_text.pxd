@@ -39,3 +39,7 @@ cdef class Parser:
 
 cdef str decoded(Text text)
 cdef int refuse(const char* before, Text text, const char* after) except -1 nogil
+
+
+cdef inline bint is_gap(char c) noexcept nogil:
+    return c == c' ' or c == c'\t'

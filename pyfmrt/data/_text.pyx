@@ -38,6 +38,26 @@ cdef int _raise_not_text() except -1 with gil:
     raise InputError(NOT_TEXT_REASON)
 
 
+cdef inline Verdict _parse_label(Text text, char decimal_mark, double* label) noexcept nogil:
+    if text.size == 1 and (text.start[0] == c'0' or text.start[0] == c'1'):
+        label[0] = text.start[0] - c'0'
+    elif is_word(text.start, text.size, "yes") or is_word(text.start, text.size, "y"):
+        label[0] = 1
+    elif is_word(text.start, text.size, "no") or is_word(text.start, text.size, "n"):
+        label[0] = 0
+    else:
+        return parse_number(text.start, text.size, decimal_mark, label)
+    return TOKEN
+
+
+def label_in(str text not None):
+    """The number that a cell of this text would be as a label. None if it is missing, and the text if it is neither."""
+    cdef bytes encoded = text.strip().encode(errors="replace")
+    cdef double label
+    cdef Verdict verdict = _parse_label(Text(start=<const char*>encoded, size=len(encoded)), c'.', &label)
+    return label if verdict == TOKEN else None if verdict == MISSING else text
+
+
 cdef class Parser:
     """Reads chunks of UTF-8 that end in a newline, which is the only line ending that it knows."""
 
@@ -53,15 +73,7 @@ cdef class Parser:
 
     cdef int take_label(self, Text text, char decimal_mark) except -1 nogil:
         cdef double label = NAN
-        cdef Verdict verdict = TOKEN
-        if text.size == 1 and (text.start[0] == c'0' or text.start[0] == c'1'):
-            label = text.start[0] - c'0'
-        elif is_word(text.start, text.size, "yes") or is_word(text.start, text.size, "y"):
-            label = 1
-        elif is_word(text.start, text.size, "no") or is_word(text.start, text.size, "n"):
-            label = 0
-        else:
-            verdict = parse_number(text.start, text.size, decimal_mark, &label)
+        cdef Verdict verdict = _parse_label(text, decimal_mark, &label)
         if verdict == MISSING:
             if self.need >= REAL:
                 refuse("the label is missing (", text, ")")

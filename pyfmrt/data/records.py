@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt import limits
+from pyfmrt import extras, limits
 from pyfmrt._batch import Batch
 from pyfmrt._engine import checked_label, checked_weight
+from pyfmrt.data._text import label_in
 from pyfmrt.data.blocks import Block, Labels, Skip
 from pyfmrt.data.columns import Options, Roles
 from pyfmrt.data.jsonline import json_record
@@ -19,26 +20,20 @@ from pyfmrt.data.targets import checked_labels, checked_weights
 from pyfmrt.errors import InputError, shown
 from pyfmrt.schema import Schema
 
-_LABEL_WORDS = {"true": 1, "yes": 1, "y": 1, "false": 0, "no": 0, "n": 0}
-_MISSING_WORDS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}  # as in _tokens.pyx
 _PARQUET_ROWS = 16_384
 
 
 def _number(value: Any) -> Any:
     """A label or weight that was written as text, as a number. Anything else is left for the checks to judge."""
-    if isinstance(value, str):
-        with contextlib.suppress(ValueError):
-            word = value.strip().lower()
-            return _LABEL_WORDS[word] if word in _LABEL_WORDS else float(word)
-    return value
+    return label_in(value) if isinstance(value, str) else value
 
 
 def _label(value: Any, need: Labels) -> float:
-    if value is None or value != value or (isinstance(value, str) and value.strip().lower() in _MISSING_WORDS):
+    label = _number(value)
+    if label is None or label != label:
         if need == Labels.IF_PRESENT:
             return np.nan
         raise InputError("the label is missing")
-    label = _number(value)
     checked_label(label, need == Labels.BINARY)
     return float(label)
 
@@ -135,13 +130,13 @@ class ParquetReader(_Records):
             import pyarrow
             import pyarrow.parquet
         except ImportError:
-            raise InputError(f'{self.origin.name}: Parquet needs pyarrow: pip install "pyarrow>=14"') from None
+            raise InputError(f"{self.origin.name}: {extras.missing('parquet', 'Parquet')}") from None
         with self.origin.open() as file:
             try:
-                yield pyarrow.parquet.ParquetFile(file)
+                yield pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
             except InputError:
                 raise
-            except (pyarrow.ArrowException, ValueError, OverflowError) as error:
+            except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
                 raise InputError(f"{self.origin.name}: the Parquet file cannot be read: {shown(str(error))}") from None
 
     def _whole_columns(self, table: Any, schema: Schema, need: Labels) -> Block:

@@ -45,6 +45,15 @@ def _objects(values: list[Any]) -> Column:
     return Column(np.fromiter(values, object, len(values)))
 
 
+def _coded(categories: Column, codes: Any) -> Column:
+    """The libraries can be told not to check their codes, and the compiled loop follows them blindly."""
+    count = len(categories.values) if categories.text_ends is None else len(categories.text_ends) - 1
+    checked = _integers(codes)
+    if checked.max(initial=-1) >= count:
+        raise InputError(f"a categorical column is malformed: it has {count:,} categories and the code {checked.max()}")
+    return categories._replace(codes=checked)
+
+
 def _arrow_values(array: Any) -> list[Any]:
     values: list[Any] = array.to_pylist()
     return [pairs and dict(pairs) for pairs in values] if str(array.type).startswith("map<") else values
@@ -71,7 +80,7 @@ def _from_arrow(array: Any) -> Column:
             array = array.fill_null(pa.scalar(0).cast(kind))
         return _plain(array.to_numpy(zero_copy_only=False), missing)
     if types.is_dictionary(kind) and not types.is_nested(kind.value_type):
-        return _from_arrow(array.dictionary)._replace(codes=_integers(array.indices.cast(pa.int64()).fill_null(-1)))
+        return _coded(_from_arrow(array.dictionary), array.indices.cast(pa.int64()).fill_null(-1))
     if (types.is_list(kind) or types.is_large_list(kind)) and not types.is_nested(kind.value_type):
         return _from_arrow(array.flatten())._replace(list_ends=_ends(array.value_lengths().fill_null(0).to_numpy()))
     return _objects(_arrow_values(array))
@@ -97,7 +106,7 @@ def _from_pandas(series: Any) -> Column:
     if isinstance(dtype, np.dtype) and dtype.kind not in "mM":
         return _plain(series.to_numpy())
     if dtype.name == "category":
-        return _from_pandas(dtype.categories.to_series())._replace(codes=_integers(series.cat.codes))
+        return _coded(_from_pandas(dtype.categories.to_series()), series.cat.codes)
     if str(getattr(dtype, "storage", "")).startswith("pyarrow"):
         return _from_arrow(series.array.__arrow_array__())
     if getattr(dtype, "numpy_dtype", None) is not None:  # Int64, Float64, boolean and the like
