@@ -12,6 +12,8 @@ _NUMBER = re.compile(rb"-?\d+(\.\d+)?")
 _NUMBERS = [b"0", b"-1", b"1e400", b"1e38", b"1e-46", b"nan", b"inf", b"0.5", b"9" * 19, b"9" * 5000, b"", b"null"]
 _NUMBERS += [b"%d" % (2**bits - less) for bits in (10, 15, 16, 31, 32, 63, 64) for less in (0, 1)]
 _MARKS = [*(bytes([mark]) for mark in b'\0\n\r\t ,;:|#"\\[]{}-.e\x80\xff'), b"\xef\xbb\xbf", b"\\ud800", b"\xc2\x85"]
+_VALUES = [None, True, False, 0, 1, -1, 0.5, 1024, 10**8, 2**64, 10**400, 3e38, float("nan"), "", "a", "\ud800"]
+_VALUES += [[], [0], [[1, 2], [3]], ["a"], {}, {"a": 1}, {"$bytes": 1}, {"$float": []}]
 _COUNTS = [struct.pack("<I", count) for count in (0, 1, 1025, 2**16, 2**28, 2**31 - 1, 2**31, 2**32 - 1)]
 
 
@@ -37,6 +39,21 @@ def mutated(data, random):
         )
         data = data[:start] + new + data[stop:]
     return data
+
+
+def with_odd_value(document, random):
+    """Parsed JSON, in which one member is dropped or has become something else. The document is changed in place."""
+    parent = document
+    while True:
+        key = random.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
+        if not (parent[key] and isinstance(parent[key], dict | list)) or random.random() < 0.1:
+            break
+        parent = parent[key]
+    if random.random() < 0.1:
+        del parent[key]
+    else:
+        parent[key] = random.choice(_VALUES)
+    return document
 
 
 def in_capped_process(function, folder):
