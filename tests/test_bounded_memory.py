@@ -180,7 +180,7 @@ def ever_new_ids(folder):
 def a_whole_deployment(folder):
     os.fsync = lambda _: None  # only to save time
     events, feed, ids = f"{folder}/events", f"{folder}/feed", itertools.count()
-    options = {"click_window": 100, "metrics_window": 100, "events": events}
+    options = {"click_window": 100, "events": events}
     runtime = pyfmrt.Runtime(f"{folder}/state", new_model(max_features=2000), **options)
     runtime.publish(feed)
     replica = pyfmrt.Replica(feed, events=events)

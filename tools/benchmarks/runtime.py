@@ -22,7 +22,7 @@ def _warm_medians(jobs: dict[str, Callable[[], object]], rounds: int) -> dict[st
 def _overheads(report: Report, workload: Workload, kind: type[pyfmrt.Model], count: int) -> list[str]:
     name, model = f"{kind.__name__}, {len(workload.fields)} fields, {workload.title}", workload.trained(kind)
     rows, labels, folder = workload.rows[:count], workload.labels[:count], report.folder / name
-    with pyfmrt.Runtime(folder / "state", model, checkpoint_bytes=2**40) as runtime:
+    with pyfmrt.Runtime(folder / "state", model) as runtime:
         runtime.publish(folder / "feed")
         stream(runtime.learn, rows[:100], labels)
         runtime.publish(folder / "feed")

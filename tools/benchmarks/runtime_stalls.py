@@ -46,7 +46,7 @@ def _during(job: Callable[[], object], request: Callable[..., object], rows: lis
 def run(report: Report) -> None:
     rows, waiting = generated(1000).rows, report.size(100_000, 100)
     model = _large_model(list(rows[0]), report.size(10**9, 10**7))
-    with pyfmrt.Runtime(report.folder / "state", model, checkpoint_bytes=2**40) as runtime:
+    with pyfmrt.Runtime(report.folder / "state", model) as runtime:
         del model
         for number, row in zip(range(waiting), itertools.cycle(rows)):
             runtime.impression(number, row)
