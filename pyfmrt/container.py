@@ -20,6 +20,7 @@ from pyfmrt.layout import Bytes
 VERSION = 1
 _ALIGNMENT = 64
 _MAGIC = b"\x86" + msgpack.packb("format") + msgpack.packb("pyfmrt") + msgpack.packb("version")
+_MOST_VERSION_BYTES = 32
 _CHECKSUM_BYTES = 5
 _READ_BYTES = 1 << 20
 
@@ -109,17 +110,20 @@ class Reader:
         return self.file.read(size)
 
     def _read_header(self) -> tuple[int, dict[str, Any]]:
-        if not is_container(self._read_at(0, len(_MAGIC))):
+        opening = self._read_at(0, len(_MAGIC) + _MOST_VERSION_BYTES)
+        if not is_container(opening):
             raise ModelFileError("this is not a pyfmrt model; `pyfmrt convert` reads the models of other tools")
         most = min(self.size, limits.MAX_HEADER_BYTES)
+        self.file.seek(len(_MAGIC))
         unpacker = msgpack.Unpacker(self.file, read_size=min(most, 1 << 14), max_buffer_size=most)
         try:
-            version = unpacker.unpack()
+            # Skipping builds no objects, so a damaged length cannot claim memory before the checksum is read.
+            unpacker.skip()
+            version = msgpack.unpackb(opening[len(_MAGIC) : len(_MAGIC) + unpacker.tell()])
             if version != VERSION:
                 raise ModelFileError(
                     f"its format version is {shown(version)}, and this pyfmrt reads {VERSION}: upgrade"
                 )
-            # Skipping builds no objects, so a damaged length cannot claim memory before the checksum is read.
             unpacker.skip()
             first = len(_MAGIC) + unpacker.tell()
             unpacker.skip()
@@ -137,6 +141,8 @@ class Reader:
         """Checks that the file holds exactly these arrays, without reading them."""
         if self.header.get("arrays") != {name: extent._asdict() for name, extent in extents.items()}:
             raise ModelFileError("its arrays do not fit its settings")
+        if (least := sum(extent.rows * extent.row_bytes for extent in extents.values())) > self.size:
+            raise ModelFileError(f"it is cut short: {self.size:,} bytes, where its header describes over {least:,}")
         self._extents = extents
         self.chunks, last_frame = _lay_out(self._header_end, extents)
         end = self.chunks[-1].start + self.chunks[-1].size

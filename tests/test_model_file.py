@@ -8,9 +8,10 @@ import zlib
 import msgpack
 import numpy as np
 import pytest
+from model_fuzzer import rewritten
 from portable import PortableModel
 from samples import KINDS, mixed_rows, trained
-from support import ROOT, bytes_of, file_of
+from support import ROOT, bytes_of, file_of, run_python
 
 import pyfmrt
 from pyfmrt import container
@@ -27,21 +28,6 @@ def tiny():
     model = pyfmrt.FFM(["site", "ad"])
     model.learn_many([{"site": "s1", "ad": "a1"}, {"site": "s2"}], [1, 0])
     return model
-
-
-def rewritten(data, change):
-    """A file with wrong contents and right checksums."""
-    whole = msgpack.unpackb(data)
-    header = whole["header"]
-    arrays = {
-        name: np.frombuffer(b"".join(part for _, part in parts), np.uint8).copy()
-        for name, parts in whole["data"].items()
-    }
-    extents = {name: container.Extent(**extent) for name, extent in header["arrays"].items()}
-    change(header, arrays)
-    file = io.BytesIO()
-    container.write(file, header, {name: (extents[name], [arrays[name]]) for name in arrays})
-    return file.getvalue()
 
 
 @pytest.mark.parametrize("dtype", [None, "float32", "float16", "int8"])
@@ -188,6 +174,28 @@ def test_a_later_format_is_refused_by_its_version(path):
     path.write_bytes(msgpack.packb(whole))
     with pytest.raises(pyfmrt.ModelFileError, match=r"format version is 2.*upgrade"):
         pyfmrt.load(path)
+
+
+def test_a_version_that_claims_to_be_nested_lists_takes_no_memory(path):
+    data = file_of(tiny())
+    start = data[: data.index(b"version") + len("version")]
+    path.write_bytes(start + (b"\xdd" + (1 << 20).to_bytes(4, "big")) * 500 + bytes(1 << 20))
+    code = """
+        import sys, pyfmrt, support
+        support.cap_memory(20 << 20)
+        try:
+            pyfmrt.load(sys.argv[1])
+        except pyfmrt.ModelFileError as error:
+            print(error)
+    """
+    assert "header is damaged" in run_python(code, path)
+
+
+def test_arrays_larger_than_the_file_are_refused_before_they_are_laid_out():
+    reader, extent = container.Reader(io.BytesIO(file_of(tiny()))), container.Extent(2**60, 2**40, 1)
+    reader.header["arrays"] = {"weights": extent._asdict()}
+    with pytest.raises(pyfmrt.ModelFileError, match="cut short"):
+        reader.expect({"weights": extent})
 
 
 def test_the_header_checksum_is_the_documented_one():

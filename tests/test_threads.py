@@ -1,14 +1,13 @@
 """Threads, forks, Ctrl-C and kills."""
 
 import itertools
-import os
-import signal
 import subprocess
 import sys
 import time
 
 import numpy as np
 import pytest
+from runtime_support import in_child
 from samples import mixed_rows, trained
 from support import ROOT, repeating, run_python
 
@@ -92,18 +91,15 @@ def test_a_process_killed_while_saving_leaves_a_whole_model(tmp_path):
 
 def test_a_child_forked_beside_a_learner_scores_learns_and_saves(make, tmp_path):
     model = trained(make)
+
+    def work():
+        model.learn_many([{"ad": number} for number in range(500)], [1] * 500, threads=2)
+        model.save(tmp_path / "child.fmrt")
+        assert pyfmrt.load(tmp_path / "child.fmrt").score(ROWS[0]) == model.score(ROWS[0])
+
     with repeating(growing(model, threads=2), model.freeze):
         for _ in range(5):
-            if (child := os.fork()) == 0:
-                status = 1
-                try:
-                    signal.alarm(30)
-                    model.learn_many([{"ad": number} for number in range(500)], [1] * 500, threads=2)
-                    model.save(tmp_path / "child.fmrt")
-                    status = int(pyfmrt.load(tmp_path / "child.fmrt").score(ROWS[0]) != model.score(ROWS[0]))
-                finally:
-                    os._exit(status)
-            assert os.waitpid(child, 0)[1] == 0
+            in_child(work)
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -149,3 +145,61 @@ def test_no_signal_is_swallowed_while_fractions_become_tokens():
                 print("caught")
     """)
     assert printed.split() == ["caught"] * 10
+
+
+def test_a_storm_of_every_call_at_once(make, tmp_path):
+    cap, rounds = 1500, 6
+    model = trained(make, max_features=cap, on_unknown_field="ignore")
+    rows = [{**row, **{f"late{number}": place % 7 for number in range(rounds)}} for place, row in enumerate(ROWS)]
+    prepared, learned, turns = model.prepare(rows), [300], itertools.count()
+
+    def scoring(call):
+        def job():
+            scores = np.asarray(call())
+            assert ((scores > 0) & (scores < 1)).all()
+
+        return job
+
+    def learn_one():
+        turn = next(turns) % len(rows)
+        assert 0 < model.learn(rows[turn], LABELS[turn]) < 1
+        learned.append(1)
+
+    def learn_and_evict():
+        flood = [{**row, "site": f"new{next(turns)}"} for row in rows * 2]
+        learned.append(len(model.learn_many(flood, LABELS * 2, threads=2)))
+
+    def save(name):
+        model.save(tmp_path / name)
+        saved = pyfmrt.load(tmp_path / name)
+        assert 0 < saved.n_features <= cap
+        scoring(lambda: saved.score_many(rows))()
+
+    def in_the_child():
+        learn_and_evict()
+        save("child.fmrt")
+        np.testing.assert_allclose(pyfmrt.load(tmp_path / "child.fmrt").score_many(rows), model.score_many(rows), 1e-4)
+
+    with repeating(
+        scoring(lambda: [model.score(row) for row in rows[:20]]),
+        scoring(lambda: model.score_many(rows, threads=2)),
+        scoring(lambda: model.score_candidates({"site": "s1"}, prepared)),
+        scoring(lambda: model.score_candidates(rows[0], rows[:5])),
+        scoring(lambda: model.freeze("int8").score_many(rows)),
+        lambda: model.explain(rows[1]),
+        learn_one,
+        learn_and_evict,
+        lambda: model.forget("ad", f"a{next(turns) % 6}"),
+        lambda: save("beside.fmrt"),
+    ):
+        for number in range(rounds):
+            model.add_field(f"late{number}")
+            learn_and_evict()
+            in_child(in_the_child)
+            save("main.fmrt")
+            if number % 2:
+                model.remove_field(f"late{number - 1}")
+    stats = model.stats()
+    assert stats["rows"] == sum(learned) and stats["evictions"] > 0
+    save("last.fmrt")
+    assert pyfmrt.load(tmp_path / "last.fmrt").n_features == stats["features"]
