@@ -3,8 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 COMPILED := setup.py pyproject.toml $(shell find pyfmrt -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
 STUBS := $(shell find pyfmrt -name '*.pyi')
+SANITIZE := PYTHON="$(CURDIR)/$(BIN)/python" tools/sanitize
+WORKERS ?= auto
+IN_PARALLEL := --numprocesses $(WORKERS) --dist loadgroup
+# Tests start many interpreters, each of which would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build demo test lint bench packaging clean
+.PHONY: build demo test lint build-sanitized sanitize sanitize-quick bench packaging clean
 .PRECIOUS: .venv/.group-%
 
 build: .venv/.built
@@ -13,7 +18,17 @@ demo: build
 	$(BIN)/pyfmrt demo
 
 test: build .venv/.group-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(IN_PARALLEL)
+
+build-sanitized: .venv/.group-build
+	$(SANITIZE) --build-only
+
+sanitize: build .venv/.group-test
+	$(SANITIZE) $(IN_PARALLEL)
+
+# Leaves out what tests/unsanitized.txt lists, so that the CI stays under 15 minutes.
+sanitize-quick: build .venv/.group-test
+	$(SANITIZE) $(IN_PARALLEL) $(addprefix --deselect=,$(shell grep -v '^\#' tests/unsanitized.txt))
 
 lint: build .venv/.group-test .venv/.group-lint
 	$(BIN)/ruff check .
@@ -41,7 +56,7 @@ clean:
 	touch $@
 
 .venv/.group-%: pyproject.toml .venv/.created
-	$(BIN)/pip install --quiet --group $*
+	$(BIN)/pip install --quiet --no-compile --group $*
 	touch $@
 
 .venv/.built: $(COMPILED) .venv/.group-build

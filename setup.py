@@ -7,16 +7,22 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-# PYFMRT_CHECKED=1 builds with Cython's bounds checks, AddressSanitizer and UBSan.
+# PYFMRT_CHECKED=1 builds with Cython's bounds checks, AddressSanitizer and UBSan, for tools/sanitize.
 CHECKED = os.environ.get("PYFMRT_CHECKED") == "1"
-SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"] if CHECKED else []
+# UBSan traps, and ASan reports the trap: beside ASan, GCC's UBSan cannot send its own reports to a file.
+SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fsanitize-undefined-trap-on-error"] * CHECKED
 # Without contraction, a product is fused only where the source asks for it.
-FLAGS = ["-O1" if CHECKED else "-O3", "-g1" if CHECKED else "-g0", "-ffp-contract=off", "-fno-math-errno"]
-FLAGS += ["-fno-strict-aliasing", "-fno-plt", "-DNDEBUG", *SANITIZERS]
-# Hot loops are unrolled for constant arguments, which needs `cdef inline` to be more than a hint.
-FLAGS += ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
+FLAGS = ["-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fno-plt", "-DNDEBUG"]
+if CHECKED:
+    FLAGS += ["-O1", "-g1", "-fno-wrapv", *SANITIZERS]  # Python's -fwrapv would hide signed overflow
+else:
+    # Hot loops are unrolled for constant arguments, which needs `cdef inline` to be more than a hint.
+    FLAGS += ["-O3", "-g0", "-DCYTHON_INLINE=inline __attribute__((always_inline))"]
 # PYFMRT_QUICK=1 optimises only the kernels fully, for builds that check compatibility and not speed.
 QUICK = ["-O1"] if os.environ.get("PYFMRT_QUICK") == "1" else []
+# To save time, a checked build compiles Cython's own helpers once, and not into each module.
+HELPERS = "pyfmrt._cython_helpers" if CHECKED else None
+JOBS = int(os.environ.get("PYFMRT_JOBS") or os.cpu_count() or 1)
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": CHECKED,
@@ -43,20 +49,28 @@ def extension(name: str, source: Path, flags: list[str]) -> Extension:
 
 
 def translated(extensions: list[Extension], folder: str) -> list[Extension]:
-    build_dir = f"build/{'checked' if CHECKED else 'c'}/{folder}"
-    return list(cythonize(extensions, build_dir=build_dir, compiler_directives=DIRECTIVES))
+    return list(
+        cythonize(
+            extensions,
+            build_dir=f"build/{'checked' if CHECKED else 'c'}/{folder}",
+            compiler_directives=DIRECTIVES,
+            shared_utility_qualified_name=HELPERS,
+            nthreads=JOBS if JOBS > 1 else 0,
+        )
+    )
 
 
-kernels = Path("pyfmrt/_kernels.pyx")
-modules = translated(
-    [
-        extension(".".join(source.with_suffix("").parts), source, QUICK)
-        for source in sorted(Path("pyfmrt").rglob("*.pyx"))
-        if source != kernels
-    ],
-    "common",
-)
-for name, flags in INSTRUCTION_SETS.items():
-    modules += translated([extension(f"pyfmrt._kernels_{name}", kernels, flags)], name)
+def modules() -> list[Extension]:
+    kernels = Path("pyfmrt/_kernels.pyx")
+    sources = {".".join(path.with_suffix("").parts): path for path in sorted(Path("pyfmrt").rglob("*.pyx"))}
+    common = [extension(name, source, QUICK) for name, source in sources.items() if source != kernels]
+    if HELPERS:
+        common.append(extension(HELPERS, Path("pyfmrt/_cython_helpers.c"), []))
+    found = translated(common, "common")
+    for name, flags in INSTRUCTION_SETS.items():
+        found += translated([extension(f"pyfmrt._kernels_{name}", kernels, flags)], name)
+    return found
 
-setup(ext_modules=modules, options={"build_ext": {"parallel": os.cpu_count()}})
+
+if __name__ == "__main__":  # Cython's worker processes may import this file
+    setup(ext_modules=modules(), options={"build_ext": {"parallel": JOBS}})

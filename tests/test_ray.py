@@ -26,6 +26,7 @@ from pyfmrt.training import Trainer
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"),
     pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning"),
+    pytest.mark.xdist_group("ray"),  # so that one cluster starts
 ]
 ROWS = 2000
 KINDS = {"numeric": ["bid"], "binned": ["visits"]}
