@@ -33,6 +33,11 @@ def teach(learner, start, stop):
     return learner
 
 
+def checkpoint_at(runtime, position):
+    runtime.flush(position=position)
+    runtime.checkpoint()
+
+
 def scores(scorer, rows=ROWS[::20]):
     return [scorer.score(row) for row in rows]
 

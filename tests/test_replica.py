@@ -265,7 +265,8 @@ def test_a_feed_that_is_begun_afresh_is_followed(runtime, feed, tmp_path, versio
 
 def test_it_can_go_to_any_kept_version_and_stays_put_if_it_cannot(runtime, feed):
     expected = {version: advance(runtime, feed, snapshot=version == 4) for version in range(1, 7)}
-    replica = Replica(feed, version=2)
+    replica = Replica(feed)
+    assert replica.refresh(version=2)
     assert (replica.version, replica.refresh(version=2)) == (2, False)
     for version in (3, 1, 6, 5, 4, 2, 5):
         assert replica.refresh(version=version) and (replica.version, scores(replica)) == (version, expected[version])

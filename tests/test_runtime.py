@@ -15,7 +15,7 @@ from support import bytes_of, run_python
 
 import pyfmrt
 from pyfmrt import InputError, Runtime
-from pyfmrt.runtime import records
+from pyfmrt.runtime import records, state
 from pyfmrt.runtime._packing import pack_plain
 
 
@@ -174,10 +174,7 @@ def test_a_refused_call_changes_nothing_now_or_in_the_journal(runtime, tmp_path,
     [
         {"click_window": -1},
         {"max_waiting": 0},
-        {"metrics_window": 0.5},
         {"downsample": "no"},
-        {"checkpoint_bytes": 0},
-        {"checkpoint_seconds": math.nan},
         {"clock": 5},
         {"initial": None},
     ],
@@ -259,8 +256,9 @@ def test_down_sampled_scores_are_true_probabilities(tmp_path, by_the_source):
         assert state_of(replayed(runtime, tmp_path)) == state_of(runtime)
 
 
-def test_the_metrics_are_those_of_the_latest_scores_from_before_learning(tmp_path):
-    with Runtime(tmp_path, new_model(), metrics_window=300) as runtime:
+def test_the_metrics_are_those_of_the_latest_scores_from_before_learning(tmp_path, monkeypatch):
+    monkeypatch.setattr(state, "METRICS_WINDOW", 300)
+    with Runtime(tmp_path, new_model()) as runtime:
         assert [runtime.stats()[name] for name in ("logloss", "auc", "calibration")] == [None] * 3
         before = np.array([runtime.learn(ROWS[number], CLICKS[number]) for number in range(1000)])[-300:]
         clicked, stats = np.array(CLICKS[700:1000], bool), runtime.stats()
@@ -268,7 +266,8 @@ def test_the_metrics_are_those_of_the_latest_scores_from_before_learning(tmp_pat
     assert stats["logloss"] == pytest.approx(-np.log(np.where(clicked, before, 1 - before)).mean())
     assert stats["auc"] == pytest.approx((before[clicked][:, None] > before[~clicked]).mean())
     assert stats["calibration"] == pytest.approx(before.sum() / clicked.sum())
-    with Runtime(tmp_path, metrics_window=100) as runtime:
+    monkeypatch.setattr(state, "METRICS_WINDOW", 100)
+    with Runtime(tmp_path) as runtime:
         assert runtime.stats()["mean_score"] == pytest.approx(before[-100:].mean())
 
 

@@ -12,6 +12,7 @@ import zlib
 import pytest
 from runtime_support import (
     ROWS,
+    checkpoint_at,
     crashed_copy,
     fail_with,
     flip_byte,
@@ -35,8 +36,8 @@ from pyfmrt.runtime import blocks, records, store
 def folder(tmp_path):
     """Checkpoints at 100 and 200 rows, and the journal up to 300."""
     with Runtime(tmp_path / "state", new_model()) as runtime:
-        teach(runtime, 0, 100).checkpoint(position=100)
-        teach(runtime, 100, 200).checkpoint(position=200)
+        checkpoint_at(teach(runtime, 0, 100), 100)
+        checkpoint_at(teach(runtime, 100, 200), 200)
         teach(runtime, 200, 300).flush(position=300)
     return tmp_path / "state"
 
@@ -216,9 +217,10 @@ def test_a_later_format_is_refused_and_left_alone(folder, change):
     assert contents(folder) == before
 
 
-def test_old_files_are_removed_and_other_peoples_are_not(tmp_path):
+def test_old_files_are_removed_and_other_peoples_are_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "most_journal_bytes", lambda _: 2000)
     (tmp_path / "notes.txt").write_text("mine")
-    with Runtime(tmp_path, new_model(), checkpoint_bytes=2000) as runtime:
+    with Runtime(tmp_path, new_model()) as runtime:
         runtime.replace_model(new_model())
         for start in range(0, 500, 50):
             teach(runtime, start, start + 50).flush(position=start + 50)
@@ -239,8 +241,9 @@ def test_a_raw_row_leaves_the_disk_after_two_checkpoints_however_often_it_is_res
     assert not any(b"a-private-cookie" in content for content in contents(tmp_path).values())
 
 
-def test_a_caller_that_never_flushes_gets_checkpoints_all_the_same(tmp_path):
-    with Runtime(tmp_path / "state", new_model(), checkpoint_bytes=1) as runtime:
+def test_a_caller_that_never_flushes_gets_checkpoints_all_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "most_journal_bytes", lambda _: 1)
+    with Runtime(tmp_path / "state", new_model()) as runtime:
         teach(runtime, 0, 1000)
         wait_until(lambda: not runtime.stats()["checkpointing"])
         again = Runtime(crashed_copy(tmp_path / "state"))
@@ -282,7 +285,7 @@ def test_files_that_the_system_cuts_short_leave_nothing_behind(folder):
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, limits[1]))
         for call in (
-            lambda: teach(runtime, 300, 310).checkpoint(position=310),
+            lambda: checkpoint_at(teach(runtime, 300, 310), 310),
             lambda: runtime.replace_model(teach(new_model(), 0, 1000)),
             lambda: runtime.publish(folder.with_name("feed")),
             lambda: teach(runtime, 310, 1000).flush(position=1000),

@@ -30,7 +30,7 @@ def test_a_state_folder_and_an_event_file(tmp_path):
     )
     summary = {
         "requires": [],
-        "options": [10.0, 100, 50, True],
+        "options": [10.0, 100, True],
         "position": msgpack.packb(1),
         "past_position": 0,
         "departed_fields": [],
@@ -57,7 +57,7 @@ def test_a_state_folder_and_an_event_file(tmp_path):
     )
     (state / "journal-000000000005.log").write_bytes(
         block(72, [1, b"b", 2.0, msgpack.packb({"ad": "b"})], [13], [14, True], [3], [4, 11.0], [6, "gone"])
-        + block(73, [5, "other", 99, 2, [[2, b"b", 3.0]]], [8, 20.0, 100, 50, True], [7, msgpack.packb("offset")])
+        + block(73, [5, "other", 99, 2, [[2, b"b", 3.0]]], [8, 20.0, 100, True], [7, msgpack.packb("offset")])
         + block(74, [0, 1, 1, {"ad": "never flushed"}], commit=False)
     )
 

@@ -8,12 +8,24 @@ import shutil
 import signal
 import time
 
-from runtime_support import CLICKS, ROWS, crashed_copy, new_model, scores, start_child, state_of, status_of, teach
+from runtime_support import (
+    CLICKS,
+    ROWS,
+    checkpoint_at,
+    crashed_copy,
+    new_model,
+    scores,
+    start_child,
+    state_of,
+    status_of,
+    teach,
+)
 
 from pyfmrt import Replica, Runtime
+from pyfmrt.runtime import store
 
 KILLS = int(os.environ.get("PYFMRT_KILLS", "20"))
-OPTIONS = {"click_window": 20, "max_waiting": 100, "metrics_window": 200}
+OPTIONS = {"click_window": 20, "max_waiting": 100}
 
 
 def initial():
@@ -66,7 +78,8 @@ def was_checkpointing(folder):
 
 def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(tmp_path):
     def work(pipe):
-        runtime = Runtime(tmp_path / "state", initial(), checkpoint_bytes=30_000, **OPTIONS)
+        store.most_journal_bytes = lambda _: 30_000
+        runtime = Runtime(tmp_path / "state", initial(), **OPTIONS)
         first = runtime.position or 0
         for step in itertools.count(first):
             if step == first or step % 13 == 0:
@@ -130,7 +143,7 @@ def test_a_kill_at_every_file_operation_from_the_first_start_on(tmp_path, monkey
                 os.write(pipe, bytes([first + 10]))
                 runtime.publish(folder / "feed", keep=1)
                 runtime.replace_model(runtime.model)
-                teach(runtime, first + 10, first + 20).checkpoint(position=first + 20)
+                checkpoint_at(teach(runtime, first + 10, first + 20), first + 20)
                 os.write(pipe, bytes([first + 20]))
                 runtime.publish(folder / "feed")
 
@@ -179,7 +192,7 @@ def test_a_kill_at_every_file_operation_of_a_switch(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", lambda _: None)
     with Runtime(tmp_path / "unbroken", teach(new_model(on_unknown_field="ignore"), 0, 20)) as unbroken:
-        unbroken.checkpoint(position=0)
+        checkpoint_at(unbroken, 0)
         start = crashed_copy(tmp_path / "unbroken", "start")
         states, served, reached = [state_of(unbroken)], [], set()
         for phase in range(len(calls)):

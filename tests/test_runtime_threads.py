@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import os
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,31 +18,10 @@ from runtime_support import (
     teach,
     wait_until,
 )
-from support import bytes_of
+from support import bytes_of, repeating
 
 import pyfmrt
 from pyfmrt import Replica, Runtime, modelfile
-
-
-@contextlib.contextmanager
-def repeating(*jobs):
-    """Runs each job over and over in a thread of its own. A job's failure is raised at the end."""
-    stop = threading.Event()
-
-    def repeat(job):
-        while not stop.is_set():
-            for _ in range(10):
-                job()
-            time.sleep(0.001)  # or each file operation of the main thread would wait its turn for the GIL
-
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        futures = [pool.submit(repeat, job) for job in jobs]
-        try:
-            yield
-        finally:
-            stop.set()
-        for future in futures:
-            future.result()
 
 
 @contextlib.contextmanager

@@ -21,8 +21,8 @@ class Replica(Serving):
     """Scores with the newest version in the folder `feed`, which `Runtime.publish` writes.
 
     `events` is the folder through which impressions and clicks reach the learner; it may grow to
-    `max_event_bytes`. With `refresh_every`, in seconds, a thread follows the feed. `version` starts the
-    replica held on that version. `clock` dates the events that are given no time.
+    `max_event_bytes`. With `refresh_every`, in seconds, a thread follows the feed. `clock` dates the
+    events that are given no time.
 
     Any number of threads may use a replica, and so may a forked child. While the feed is still empty,
     `version` is None and scoring raises.
@@ -34,7 +34,6 @@ class Replica(Serving):
         *,
         events: files.PathArgument | None = None,
         refresh_every: float | None = None,
-        version: int | None = None,
         max_event_bytes: int = 256 << 20,
         clock: Callable[[], float] = system_time.time,
     ) -> None:
@@ -49,7 +48,7 @@ class Replica(Serving):
         self._held = self._closed = False
         self._lock = threading.RLock()
         self._withhold(f"{files.printable(self._feed)}: no version has been read from this feed yet")
-        self.refresh(version)
+        self.refresh()
         self._start_refreshing()
         system.notify_after_fork(self)
 

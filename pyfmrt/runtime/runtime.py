@@ -1,6 +1,5 @@
 """The learner: a model that goes on learning for months, and loses nothing that was flushed."""
 
-import logging
 import os
 import threading
 import time as system_time
@@ -10,37 +9,26 @@ from typing import Any
 import numpy as np
 
 from pyfmrt import checks, files, layout, metrics, schema
-from pyfmrt.errors import Error, InputError, ModelFileError
-from pyfmrt.runtime import records, sender, served, system
-from pyfmrt.runtime._live import Intake
-from pyfmrt.runtime.inbox import Inbox
+from pyfmrt.errors import InputError, ModelFileError
+from pyfmrt.runtime import records, sender, served
+from pyfmrt.runtime.durable import Durable
 from pyfmrt.runtime.kinds import Kind
-from pyfmrt.runtime.problems import Problems
 from pyfmrt.runtime.publisher import Publisher
-from pyfmrt.runtime.records import Record
 from pyfmrt.runtime.served import Served
-from pyfmrt.runtime.serving import Serving
 from pyfmrt.runtime.state import Options
-from pyfmrt.runtime.store import Store
-from pyfmrt.switch.switch import SpaceSwitch, checked_sides
+from pyfmrt.switch.switch import checked_sides
 from pyfmrt.switch.switchfile import MODES, checked_horizon
-
-_FORKED = "a Runtime cannot be used after a fork: give the worker processes a Replica"
-_INTERRUPTED = "a change to this Runtime was interrupted part-way: open it again to go on from the last flush"
-_log = logging.getLogger("pyfmrt")
 
 
 def _real_path(path: files.PathArgument) -> str:
     return os.path.realpath(files.path_text(path))
 
 
-class Runtime(Serving, Intake):
+class Runtime(Durable):
     """Owns a model and the folder `state`. A copy of `initial` is the model only while that folder is empty.
 
     An impression waits `click_window` seconds for its click, among at most `max_waiting`. `events` is the
     folder through which replicas send theirs. `clock` gives the time wherever a call is given none.
-    `stats()` rates the last `metrics_window` rows. A checkpoint follows the first flush after
-    `checkpoint_seconds`, or after `checkpoint_bytes` of journal: by default the model's size, and 64 MB at least.
 
     It keeps the share of negatives that the model's `negative_rate` names. Turn `downsample` off if the
     source has done that already.
@@ -56,96 +44,29 @@ class Runtime(Serving, Intake):
         click_window: float = 600,
         events: files.PathArgument | None = None,
         max_waiting: int = 1_000_000,
-        metrics_window: int = 50_000,
         downsample: bool = True,
-        checkpoint_bytes: int | None = None,
-        checkpoint_seconds: float = 3600,
         clock: Callable[[], float] = system_time.time,
     ) -> None:
         options = Options(
             checks.number("click_window", click_window, 0, records.MAX_SECONDS),
             checks.whole_number("max_waiting", max_waiting, 1, 10**9),
-            checks.whole_number("metrics_window", metrics_window, 1, 10**7),
             checks.flag("downsample", downsample),
         )
-        if checkpoint_bytes is not None:
-            checkpoint_bytes = checks.whole_number("checkpoint_bytes", checkpoint_bytes, 1, 2**62)
-        checkpoint_seconds = checks.number("checkpoint_seconds", checkpoint_seconds, 0, float("inf"))
         initial = None if initial is None else served.learnable("initial", initial)
         self._clock = records.checked_clock(clock)
-        self._problems = Problems("write_errors", "damaged_checkpoints", "torn_journals", "event_errors")
         if events is not None and _real_path(events) == _real_path(state):
             raise InputError("the events need a folder of their own, apart from the state")
-        self._store = Store(state, initial, options, checkpoint_bytes, checkpoint_seconds, self._problems)
-        try:
-            self._inbox = None if events is None else Inbox(system.made_folder(events), self._problems)
-        except BaseException:
-            self._store.close()
-            raise
-        self._state, self._journal = self._store.state, self._store.journal
-        self._lock, self._publishing = threading.RLock(), threading.RLock()
+        self._publishing = threading.RLock()
         self._publishers: dict[str, Publisher] = {}
         self._version: int | None = None
-        self._serve_own_model()
-        self._connect(self._state.learner, self._journal.pending, self._lock)
-        system.notify_after_fork(self)
-        if self._state.options != options:
-            self._apply((Kind.OPTIONS, *options))
-
-    def _serve_own_model(self) -> None:
-        model = self._state.model
-        if isinstance(model, SpaceSwitch):
-            model._under_runtime = True
-        self._serve(model)
+        super().__init__(state, initial, options, events)
 
     def _after_fork(self) -> None:
-        self._lock, self._publishing = threading.RLock(), threading.RLock()
-        self._refusal = _FORKED
-        self._withhold(_FORKED)
-
-    def _check_open(self) -> None:
-        if self._refusal is not None:
-            raise Error(self._refusal)
+        self._publishing = threading.RLock()
+        super()._after_fork()
 
     def _time(self, time: float | None) -> float:
         return records.checked_time(self._clock() if time is None else time)
-
-    def _apply(self, record: Record) -> Any:
-        """With the lock held: changes the state and the journal, or neither."""
-        packed = records.pack(record)
-        try:
-            result = self._state.apply(record)
-            self._journal.pending.add(packed)
-        except BaseException as error:
-            self._note_failure(error)
-            raise
-        return result
-
-    def _note_failure(self, error: BaseException) -> None:
-        """After a KeyboardInterrupt, say, the state and the journal may differ, so no more is committed."""
-        if not isinstance(error, Error | Warning):
-            self._refusal = _INTERRUPTED
-
-    def _change(self, *record: Any) -> Any:
-        with self._lock:
-            self._check_open()
-            if self._journal.pending.size >= self._journal.pending.limit:
-                self._make_room()
-            return self._apply(record)
-
-    def _make_room(self) -> None:
-        self._check_open()
-        self._store.spill()
-        if self._store.has_outgrown_journal():
-            self._flush_unasked()
-
-    def _flush_unasked(self) -> None:
-        """Keeps the files bounded for a caller that never flushes. Once there is a position, only the caller may."""
-        if self._state.position is None and not self._journal.backlog_bytes:
-            try:  # noqa: SIM105
-                self.flush()
-            except ModelFileError:  # reported already, and nobody was promised anything
-                pass
 
     def impression(self, impression_id: str | bytes | int, row: Any, time: float | None = None) -> None:
         """The row is learned by the first `poll` after its window has closed: as 1 if it was clicked, else as 0."""
@@ -274,56 +195,6 @@ class Runtime(Serving, Intake):
             self._change(*record)
             self._serve_own_model()
 
-    def flush(self, position: Any = None) -> None:
-        """On return everything so far survives a crash, together with `position`, if one is given.
-
-        After a crash the state is that of the last flush. A full disk raises, and a later flush loses nothing.
-        Without a position the last one stays, and `stats()["rows_past_position"]` says how far the state is ahead.
-        """
-        with self._lock:
-            self._commit(position)
-            if self._store.checkpoint_is_due():
-                try:
-                    self._store.start_checkpoint()
-                except ModelFileError as error:  # the flush itself is done
-                    self._problems.report("write_errors", error)
-
-    def _commit(self, position: Any) -> None:
-        self._check_open()
-        was_level = not self._store.flushed_past_position
-        if position is not None:
-            self._apply((Kind.POSITION, records.packed_position(position)))
-        try:
-            self._store.commit()
-        except BaseException as error:
-            self._note_failure(error)
-            raise
-        if self._inbox is not None:
-            self._inbox.remove_spent()
-        if was_level and self._state.past_position:
-            _log.warning(
-                "a flush without a position has stored %d rows past the last one: skip them when you go back to it",
-                self._state.past_position,
-            )
-
-    @property
-    def position(self) -> Any:
-        """The last position that was flushed, or None."""
-        if self._refusal == _FORKED:
-            raise Error(_FORKED)
-        return records.unpack_position(self._store.flushed_position)
-
-    def checkpoint(self, position: Any = None) -> None:
-        """Flushes, and then writes a checkpoint, so that the next start has no journal to replay.
-
-        Other threads go on scoring and learning meanwhile.
-        """
-        self._store.await_checkpoint()  # before the lock, which learners need
-        with self._lock:
-            self._commit(position)
-            checkpoint = self._store.start_checkpoint()
-        checkpoint.finish()
-
     def publish(self, feed: files.PathArgument, dtype: str = "float32", snapshot: bool = False, keep: int = 3) -> int:
         """Writes the model as it is now to the folder `feed`, for replicas, and returns the new version.
 
@@ -372,41 +243,6 @@ class Runtime(Serving, Intake):
             "checkpointing": self._store.checkpointing,
             **self._problems.stats(),
         }
-
-    def close(self) -> None:
-        """Flushes, waits for a checkpoint under way, and lets go of the folder. Scoring goes on working.
-
-        If rows were given since a position was flushed, it does not flush: they will come again from that position.
-        """
-        self._close(flush=True)
-
-    def _close(self, flush: bool) -> None:
-        with self._lock:
-            if self._refusal == _FORKED:
-                return
-            try:
-                if flush and self._refusal is None:
-                    self._commit_unless_past_position()
-            finally:
-                self._refusal = "this Runtime is closed"
-                self._store.close()
-                if self._inbox is not None:
-                    self._inbox.close()
-
-    def _commit_unless_past_position(self) -> None:
-        if self._state.past_position and not self._store.flushed_past_position:
-            _log.warning(
-                "closed %d rows past the position, so the state is that of the last flush", self._state.past_position
-            )
-        else:
-            self._commit(None)
-
-    def __enter__(self) -> "Runtime":
-        return self
-
-    def __exit__(self, error_type: object, *_: object) -> None:
-        # After an exception the caller will go back to its position, and give the rows since then again.
-        self._close(flush=error_type is None or self._state.position is None)
 
     def __repr__(self) -> str:
         return f"<Runtime on {self._store.folder.path!r}>"

@@ -16,6 +16,7 @@ from pyfmrt.runtime.served import Served
 from pyfmrt.schema import Schema
 from pyfmrt.switch import SpaceSwitch
 
+METRICS_WINDOW = 50_000
 _NO_OUTCOMES = np.empty((0, 3), np.float32)
 
 
@@ -24,7 +25,6 @@ class Options(NamedTuple):
 
     click_window: float
     max_waiting: int
-    metrics_window: int
     downsample: bool
 
 
@@ -42,7 +42,7 @@ class State:
     def __init__(self, model: Served, options: Options, load_model: Callable[[str], Served]) -> None:
         self.options = options
         self.learner = Learner()
-        self.learner.watch(options.metrics_window, _NO_OUTCOMES)
+        self.learner.watch(METRICS_WINDOW, _NO_OUTCOMES)
         self.learner.downsamples = options.downsample
         self.join = ClickJoin(options.click_window, options.max_waiting)
         self.position: bytes | None = None
@@ -119,7 +119,6 @@ class State:
     def _set_options(self, *options: Any) -> None:
         self.options = Options(*options)
         self.join.window, self.join.capacity = self.options.click_window, self.options.max_waiting
-        self.learner.watch(self.options.metrics_window, self.learner.outcomes())
         self.learner.downsamples = self.options.downsample
 
     def _add_field(self, name: str, kind: Any) -> None:
@@ -140,7 +139,7 @@ class State:
     def _replace_model(self, name: str) -> None:
         model = self._load_model(name)
         if model._settings.binary != self.learner.binary:
-            self.learner.watch(self.options.metrics_window, _NO_OUTCOMES)
+            self.learner.watch(METRICS_WINDOW, _NO_OUTCOMES)
         self._use(model)
 
     def _begin_switch(self, retiring: Iterable[str], arriving: Iterable[Any], mode: str, horizon: int | None) -> None:
@@ -194,7 +193,7 @@ class State:
         state.counts.update(summary["counts"])
         state.join.counts.update(summary["join_counts"])
         state.learner.negatives, state.learner.skipped = summary["negatives"], summary["skipped_negatives"]
-        state.learner.watch(state.options.metrics_window, np.frombuffer(summary["outcomes"], np.float32).reshape(-1, 3))
+        state.learner.watch(METRICS_WINDOW, np.frombuffer(summary["outcomes"], np.float32).reshape(-1, 3))
         for name, items in rest:
             state.join.restore(name, items)
         return state

@@ -13,7 +13,12 @@ from pyfmrt.runtime.served import Served, ServedImage
 from pyfmrt.runtime.state import Options
 
 MAX_BACKLOG_BYTES = 64 << 20
-_LEAST_CHECKPOINT_BYTES = 64 << 20
+_CHECKPOINT_SECONDS = 3600
+
+
+def most_journal_bytes(model: Served) -> int:
+    """At least the model's size, so that checkpoints never write more than the journal does."""
+    return max(64 << 20, model.stats()["bytes"])
 
 
 class Checkpoint(threading.Thread):
@@ -47,15 +52,7 @@ class Checkpoint(threading.Thread):
 class Store:
     """The caller lets one thread at a time change it."""
 
-    def __init__(
-        self,
-        path: files.PathArgument,
-        initial: Served | None,
-        options: Options,
-        checkpoint_bytes: int | None,
-        checkpoint_seconds: float,
-        problems: Problems,
-    ) -> None:
+    def __init__(self, path: files.PathArgument, initial: Served | None, options: Options, problems: Problems) -> None:
         self.folder = StateFolder(path, problems)
         try:
             self.state, place = self.folder.recover(initial, options)
@@ -65,7 +62,7 @@ class Store:
         self.journal = Journal(self.folder.path, place)
         self.flushed_position, self.flushed_past_position = self.state.position, self.state.past_position
         self.checkpoints = 0
-        self._problems, self._most_bytes, self._most_seconds = problems, checkpoint_bytes, checkpoint_seconds
+        self._problems = problems
         self._checkpoint: Checkpoint | None = None
         self._checkpointed_at = time.monotonic()
 
@@ -75,14 +72,12 @@ class Store:
 
     def has_outgrown_journal(self) -> bool:
         """Whether this process has written enough, or run long enough, for a checkpoint."""
-        # Up to the model's size, so that checkpoints never write more than the journal does.
-        most = self._most_bytes or max(_LEAST_CHECKPOINT_BYTES, self.state.model.stats()["bytes"])
-        aged = time.monotonic() - self._checkpointed_at >= self._most_seconds
-        return (aged or self.journal.size >= most) and not self.checkpointing
+        aged = time.monotonic() - self._checkpointed_at >= _CHECKPOINT_SECONDS
+        return (aged or self.journal.size >= most_journal_bytes(self.state.model)) and not self.checkpointing
 
     def checkpoint_is_due(self) -> bool:
         # By the file's age too, or a learner that is restarted often would keep its rows for ever.
-        aged = time.time() - self.folder.checkpointed_at >= self._most_seconds
+        aged = time.time() - self.folder.checkpointed_at >= _CHECKPOINT_SECONDS
         return ((aged or self.folder.lacks_spare) and not self.checkpointing) or self.has_outgrown_journal()
 
     def spill(self) -> None:

@@ -1,0 +1,183 @@
+"""The half of a Runtime that keeps state and journal in step, and decides when they are flushed."""
+
+import logging
+import threading
+from typing import Any, TypeVar
+
+from pyfmrt import files
+from pyfmrt.errors import Error, ModelFileError
+from pyfmrt.runtime import records, system
+from pyfmrt.runtime._live import Intake
+from pyfmrt.runtime.inbox import Inbox
+from pyfmrt.runtime.kinds import Kind
+from pyfmrt.runtime.problems import Problems
+from pyfmrt.runtime.records import Record
+from pyfmrt.runtime.served import Served
+from pyfmrt.runtime.serving import Serving
+from pyfmrt.runtime.state import Options
+from pyfmrt.runtime.store import Store
+from pyfmrt.switch.switch import SpaceSwitch
+
+_FORKED = "a Runtime cannot be used after a fork: give the worker processes a Replica"
+_INTERRUPTED = "a change to this Runtime was interrupted part-way: open it again to go on from the last flush"
+_log = logging.getLogger("pyfmrt")
+_Self = TypeVar("_Self")
+
+
+class Durable(Serving, Intake):
+    """Every change is a record, given to `_change`. Only `Intake.learn` has a faster way."""
+
+    def __init__(
+        self, folder: files.PathArgument, initial: Served | None, options: Options, events: files.PathArgument | None
+    ) -> None:
+        self._problems = Problems("write_errors", "damaged_checkpoints", "torn_journals", "event_errors")
+        self._store = Store(folder, initial, options, self._problems)
+        try:
+            self._inbox = None if events is None else Inbox(system.made_folder(events), self._problems)
+        except BaseException:
+            self._store.close()
+            raise
+        self._state, self._journal = self._store.state, self._store.journal
+        self._lock = threading.RLock()
+        self._serve_own_model()
+        self._connect(self._state.learner, self._journal.pending, self._lock)
+        system.notify_after_fork(self)
+        if self._state.options != options:
+            self._apply((Kind.OPTIONS, *options))
+
+    def _serve_own_model(self) -> None:
+        model = self._state.model
+        if isinstance(model, SpaceSwitch):
+            model._under_runtime = True
+        self._serve(model)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._refusal = _FORKED
+        self._withhold(_FORKED)
+
+    def _check_open(self) -> None:
+        if self._refusal is not None:
+            raise Error(self._refusal)
+
+    def _apply(self, record: Record) -> Any:
+        """With the lock held: changes the state and the journal, or neither."""
+        packed = records.pack(record)
+        try:
+            result = self._state.apply(record)
+            self._journal.pending.add(packed)
+        except BaseException as error:
+            self._note_failure(error)
+            raise
+        return result
+
+    def _note_failure(self, error: BaseException) -> None:
+        """After a KeyboardInterrupt, say, the state and the journal may differ, so no more is committed."""
+        if not isinstance(error, Error | Warning):
+            self._refusal = _INTERRUPTED
+
+    def _change(self, *record: Any) -> Any:
+        with self._lock:
+            self._check_open()
+            if self._journal.pending.size >= self._journal.pending.limit:
+                self._make_room()
+            return self._apply(record)
+
+    def _make_room(self) -> None:
+        self._check_open()
+        self._store.spill()
+        if self._store.has_outgrown_journal():
+            self._flush_unasked()
+
+    def _flush_unasked(self) -> None:
+        """Keeps the files bounded for a caller that never flushes. Once there is a position, only the caller may."""
+        if self._state.position is None and not self._journal.backlog_bytes:
+            try:  # noqa: SIM105
+                self.flush()
+            except ModelFileError:  # reported already, and nobody was promised anything
+                pass
+
+    def flush(self, position: Any = None) -> None:
+        """On return everything so far survives a crash, together with `position`, if one is given.
+
+        After a crash the state is that of the last flush. A full disk raises, and a later flush loses nothing.
+        Without a position the last one stays, and `stats()["rows_past_position"]` says how far the state is ahead.
+        """
+        with self._lock:
+            self._commit(position)
+            if self._store.checkpoint_is_due():
+                try:
+                    self._store.start_checkpoint()
+                except ModelFileError as error:  # the flush itself is done
+                    self._problems.report("write_errors", error)
+
+    def _commit(self, position: Any) -> None:
+        self._check_open()
+        was_level = not self._store.flushed_past_position
+        if position is not None:
+            self._apply((Kind.POSITION, records.packed_position(position)))
+        try:
+            self._store.commit()
+        except BaseException as error:
+            self._note_failure(error)
+            raise
+        if self._inbox is not None:
+            self._inbox.remove_spent()
+        if was_level and self._state.past_position:
+            _log.warning(
+                "a flush without a position has stored %d rows past the last one: skip them when you go back to it",
+                self._state.past_position,
+            )
+
+    @property
+    def position(self) -> Any:
+        """The last position that was flushed, or None."""
+        if self._refusal == _FORKED:
+            raise Error(_FORKED)
+        return records.unpack_position(self._store.flushed_position)
+
+    def checkpoint(self) -> None:
+        """Flushes, and then writes a checkpoint, so that the next start has no journal to replay.
+
+        Other threads go on scoring and learning meanwhile.
+        """
+        self._store.await_checkpoint()  # before the lock, which learners need
+        with self._lock:
+            self._commit(None)
+            checkpoint = self._store.start_checkpoint()
+        checkpoint.finish()
+
+    def close(self) -> None:
+        """Flushes, waits for a checkpoint under way, and lets go of the folder. Scoring goes on working.
+
+        If rows were given since a position was flushed, it does not flush: they will come again from that position.
+        """
+        self._close(flush=True)
+
+    def _close(self, flush: bool) -> None:
+        with self._lock:
+            if self._refusal == _FORKED:
+                return
+            try:
+                if flush and self._refusal is None:
+                    self._commit_unless_past_position()
+            finally:
+                self._refusal = "this Runtime is closed"
+                self._store.close()
+                if self._inbox is not None:
+                    self._inbox.close()
+
+    def _commit_unless_past_position(self) -> None:
+        if self._state.past_position and not self._store.flushed_past_position:
+            _log.warning(
+                "closed %d rows past the position, so the state is that of the last flush", self._state.past_position
+            )
+        else:
+            self._commit(None)
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        # After an exception the caller will go back to its position, and give the rows since then again.
+        self._close(flush=error_type is None or self._state.position is None)
