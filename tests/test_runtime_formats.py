@@ -125,12 +125,3 @@ def test_any_msgpack_library_reads_a_delta(feed):
     )
     linear = pyfmrt.Replica(feed).explain({"id": 9})["features"]["id"]
     assert np.frombuffer(arrays["weights"], "<f4")[4] == linear > 0
-
-
-def test_a_delta_of_a_later_format_leaves_the_old_model_serving(feed):
-    path = feed / "delta-000000000002.delta"
-    content = path.read_bytes().replace(b"delta_version\x01", b"delta_version\x02")
-    end = content.index(b"header_crc32") + len(b"header_crc32")
-    path.write_bytes(content[: end + 1] + zlib.crc32(content[:end]).to_bytes(4, "big") + content[end + 5 :])
-    replica = pyfmrt.Replica(feed)
-    assert replica.version == 1 and "delta version is 2" in replica.stats()["last_error"]

@@ -1,11 +1,13 @@
 """Checksummed blocks: the frame of journals, event files and the runtime's part of a checkpoint."""
 
 import os
+import stat
 import struct
 import zlib
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from pyfmrt import files
 from pyfmrt.errors import ModelFileError
 
 VERSION = 1
@@ -46,13 +48,15 @@ def read_block(file: BinaryIO, start: int, size: int) -> Block | None:
         return None
     if version != VERSION:
         raise NewerFormatError(
-            f"{file.name}: its format version is {version}, and this pyfmrt reads {VERSION}: upgrade"
+            f"{files.printable(file.name)}: its format version is {version}, and this pyfmrt reads {VERSION}: upgrade"
         )
     return Block(payload, serial, bool(commits), start + _FRAME_BYTES + length)
 
 
 def read_blocks(path: str) -> Iterator[Block]:
     """Up to the first that is damaged or cut short."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise ModelFileError(f"{files.printable(path)}: this is not a regular file")
     with open(path, "rb") as file:
         start, size = 0, os.fstat(file.fileno()).st_size
         while block := read_block(file, start, size):

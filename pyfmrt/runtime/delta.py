@@ -160,7 +160,7 @@ def read(file: BinaryIO) -> Delta:
     stored = reader.header if isinstance(reader.header, dict) else {}
     if stored.get("delta_version") != VERSION:
         raise ModelFileError(
-            f"its delta version is {shown(stored.get('delta_version'))}, and this pyfmrt reads {VERSION}"
+            f"its delta version is {shown(stored.get('delta_version'))}, and this pyfmrt reads {VERSION}: upgrade"
         )
     switch = stored.get("switch")
     models = {SOLE: stored} if switch is None else stored.get("models")

@@ -1,11 +1,12 @@
 """The files of a feed. Their names are its only index, so they may be copied in any order."""
 
-import contextlib
 import os
 import re
 from typing import BinaryIO, NamedTuple
 
-_NAME = re.compile(r"snapshot-([0-9]{12})\.fmrt|delta-([0-9]{12})\.delta")
+from pyfmrt.runtime import system
+
+_NAME = re.compile(r"snapshot-[0-9]{12}\.fmrt|delta-[0-9]{12}\.delta")
 MAX_VERSION = 10**12 - 1
 
 
@@ -29,12 +30,15 @@ def entry_at(folder: str, version: int, is_snapshot: bool) -> Entry:
 
 def entries(folder: str) -> list[Entry]:
     """Oldest first. A folder that is not there yet has none."""
-    found = []
-    with contextlib.suppress(FileNotFoundError):
-        for match in filter(None, map(_NAME.fullmatch, os.listdir(folder))):
-            with contextlib.suppress(FileNotFoundError):
-                found.append(entry_at(folder, int(match[1] or match[2]), match[1] is not None))
-    return sorted(found)
+    try:
+        found = system.regular_files(folder, _NAME)
+    except FileNotFoundError:
+        return []
+    return sorted(
+        Entry(version, name.startswith("snapshot"), os.path.join(folder, name), status.st_size, status.st_mtime)
+        for name, status in found
+        if (version := int(name.partition("-")[2][:12]))
+    )
 
 
 def checksum_of(file: BinaryIO) -> int:

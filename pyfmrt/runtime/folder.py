@@ -4,19 +4,20 @@ Checkpoint n is the state before journal file n. Two checkpoints are kept, with 
 one on, so that either is enough.
 """
 
+import contextlib
 import os
 import re
 import time
 import warnings
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 from pyfmrt import files
-from pyfmrt.errors import InputError, ModelFileError
+from pyfmrt.errors import InputError, ModelFileError, shown
 from pyfmrt.loading import load
-from pyfmrt.runtime import blocks, journal, served, system
+from pyfmrt.runtime import blocks, journal, served, shapes, system
 from pyfmrt.runtime.journal import Place
-from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.problems import Problems
 from pyfmrt.runtime.records import MALFORMED, pack, unpack
 from pyfmrt.runtime.served import Served, ServedImage
@@ -25,11 +26,27 @@ from pyfmrt.runtime.state import Options, State
 _NAME = re.compile(r"(?:checkpoint|journal|model)-([0-9]{12})(?:-[0-9a-f]+)?\.(fmrt|state|log)")
 
 
+def _is_whole(path: str) -> bool:
+    """Whether a model file ends in the checksum of the rest, as one of any version does."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        left, checksum = os.fstat(file.fileno()).st_size - 5, 0
+        while left > 0 and (piece := file.read(min(left, 1 << 20))):
+            left, checksum = left - len(piece), zlib.crc32(piece, checksum)
+        return file.read() == b"\xce" + checksum.to_bytes(4, "big")
+    return False
+
+
 def _load_learnable(path: str) -> Served:
+    if not os.path.isfile(path):
+        raise ModelFileError(f"{files.printable(path)}: it is missing, or not a regular file")
     try:
         return served.learnable("what it holds", load(path))
     except InputError as error:
         raise ModelFileError(f"{files.printable(path)}: {error}") from None
+    except ModelFileError as error:
+        if _is_whole(path):
+            raise blocks.NewerFormatError(str(error)) from None
+        raise
 
 
 class StateFolder:
@@ -76,11 +93,13 @@ class StateFolder:
         path = self._checkpoint_path(number, "state")
         with files.reporting(path, ModelFileError):
             parts = list(blocks.read_blocks(path))
-        if not parts or not parts[-1].commits:
+        if not parts or not parts[-1].commits or parts[-1].serial > shapes.MOST_COUNT:
             raise ModelFileError(f"{path}: it is damaged or cut short")
         model = _load_learnable(self._checkpoint_path(number, "fmrt"))
         try:
             state = State.restored(model, (unpack(part.payload) for part in parts), self.load_replacement)
+        except blocks.NewerFormatError as error:
+            raise blocks.NewerFormatError(f"{path}: {error}") from None
         except MALFORMED as error:
             raise ModelFileError(f"{path}: this is not a checkpoint ({error})") from None
         return state, Place(number, 0, parts[-1].serial)
@@ -92,7 +111,9 @@ class StateFolder:
         return name
 
     def load_replacement(self, name: str) -> Served:
-        path = os.path.join(self.path, os.path.basename(name))
+        if not _NAME.fullmatch(name):
+            raise InputError(f"{shown(name)} is not a file of a state folder")
+        path = os.path.join(self.path, name)
         self._replacements.add(path)
         return _load_learnable(path)
 
@@ -136,13 +157,10 @@ class StateFolder:
         raise ModelFileError(f"{files.printable(self.path)}: no checkpoint can be read: {cause}")
 
     def _replay(self, state: State, start: Place, end: Place) -> None:
-        known_kinds = frozenset(Kind)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they were given when the rows first came
             try:
                 for record in journal.records(self.path, start, end):
-                    if record[0] not in known_kinds:
-                        raise blocks.NewerFormatError(f"{self.path}: its journal is from a later pyfmrt: upgrade")
                     state.apply(record)
             except MALFORMED as error:
                 raise ModelFileError(f"{files.printable(self.path)}: its journal cannot be replayed: {error}") from None

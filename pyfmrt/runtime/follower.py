@@ -1,5 +1,6 @@
 """Builds a feed's versions as models. Each is immutable: a mapped snapshot, and the changes since on top."""
 
+import os
 import time
 from typing import BinaryIO, NamedTuple
 
@@ -78,6 +79,8 @@ def _read_delta(entry: Entry, parent: Version) -> Version:
 
 
 def _checksum_at(path: str) -> int | None:
+    if not os.path.isfile(path):
+        return None
     try:
         with open(path, "rb") as file:
             return feed.checksum_of(file)

@@ -1,18 +1,16 @@
 """The learner's end of the events folder. Each worker appends to files of its own, which it keeps locked."""
 
-import contextlib
 import heapq
 import os
 import re
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pyfmrt.errors import ModelFileError
-from pyfmrt.runtime import blocks, system
-from pyfmrt.runtime.kinds import Kind
+from pyfmrt.runtime import blocks, shapes, system
 from pyfmrt.runtime.problems import Problems
-from pyfmrt.runtime.records import MALFORMED, Record, checked_time, unpack
+from pyfmrt.runtime.records import MALFORMED, Record, unpack
 
 _NAME = re.compile(r"events-[0-9a-f]{32}\.log")
 _UNCLAIMED_SECONDS = 60  # an empty file may be one that its worker is about to lock
@@ -24,11 +22,7 @@ def new_name() -> str:
 
 def event_files(folder: str) -> dict[str, int]:
     """Each file's size, by name."""
-    sizes = {}
-    for name in sorted(filter(_NAME.fullmatch, os.listdir(folder))):
-        with contextlib.suppress(FileNotFoundError):
-            sizes[name] = os.path.getsize(os.path.join(folder, name))
-    return sizes
+    return {name: status.st_size for name, status in system.regular_files(folder, _NAME)}
 
 
 class Delivery(NamedTuple):
@@ -38,26 +32,17 @@ class Delivery(NamedTuple):
     name: str
     end: int
     dropped: int
-    events: list[Record]
-
-
-def _checked_event(event: Any) -> Record:
-    kind, key, when, *rows = event
-    if (kind, len(rows)) not in ((Kind.IMPRESSION, 1), (Kind.CLICK, 0)) or not isinstance(key, bytes):
-        raise ValueError(kind)
-    for row in rows:
-        unpack(row)
-    return (kind, key, checked_time(when), *rows)
+    events: tuple[Record, ...]
 
 
 def _delivery(name: str, block: blocks.Block) -> Delivery | None:
     try:
-        dropped, given = unpack(block.payload)
-        events = [_checked_event(event) for event in given]
+        contents = unpack(block.payload)
     except MALFORMED:
         return None
-    if not isinstance(dropped, int) or not 0 <= dropped < 2**48:
+    if not shapes.is_event_block(contents):
         return None
+    dropped, events = contents
     return Delivery(min((event[2] for event in events), default=-float("inf")), name, block.end, dropped, events)
 
 

@@ -141,21 +141,25 @@ class ClickJoin:
                 self._queue[at] = (time, serial, key, pack(stripped))
 
     def pieces(self) -> Iterator[Piece]:
-        """The contents, sharing nothing that can change. `restore` takes each piece back."""
+        """The contents, sharing nothing that can change. `restore` takes them back."""
         yield from _pieces("waiting", self._queue)
         yield from _pieces("clicked", self._clicked)
         for name, times in (("unmatched", self._unmatched), ("closed", self._closed)):
             yield from _pieces(name, itertools.chain.from_iterable(times.items()))
 
-    def restore(self, name: str, items: Any) -> None:
-        if name == "waiting":
-            self._queue += items
-            self._shown_at.update((key, time) for time, _, key, _ in items)
-        elif name == "clicked":
-            self._clicked.update(items)
-        else:
-            times = {"unmatched": self._unmatched, "closed": self._closed}[name]
-            times.update(zip(items[::2], items[1::2], strict=True))
+    def restore(self, pieces: Iterable[Piece]) -> None:
+        for name, items in pieces:
+            if name == "waiting":
+                self._queue += items
+            elif name == "clicked":
+                self._clicked.update(items)
+            else:
+                times = {"unmatched": self._unmatched, "closed": self._closed}[name]
+                times.update(zip(items[::2], items[1::2], strict=True))
+        heapq.heapify(self._queue)
+        self._shown_at = {key: time for time, _, key, _ in self._queue}
+        if len(self._shown_at) != len(self._queue):
+            raise ValueError("an impression waits twice")
 
     def stats(self) -> dict[str, int]:
         return {"waiting": len(self._queue), "waiting_clicks": len(self._unmatched), **self.counts}

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from pyfmrt import files
 from pyfmrt.errors import ModelFileError
-from pyfmrt.runtime import blocks, system
+from pyfmrt.runtime import blocks, shapes, system
 from pyfmrt.runtime._packing import Pending
 from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.records import Record, unpack_all
 
 BLOCK_BYTES = 1 << 16
+_LAST_KIND = max(Kind)
 
 
 class Place(NamedTuple):
@@ -55,10 +56,13 @@ def records(folder: str, start: Place, end: Place) -> Iterator[Record]:
     for block, _ in itertools.islice(_intact_blocks(folder, start), end.serial - start.serial):
         names = ()
         for record in unpack_all(block.payload):
+            if type(record) is tuple and type(record[0]) is int and record[0] > _LAST_KIND:
+                raise blocks.NewerFormatError(f"{files.printable(folder)}: its journal is from a later pyfmrt: upgrade")
             if record[0] == Kind.LEARN:
                 names = record[3]
             elif record[0] == Kind.LEARN_VALUES:
-                record = (Kind.LEARN, *record[1:3], dict(zip(names, record[3], strict=True)))
+                record = (Kind.LEARN.value, *record[1:3], dict(zip(names, record[3], strict=True)))
+            shapes.check_record(record)
             yield record
 
 

@@ -52,6 +52,8 @@ class Publisher:
             entries = feed.entries(self._folder)
             known = entries + (self._chain.entries if self._chain else [])
             version = max((entry.version for entry in known), default=0) + 1
+            if version > feed.MAX_VERSION:
+                raise ModelFileError(f"{files.printable(self._folder)}: a file has the last version number there is")
             chain = None if snapshot else self._chain_to_extend(entries, image, upheavals, dtype)
             self._chain = self._write(image, version, chain, upheavals, dtype)
             self._clean(entries + self._chain.entries[-1:], keep)

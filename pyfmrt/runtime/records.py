@@ -3,6 +3,7 @@
 Rows are kept as values, not as keys, so that a waiting impression outlives a change of fields or of model.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Integral, Number
@@ -21,6 +22,8 @@ from pyfmrt.schema import Binned, Field, Kind
 MAX_ID_BYTES = 256
 MAX_IMPRESSION_BYTES = 1 << 20
 MAX_SECONDS = 1e15
+MOST_WAITING = 10**9
+_HARMLESS_BYTES = 1024  # arrays nested in so few, each claiming the greatest length, take 3 MB
 _LONGEST_INTEGER = 1023  # bits; the codec refuses more
 
 Record = Sequence[Any]
@@ -32,14 +35,24 @@ def pack(value: object) -> bytes:
     return packed
 
 
-def unpack(packed: bytes) -> Any:
-    return msgpack.unpackb(packed, use_list=False, strict_map_key=False)
+def _ends(packed: bytes) -> Iterator[int]:
+    """Where each object ends. Skipping builds nothing, so a false length cannot claim memory."""
+    unpacker = msgpack.Unpacker(max_buffer_size=max(len(packed), 1))
+    unpacker.feed(packed)
+    while unpacker.tell() < len(packed):
+        unpacker.skip()
+        yield unpacker.tell()
+
+
+def unpack(packed: bytes, use_list: bool = False) -> Any:
+    if len(packed) > _HARMLESS_BYTES:
+        next(_ends(packed))
+    return msgpack.unpackb(packed, use_list=use_list, strict_map_key=False)
 
 
 def unpack_all(packed: bytes) -> Iterator[Any]:
-    unpacker = msgpack.Unpacker(use_list=False, strict_map_key=False, max_buffer_size=max(len(packed), 1))
-    unpacker.feed(packed)
-    yield from unpacker
+    for start, end in itertools.pairwise([0, *_ends(packed)]):
+        yield unpack(packed[start:end])
 
 
 def checked_id(impression_id: object) -> bytes:
@@ -81,7 +94,7 @@ def packed_position(position: object) -> bytes:
 
 
 def unpack_position(packed: bytes | None) -> Any:
-    return None if packed is None else msgpack.unpackb(packed, strict_map_key=False)
+    return None if packed is None else unpack(packed, use_list=True)
 
 
 def plain_field(field: Field) -> tuple[str | None, Any]:
@@ -108,7 +121,7 @@ def portable_row(model: Served, row: Any) -> Any:
     """The row in msgpack's types, with the same meaning to a model."""
     check_row(model, row)
     if isinstance(row, Mapping):
-        return {str.encode(name, errors="replace").decode(): portable_value(value) for name, value in row.items()}
+        return {str.encode(name, errors="replace").decode(): _portable_value(value) for name, value in row.items()}
     items = (_listed(item) for item in _listed(row))
     return [[*map(_token, address), _multiplier(value)] for *address, value in items]
 
@@ -124,7 +137,7 @@ def packed_impression(model: Served, row: Any) -> bytes:
     return packed
 
 
-def portable_value(value: Any) -> Any:
+def _portable_value(value: Any) -> Any:
     value = _listed(value)
     if isinstance(value, list | tuple | set | frozenset):
         return [_token(token) for token in value]

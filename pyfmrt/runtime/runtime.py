@@ -49,7 +49,7 @@ class Runtime(Durable):
     ) -> None:
         options = Options(
             checks.number("click_window", click_window, 0, records.MAX_SECONDS),
-            checks.whole_number("max_waiting", max_waiting, 1, 10**9),
+            checks.whole_number("max_waiting", max_waiting, 1, records.MOST_WAITING),
             checks.flag("downsample", downsample),
         )
         initial = None if initial is None else served.learnable("initial", initial)

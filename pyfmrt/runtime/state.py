@@ -1,12 +1,13 @@
 """All that must survive a crash. It changes only by records, so replaying the journal rebuilds it exactly."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyfmrt.errors import InputError, shown
 from pyfmrt.model import Model
+from pyfmrt.runtime import shapes
 from pyfmrt.runtime._live import Learner
 from pyfmrt.runtime.blocks import NewerFormatError
 from pyfmrt.runtime.join import ClickJoin, without
@@ -103,12 +104,12 @@ class State:
             self.counts["refused_impressions"] += 1
         self.join.close_oldest()
 
-    def _take_events(self, name: str, end: int, dropped: int, events: list[Record]) -> None:
+    def _take_events(self, name: str, end: int, dropped: int, events: Sequence[Record]) -> None:
         for kind, *items in events:
             _EVENT_HANDLERS[kind](self.join, *items)
         self.cursors[name] = end
         self.counts["events"] += len(events)
-        self.counts["dropped_events"] += dropped
+        self.counts["dropped_events"] = min(self.counts["dropped_events"] + dropped, shapes.MOST_COUNT)
 
     def _drop_cursor(self, name: str) -> None:
         del self.cursors[name]
@@ -187,15 +188,15 @@ class State:
         summary, *rest = pieces
         if summary["requires"]:
             raise NewerFormatError(f"the state needs {shown(summary['requires'])}, which this pyfmrt lacks: upgrade")
+        shapes.check_checkpoint(summary, rest)
         state = cls(model, Options(*summary["options"]), load_model)
         state.position, state.paused, state.cursors = summary["position"], summary["paused"], summary["cursors"]
         state.learner.past_position, state.departed = summary["past_position"], set(summary["departed_fields"])
-        state.counts.update(summary["counts"])
-        state.join.counts.update(summary["join_counts"])
+        for counts, stored in ((state.counts, summary["counts"]), (state.join.counts, summary["join_counts"])):
+            counts.update({name: stored[name] for name in counts.keys() & stored.keys()})
         state.learner.negatives, state.learner.skipped = summary["negatives"], summary["skipped_negatives"]
         state.learner.watch(METRICS_WINDOW, np.frombuffer(summary["outcomes"], np.float32).reshape(-1, 3))
-        for name, items in rest:
-            state.join.restore(name, items)
+        state.join.restore(rest)
         return state
 
 

@@ -1,8 +1,11 @@
 """What the runtime needs of the operating system: folders, locks and notice of a fork."""
 
 import contextlib
+import errno
 import fcntl
 import os
+import re
+import stat
 import weakref
 from typing import Protocol
 
@@ -79,6 +82,21 @@ class Handle:
 def absolute(path: files.PathArgument) -> str:
     """Servers change their working directory."""
     return os.path.abspath(files.path_text(path))
+
+
+def regular_files(folder: str, pattern: re.Pattern[str]) -> list[tuple[str, os.stat_result]]:
+    """In order of name. Whatever else has such a name is passed over: opening a pipe would wait for ever."""
+    found = []
+    for name in sorted(filter(pattern.fullmatch, os.listdir(folder))):
+        try:
+            status = os.stat(os.path.join(folder, name))
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ELOOP, errno.ENOTDIR):  # removed meanwhile, or a broken link
+                raise
+        else:
+            if stat.S_ISREG(status.st_mode):
+                found.append((name, status))
+    return found
 
 
 def made_folder(path: files.PathArgument) -> str:
