@@ -429,3 +429,10 @@ def test_a_checkpoint_that_holds_neither_a_model_nor_a_switch_is_refused(tmp_pat
     monkeypatch.setattr(folder, "load", lambda _: object())
     with pytest.raises(ModelFileError, match="must be a model"):
         Runtime(tmp_path)
+
+
+def test_a_switch_cannot_take_the_runtimes_model_from_under_it(tmp_path):
+    with Runtime(tmp_path, pyfmrt.FM(["site", "ad"])) as runtime:
+        with pytest.raises(pyfmrt.InputError, match="begin_switch"):
+            pyfmrt.SpaceSwitch(runtime.model, ["site"], ["domain"])
+        assert runtime.learn({"site": "a"}, 1) < runtime.score({"site": "a"})

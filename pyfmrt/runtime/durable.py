@@ -16,7 +16,7 @@ from pyfmrt.runtime.served import Served
 from pyfmrt.runtime.serving import Serving
 from pyfmrt.runtime.state import Options
 from pyfmrt.runtime.store import Store
-from pyfmrt.switch.switch import SpaceSwitch
+from pyfmrt.switch.switch import under_runtime
 
 _FORKED = "a Runtime cannot be used after a fork: give the worker processes a Replica"
 _INTERRUPTED = "a change to this Runtime was interrupted part-way: open it again to go on from the last flush"
@@ -46,10 +46,8 @@ class Durable(Serving, Intake):
             self._apply((Kind.OPTIONS, *options))
 
     def _serve_own_model(self) -> None:
-        model = self._state.model
-        if isinstance(model, SpaceSwitch):
-            model._under_runtime = True
-        self._serve(model)
+        under_runtime.add(self._state.model)
+        self._serve(self._state.model)
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()

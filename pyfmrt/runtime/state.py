@@ -15,7 +15,7 @@ from pyfmrt.runtime.kinds import Kind
 from pyfmrt.runtime.records import Record, field_kind
 from pyfmrt.runtime.served import Served
 from pyfmrt.schema import Schema
-from pyfmrt.switch import SpaceSwitch
+from pyfmrt.switch.switch import SpaceSwitch, begun_by_runtime
 
 METRICS_WINDOW = 50_000
 _NO_OUTCOMES = np.empty((0, 3), np.float32)
@@ -145,7 +145,7 @@ class State:
 
     def _begin_switch(self, retiring: Iterable[str], arriving: Iterable[Any], mode: str, horizon: int | None) -> None:
         kinds = {name: field_kind(kind) for name, kind in arriving}
-        self._use(SpaceSwitch(self.plain_model(), retiring, kinds, mode, horizon=horizon))
+        self._use(begun_by_runtime(self.plain_model(), retiring, kinds, mode, horizon))
 
     def _cut_over(self) -> None:
         self._switch()._cut_over()
