@@ -7,8 +7,8 @@ from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
 from pyfmrt.evaluation import evaluate
 from pyfmrt.loading import load_any as load
 from pyfmrt.merging import merge
-from pyfmrt.model import FFM, FM, Model
-from pyfmrt.optimizers import SGD, AdaGrad
+from pyfmrt.model import FFM, FM, DeepFM, Model
+from pyfmrt.optimizers import DPSGD, SGD, AdaGrad, Adam, DPAdam
 from pyfmrt.recommender import Recommender
 from pyfmrt.runtime.replica import Replica
 from pyfmrt.runtime.runtime import Runtime
@@ -17,12 +17,16 @@ from pyfmrt.switch import SpaceSwitch
 
 __version__ = "0.1.0"
 __all__ = [
+    "DPSGD",
     "FFM",
     "FM",
     "SGD",
     "AdaGrad",
+    "Adam",
     "Binned",
+    "DPAdam",
     "Dataset",
+    "DeepFM",
     "Error",
     "InputError",
     "Model",

@@ -12,10 +12,11 @@ from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
 from pyfmrt._batch cimport Batch
+from pyfmrt._deep_auction cimport score_with_network
 from pyfmrt._forward cimport Core, Sums, Work, fetch, fill_term, look_up, output, raw_score, reserve, sums_of
 from pyfmrt._platform cimport load_ordered, prefetch, swap_ordered
 from pyfmrt._table cimport chunk_of, is_slot, weights_of
-from pyfmrt._types cimport ABSENT, FLOAT32, NO_FIELD, RAW_ID, Entry, Shape, Term, partner_stride, tail_of
+from pyfmrt._types cimport ABSENT, FLOAT32, NO_FIELD, RAW_ID, Entry, Shape, Term, partner_stride, plain_shape, tail_of
 
 from pyfmrt.errors import CapacityError
 
@@ -105,7 +106,7 @@ cdef inline Sums _add_shares(
         for i in range(count):
             share = &memo.shares[features[i]]
             linear, cross, in_norm = linear + share.linear, cross + share.cross, in_norm + share.in_norm
-        return Sums(linear=sums.linear + linear, pairs=sums.pairs + cross, squares=sums.squares + in_norm)
+        return Sums(linear=sums.linear + linear, pairs=sums.pairs + cross, squares=sums.squares + in_norm, network=0)
     for i in range(count):
         share, value = &memo.shares[features[i]], entries[i].value
         sums.linear += value * share.linear
@@ -239,12 +240,12 @@ cdef class Candidates:
     cdef int score(
         self, const Core* core, Batch context, const int64_t* select, int64_t count, double* out, Work* work
     ) except -1 nogil:
+        if core.shape.units:
+            return score_with_network(core, context, self.batch, self._namers, select, count, out, work)
         cdef const int64_t* starts = self.batch.starts
         cdef int32_t only_column = 0
         cdef const int32_t* columns = self._columns if core.field_aware else &only_column
-        cdef Shape own = Shape(
-            k=core.shape.k, columns=max(self._column_count, 1) if core.field_aware else 1, storage=FLOAT32
-        )
+        cdef Shape own = plain_shape(core.shape.k, max(self._column_count, 1) if core.field_aware else 1, FLOAT32)
         cdef int64_t kept_floats = own.columns * own.k, partner_floats = own.columns * partner_stride(&core.shape)
         cdef int64_t longest = self.batch.longest, fitting = min(ROUND_ENTRIES, ROUND_FLOATS // (kept_floats + 1))
         cdef bint listed = select == NULL and 0 < self._all.count <= fitting

@@ -41,6 +41,8 @@ cdef inline Core core_of(Engine engine, Table table, int fields, bint holds_gil)
     core.fields, core.field_aware, core.holds_gil = fields, engine._field_aware, holds_gil
     core.shape.k, core.shape.storage = table.store.k, table.store.storage
     core.shape.columns = max(fields, 1) if engine._field_aware else 1
+    core.shape.units = 0 if table.store.network == NULL else table.store.network.units
+    core.shape.inputs = fields if core.shape.units else 0
     return core
 
 

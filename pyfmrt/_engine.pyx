@@ -11,7 +11,9 @@ from libc.stdint cimport int64_t, uint64_t
 from pyfmrt._auction cimport Candidates
 from pyfmrt._batch cimport Batch
 from pyfmrt._dispatch cimport chosen_kernels
-from pyfmrt._forward cimport IDENTITY, Core, Rules, Workspace, output, raw_score, reserve, score_rows, sums_of
+from pyfmrt._forward cimport (
+    IDENTITY, Core, Rules, Workspace, bucket_key, output, raw_score, reserve, score_rows, sums_of,
+)
 from pyfmrt._index cimport find
 from pyfmrt._learning cimport Example, Lessons, Training, fields_used, learn_row, learn_rows
 from pyfmrt._rows cimport Codec, real_number
@@ -75,11 +77,6 @@ cdef class Engine:
     def _hand_over(self) -> None:
         """Gives the table to a switch. Until `_take_back`, this model only scores."""
         self._check_writable()
-        if self._training.adaptive_l2:
-            raise InputError(
-                "a model with SGD(adaptive_l2=True) cannot be switched: its L2 is tuned on one row after another, "
-                "and a switch rewrites and merges weights between rows"
-            )
         self._taken = True
 
     def _take_back(self) -> None:
@@ -144,6 +141,10 @@ cdef class Engine:
             if self._policy == "add":
                 return float(self.learn_many([row], [example.label], [example.weight])[0])
             self._meet_unknown(batch.unknown, batch.unknown_count, True)
+        if self._training.is_private:
+            result = self._learn_privately(batch, codec.count, example.label, example.weight)
+            give_back(self, space)
+            return result
         example.entries, example.count = batch.entries, batch.size
         cdef Table table = self._table
         cdef Core core = core_of(self, table, codec.count, True)
@@ -191,6 +192,8 @@ cdef class Engine:
         cdef Outcome outcome
         cdef Lessons lessons
         self._check_writable()
+        if self._training.is_private:
+            raise InputError("a private model cannot take steps without noise")
         if not 0 <= start < stop <= batch.rows == labels.shape[0] == out.shape[0]:
             raise IndexError(stop)
         if weights is not None and len(weights) != batch.rows or order is not None and len(order) != batch.rows:
@@ -243,6 +246,7 @@ cdef class Engine:
         cdef Store* store = &table.store
         cdef unsigned char[::1] row = np.zeros(weight_stride(columns * store.k, store.storage), np.uint8)
         cdef Ticket ticket = enter(&store.readers, True)
+        key = bucket_key(key, self._rules_struct.buckets)
         slot = patched_slot(store, key, find(&store.index, key))
         cdef bint held = is_slot(store, slot)
         if held:
@@ -253,4 +257,4 @@ cdef class Engine:
     def _erase(self, uint64_t key) -> bool:
         cdef Table table = self._table
         self._check_writable()
-        return erase(&table.store, key, True)
+        return erase(&table.store, bucket_key(key, self._rules_struct.buckets), True)

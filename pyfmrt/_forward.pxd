@@ -1,12 +1,12 @@
 cimport cython
 from libc.math cimport erfc, exp, sqrt
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
 from pyfmrt._batch cimport Batch
-from pyfmrt._index cimport Probe
+from pyfmrt._index cimport Probe, spread
 from pyfmrt._platform cimport prefetch
 from pyfmrt._table cimport Store, chunk_of, weights_of
-from pyfmrt._types cimport Entry, Kernels, Scratch, Shape, Term
+from pyfmrt._types cimport Entry, Kernels, Scratch, Shape, Term, vector_bytes
 
 
 cdef enum:  # Rules.link
@@ -23,6 +23,7 @@ cdef struct Rules:  # see settings.py
     double offset
     double low
     double high
+    uint64_t buckets  # or 0
 
 cdef struct Core:  # everything that scoring reads, fixed for the length of one call
     Store* store
@@ -37,6 +38,7 @@ cdef struct Sums:
     double linear
     double pairs
     double squares
+    double network
 
 cdef struct Ahead:  # a row that has been looked up before its turn
     uint32_t* slots
@@ -52,7 +54,7 @@ cdef struct Work:  # one thread's memory for one row
     int term_count
     Ahead ahead
     int64_t capacity
-    int columns
+    Shape shape
     void* area
 
 
@@ -70,9 +72,19 @@ cdef void gather(
 ) noexcept nogil
 cdef Sums take_turn(Work* work) noexcept nogil
 cdef Sums with_terms(const Core* core, Work* work, Sums sums) noexcept nogil
+cdef double run_network(const Core* core, Work* work, double squares) noexcept nogil
 cdef int score_rows(
     const Core* core, Batch batch, int64_t start, int64_t stop, bint raw, double* out, Work* work
 ) except -1 nogil
+
+
+cdef inline uint64_t bucket_key(uint64_t key, uint64_t buckets) noexcept nogil:
+    """The key that the table knows a token by."""
+    return ((spread(key) >> 32) * buckets) >> 32 if buckets else key
+
+
+cdef inline uint16_t column_mask(const Core* core) noexcept nogil:
+    return 0xFFFF if core.field_aware or core.shape.units else 0
 
 
 cdef inline void fetch(const char* row, int64_t size) noexcept nogil:
@@ -93,8 +105,16 @@ cdef inline void fetch(const char* row, int64_t size) noexcept nogil:
 cdef inline void fill_term(const Core* core, const Entry* entry, uint32_t slot, Term* term) noexcept nogil:
     term.weights = weights_of(core.store, slot)
     term.value = entry.value
-    term.column = entry.field if core.field_aware else 0
+    term.column = entry.field & column_mask(core)
     term.columns = chunk_of(core.store, slot).columns
+
+
+cdef inline double with_linear_terms(const Core* core, const Work* work, double total) noexcept nogil:
+    cdef const Term* terms = work.terms
+    cdef int64_t i, column_bytes = vector_bytes(core.shape.k, core.shape.storage)
+    for i in range(work.term_count):
+        total += <double>terms[i].value * (<const float*>(terms[i].weights + terms[i].columns * column_bytes))[0]
+    return total
 
 
 cdef inline double linear_scale(const Core* core, double squares) noexcept nogil:
@@ -112,7 +132,7 @@ cdef inline double raw_score(const Core* core, Sums sums) noexcept nogil:
     """Before the correction for `negative_rate`. Finite even if float32 overflowed, or a file is damaged."""
     cdef double raw = (
         core.store.totals.bias + linear_scale(core, sums.squares) * sums.linear
-        + pair_scale(core, sums.squares) * sums.pairs
+        + pair_scale(core, sums.squares) * sums.pairs + sums.network
     )
     if -1e300 <= raw <= 1e300:
         return raw

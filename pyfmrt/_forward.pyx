@@ -3,14 +3,15 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
+from libc.string cimport memset
 
 from pyfmrt._batch cimport Batch
 from pyfmrt._index cimport Probe, probe_in, search
 from pyfmrt._platform cimport load_u64, prefetch
 from pyfmrt._table cimport MOST_CHUNKS, Chunk, Store, is_slot, patched_slot
 from pyfmrt._types cimport (
-    NO_FIELD, RAW_ID, Coming, Earlier, Entry, Move, Shape, Term, fetch_coming, partner_stride, tail_of,
-    vector_bytes,
+    FIELD_BLOCKS, NO_FIELD, RAW_ID, Block, Coming, Earlier, Entry, Move, Network, Pass, Shape, Term, fetch_coming,
+    partner_stride, tail_of, vector_bytes,
 )
 
 from pyfmrt.errors import CapacityError
@@ -42,64 +43,95 @@ cdef inline void* _carve(char** at, int64_t size) noexcept nogil:
     return start
 
 
-cdef int64_t _lay_out(Work* work, char* area, int64_t k) noexcept nogil:
+cdef void _lay_out_pass(Pass* run, char** at, const Shape* shape, int64_t terms) noexcept nogil:
+    cdef int64_t present = min(terms, shape.inputs + 1), layers = shape.units * sizeof(float)
+    run.places = <int32_t*>_carve(at, (shape.inputs + 1) * sizeof(int32_t))
+    run.place_of = <int32_t*>_carve(at, terms * sizeof(int32_t))
+    run.blocks = <Block*>_carve(at, (present + FIELD_BLOCKS) * sizeof(Block))
+    run.sums = <float*>_carve(at, present * shape.k * sizeof(float))
+    run.field_slopes = <float*>_carve(at, present * shape.k * sizeof(float))
+    run.projection = <float*>_carve(at, layers)
+    run.activations = <float*>_carve(at, layers)
+    run.gates = <float*>_carve(at, layers)
+    run.slopes = <float*>_carve(at, layers)
+    run.scaled_slopes = <float*>_carve(at, layers)
+
+
+cdef int64_t _lay_out(Work* work, char* area) noexcept nogil:
     cdef char* at = area
-    cdef Shape widest = Shape(k=k, columns=work.columns, storage=0)
-    cdef int64_t row = partner_stride(&widest) * sizeof(float), field_rows = min(work.capacity, work.columns) * row
+    cdef int64_t k = work.shape.k, columns = work.shape.columns
+    cdef int64_t row = partner_stride(&work.shape) * sizeof(float), field_rows = min(work.capacity, columns) * row
     work.probes = <Probe*>_carve(&at, work.capacity * sizeof(Probe))
     work.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
     work.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
     work.ahead.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
     work.ahead.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
     work.scratch.coming.count = 0
-    work.scratch.rows = <const float**>_carve(&at, work.columns * sizeof(float*))
-    work.scratch.present = <int32_t*>_carve(&at, work.columns * sizeof(int32_t))
-    work.scratch.earlier = <Earlier*>_carve(&at, work.columns * sizeof(Earlier))
+    work.scratch.rows = <const float**>_carve(&at, columns * sizeof(float*))
+    work.scratch.present = <int32_t*>_carve(&at, columns * sizeof(int32_t))
+    work.scratch.earlier = <Earlier*>_carve(&at, columns * sizeof(Earlier))
     work.scratch.moves = <Move*>_carve(&at, work.capacity * sizeof(Move))
     work.scratch.zeros = <float*>_carve(&at, row)
     work.scratch.totals = <float*>_carve(&at, field_rows)
     work.scratch.partners = <float*>_carve(&at, field_rows)
     work.scratch.peers = <float*>_carve(&at, work.capacity * k * sizeof(float))
+    if work.shape.units:
+        _lay_out_pass(&work.scratch.run, &at, &work.shape, work.capacity)
     return at - area
 
 
 cdef int reserve(Work* work, const Shape* shape, int64_t count) except -1 nogil:
     """Makes room for a row of this many entries."""
-    if count <= work.capacity and shape.columns <= work.columns:
+    cdef const Shape* had = &work.shape
+    cdef bint fits = shape.columns <= had.columns and shape.inputs <= had.inputs and shape.units <= had.units
+    if fits and count <= work.capacity:
         return 0
     cdef Work grown
-    grown.capacity, grown.columns = max(count + count // 2, work.capacity, 64), max(shape.columns, work.columns)
-    cdef int64_t size = _lay_out(&grown, NULL, shape.k) + 64
+    grown.capacity = max(count + count // 2, work.capacity, 64)
+    grown.shape = Shape(
+        k=shape.k, columns=max(shape.columns, had.columns), storage=0, inputs=max(shape.inputs, had.inputs),
+        units=max(shape.units, had.units),
+    )
+    cdef int64_t size = _lay_out(&grown, NULL) + 64
     grown.area = calloc(size, 1)
     if grown.area == NULL:
         _no_memory(size)
-    _lay_out(&grown, <char*>grown.area, shape.k)
+    _lay_out(&grown, <char*>grown.area)
     free(work.area)
     work[0] = grown
     return 0
 
 
-cdef inline void _find_slots(
-    const Store* store, const Entry* entries, int count, Probe* probes, uint32_t* slots
+cdef inline void _search(
+    const Store* store, uint64_t buckets, const Entry* entries, int count, Probe* probes, uint32_t* slots
 ) noexcept nogil:
     """Every bucket is asked for before any is read, so the cache misses overlap."""
     cdef uint64_t capacity = store.index.capacity, directory = load_u64(&store.index.directory)
     cdef Probe probe
     cdef int64_t i
     for i in range(count):
-        probe = probe_in(directory, capacity, entries[i].key)
+        probe = probe_in(directory, capacity, bucket_key(entries[i].key, buckets))
         prefetch(probe.buckets + probe.at)
         probes[i] = probe
     for i in range(count):
-        search(probes[i], capacity, entries[i].key, &slots[i])
+        search(probes[i], capacity, bucket_key(entries[i].key, buckets), &slots[i])
     if store.patched:
         for i in range(count):
-            slots[i] = patched_slot(store, entries[i].key, slots[i])
+            slots[i] = patched_slot(store, bucket_key(entries[i].key, buckets), slots[i])
+
+
+cdef inline void _find_slots(
+    const Core* core, const Entry* entries, int count, Probe* probes, uint32_t* slots
+) noexcept nogil:
+    if core.rules.buckets:  # spelled out so that each case gets a loop of its own
+        _search(core.store, core.rules.buckets, entries, count, probes, slots)
+    else:
+        _search(core.store, 0, entries, count, probes, slots)
 
 
 cdef void look_up(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
     """Fills work.slots."""
-    _find_slots(core.store, entries, count, work.probes, work.slots)
+    _find_slots(core, entries, count, work.probes, work.slots)
 
 
 cdef inline void _join(
@@ -112,7 +144,7 @@ cdef inline void _join(
     cdef Term* term = row.terms
     cdef int bits = core.store.chunk_bits
     cdef uint32_t position, position_mask = (<uint32_t>1 << bits) - 1
-    cdef uint16_t field, column_mask = 0xFFFF if core.field_aware else 0
+    cdef uint16_t field, field_mask = column_mask(core)
     cdef int64_t i
     cdef char* weights
     cdef char* state
@@ -128,7 +160,7 @@ cdef inline void _join(
             prefetch(state)
             prefetch(state + chunk.state_stride - 1)
         term.weights, term.value = weights, entries[i].value
-        term.column, term.columns = field & column_mask, chunk.columns
+        term.column, term.columns = field & field_mask, chunk.columns
         if field == NO_FIELD:
             if not core.rules.keep_strays:
                 continue
@@ -146,8 +178,8 @@ cdef void gather(
     cdef Ahead* row = &work.ahead
     cdef int64_t i, row_bytes = vector_bytes(core.shape.columns * core.shape.k, core.shape.storage) + 8
     cdef bint left_to_kernels = early and row_bytes > NARROW_ROW
-    row.sums = Sums(linear=0, pairs=0, squares=0)
-    _find_slots(core.store, entries, count, work.probes, row.slots)
+    row.sums = Sums(linear=0, pairs=0, squares=0, network=0)
+    _find_slots(core, entries, count, work.probes, row.slots)
     if left_to_kernels:  # spelled out so that each case gets a loop of its own
         _join(core, entries, count, row, learning, False)
         work.scratch.coming = Coming(terms=row.terms, count=row.term_count, row_bytes=row_bytes)
@@ -170,17 +202,30 @@ cdef Sums take_turn(Work* work) noexcept nogil:
     return work.ahead.sums
 
 
+cdef double run_network(const Core* core, Work* work, double squares) noexcept nogil:
+    """The network's output for work.terms. Leaves what a step needs in work.scratch.run."""
+    cdef const Network* network = core.store.network
+    cdef Pass* run = &work.scratch.run
+    memset(run.projection, 0, network.layers[0].width * sizeof(float))
+    core.kernels.project(&core.shape, network, work.terms, work.term_count, run)
+    return core.kernels.run_layers(network, linear_scale(core, squares), run)
+
+
 cdef Sums with_terms(const Core* core, Work* work, Sums sums) noexcept nogil:
-    cdef const Term* terms = work.terms
-    cdef int64_t i, column_bytes = vector_bytes(core.shape.k, core.shape.storage)
-    sums.pairs = core.kernels.pair_sum(&core.shape, terms, work.term_count, &work.scratch)
-    for i in range(work.term_count):
-        sums.linear += <double>terms[i].value * (<const float*>(terms[i].weights + terms[i].columns * column_bytes))[0]
+    cdef const Network* network = core.store.network
+    if core.shape.units:
+        sums.network = run_network(core, work, sums.squares)
+    if core.shape.units and network.pooled:
+        memset(work.scratch.totals, 0, core.shape.k * sizeof(float))
+        sums.pairs = core.kernels.pair_fields(core.shape.k, network, &work.scratch.run, work.scratch.totals)
+    else:
+        sums.pairs = core.kernels.pair_sum(&core.shape, work.terms, work.term_count, &work.scratch)
+    sums.linear = with_linear_terms(core, work, sums.linear)
     return sums
 
 
 cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
-    """The three sums that a score is made of. Leaves the slots and the terms in `work`."""
+    """The sums that a score is made of. Leaves the slots and the terms in `work`."""
     gather(core, entries, count, work, False, False)
     return with_terms(core, work, take_turn(work))
 

@@ -1,4 +1,4 @@
-"""The arithmetic of the pair terms. setup.py builds this file, with the parts that it includes, once for each
+"""The arithmetic of a row. setup.py builds this file, with the parts that it includes, once for each
 instruction set.
 
 With x a term's value and V[g] its vector for field g, S[f] is the sum of x * V over the terms of
@@ -7,13 +7,15 @@ Kernels allocate nothing and cannot fail.
 """
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport fabs, sqrt, sqrtf
+from libc.math cimport INFINITY, fabs, sqrt, sqrtf
 from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memset
 
-from pyfmrt._platform cimport prefetch
+from pyfmrt._platform cimport load_ordered, prefetch
 from pyfmrt._types cimport (
-    BLOCK, FLOAT16, FLOAT32, INT8, Earlier, Kernels, Move, Part, Rows, Scratch, Shape, Step, Term, fetch_coming,
-    is_one, partner_stride, tail_of, vector_bytes,
+    BLOCK, FIELD_BLOCKS, FLOAT16, FLOAT32, GRADIENTS, INT8, LEAST_SQUARE, MEAN_RATE, MOMENTS, MOST_INPUTS, SQUARE_RATE,
+    Block, Earlier, Kernels, Layer, Move, Network, NoisedStep, Part, Pass, Rows, Scratch, Shape, Step, Term,
+    fetch_coming, is_one, partner_stride, plain_shape, tail_of, vector_bytes,
 )
 
 
@@ -32,11 +34,15 @@ cdef extern from "_simd.h" nogil:
     vec vec_where_above(vec test, vec floor, vec v)
     vec vec_rsqrt(vec v)
     float vec_sum(vec v)
+    void vec_add_whole(int32_t* p, vec v, int left)
 
 cdef enum:
     QUADS = 4  # groups of four floats in a BLOCK
     ROWS_AHEAD = 3
     FLOATS_AHEAD = 1024  # of a scan
+    TILE = 8  # vectors of a layer's outputs that are summed at once
+
+cdef float ONE = 1
 
 
 cdef inline vec _stored(const char* weights, int storage, int64_t at, int left) noexcept nogil:
@@ -134,6 +140,8 @@ include "kernels/steps.pxi"
 include "kernels/in_place.pxi"
 include "kernels/auction.pxi"
 include "kernels/ranking.pxi"
+include "kernels/network.pxi"
+include "kernels/private.pxi"
 
 cdef Kernels kernels
 kernels.pair_sum = pair_sum
@@ -148,4 +156,15 @@ kernels.sum_terms = sum_terms
 kernels.descend_facing = descend_facing
 kernels.join_parts = join_parts
 kernels.scan = scan
+kernels.project = project
+kernels.pair_fields = pair_fields
+kernels.run_layers = run_layers
+kernels.backpropagate = backpropagate
+kernels.descend_embeddings = descend_embeddings
+kernels.descend_network = descend_network
+kernels.squares_of = squares_of
+kernels.network_squares = network_squares
+kernels.add_whole = add_whole
+kernels.add_network = add_network
+kernels.follow_noised = follow_noised
 capsule = PyCapsule_New(&kernels, "pyfmrt.kernels", NULL)

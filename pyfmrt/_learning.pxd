@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
 from pyfmrt._forward cimport Core, Work
 from pyfmrt._table cimport Outcome
@@ -8,10 +8,12 @@ from pyfmrt._types cimport Entry, Step, Term
 cdef struct Training:  # see optimizers.py
     float learning_rate
     float factor_rate
+    float network_rate
     float l2
     float factor_l2
     bint adaptive  # AdaGrad rather than SGD
     bint adaptive_l2
+    bint is_private
     float init_reach
     int k  # before padding
     uint64_t seed
@@ -30,6 +32,10 @@ cdef struct Lessons:  # a batch with its checked labels
     const int64_t* order  # or NULL
 
 
+cdef Outcome claim(
+    const Core* core, const Training* training, uint64_t key, uint16_t field, uint32_t* slot
+) noexcept nogil
+cdef double pair_scale_for(const Core* core, int tokens) noexcept nogil
 cdef Outcome claim_row(const Core* core, const Training* training, Example example, Work* work) noexcept nogil
 cdef void step_linear(
     const Core* core, const Term* terms, int count, Step step, double error, int64_t stamp

@@ -1,22 +1,23 @@
 """One gradient step on one row. Learners take no lock on the weights, and are readers of the table."""
 
-from libc.math cimport fabs, sqrtf
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.math cimport fabs, pow, sqrt, sqrtf
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from pyfmrt._admission cimport evict_for, seen_enough
 from pyfmrt._forward cimport (
-    IDENTITY, Core, Sums, Work, fetch, fill_term, gather, linear_scale, linked, output, pair_scale, raw_score,
-    take_turn, with_terms,
+    IDENTITY, Core, Sums, Work, bucket_key, fetch, fill_term, gather, linear_scale, linked, output, pair_scale,
+    raw_score, run_network, take_turn, with_terms,
 )
 from pyfmrt._index cimport NO_SLOT, find, spread
+from pyfmrt._network cimport start_fields
 from pyfmrt._platform cimport add_ordered, prefetch
 from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport (
     DONE, LEFT_OUT, OVERTAKEN, TOO_MANY_IDS, Outcome, Penalties, Store, Usage, chunk_of, copy_state, copy_weights,
     erase, note_change, owner_of, publish, state_of, take_slot, usage_in, weights_of,
 )
-from pyfmrt._types cimport NO_FIELD, RAW_ID, Entry, Step, Term
+from pyfmrt._types cimport LEAST_SQUARE, MEAN_RATE, MOMENTS, NO_FIELD, RAW_ID, SQUARE_RATE, Entry, Step, Term
 
 
 cdef double GRADIENT_LIMIT = 100  # times the row's weight and label, where those are above 1
@@ -39,11 +40,11 @@ cdef inline bint _is_writable(const Core* core, uint32_t slot) noexcept nogil:
     return core.store.readers.snapshots == 0 or owner_of(core.store, slot).born == core.store.epoch
 
 
-cdef void _start_feature(const Core* core, const Training* training, const Entry* entry, uint32_t slot) noexcept nogil:
+cdef void _start_feature(const Core* core, const Training* training, uint64_t key, uint32_t slot) noexcept nogil:
     cdef float* weights = <float*>weights_of(core.store, slot)
     cdef int columns = chunk_of(core.store, slot).columns, k = core.shape.k, drawn = core.shape.columns * k
     core.kernels.randomize(
-        weights, core.shape.columns, training.k, k, spread(spread(entry.key + 1) + training.seed), training.init_reach
+        weights, core.shape.columns, training.k, k, spread(spread(key + 1) + training.seed), training.init_reach
     )
     memset(weights + drawn, 0, (columns * k + 1 - drawn) * sizeof(float))
     copy_state(core.store, NULL, 0, state_of(core.store, slot), columns)
@@ -53,22 +54,24 @@ cdef inline Usage* _usage_of(const Store* store, uint32_t slot) noexcept nogil:
     return usage_in(store, state_of(store, slot), chunk_of(store, slot).columns)
 
 
-cdef Outcome _claim(const Core* core, const Training* training, const Entry* entry, uint32_t* slot) noexcept nogil:
+cdef Outcome claim(
+    const Core* core, const Training* training, uint64_t key, uint16_t field, uint32_t* slot
+) noexcept nogil:
     """A slot that may be changed: a new feature's, or a copy of one that is too narrow or in a snapshot."""
     cdef Store* store = core.store
     cdef Outcome outcome = OVERTAKEN
     cdef uint64_t now = store.totals.rows + 1
     cdef uint32_t old
-    cdef int had, columns, field
+    cdef int had, columns
     cdef bint admitted = store.min_count <= 1
     while outcome == OVERTAKEN or outcome == TOO_MANY_IDS and store.capped:
-        slot[0] = old = find(&store.index, entry.key)
+        slot[0] = old = find(&store.index, key)
         if _is_writable(core, old):
             return DONE
         if old == NO_SLOT:
-            admitted = admitted or seen_enough(store, entry.key)
+            admitted = admitted or seen_enough(store, key)
             if not admitted or store.capped and store.count >= store.most_ids and not evict_for(
-                store, entry.key, now, core.holds_gil
+                store, key, now, core.holds_gil
             ):
                 return LEFT_OUT
         had = 0 if old == NO_SLOT else chunk_of(store, old).columns
@@ -76,15 +79,22 @@ cdef Outcome _claim(const Core* core, const Training* training, const Entry* ent
         if outcome != DONE:
             break
         if old == NO_SLOT:
-            _start_feature(core, training, entry, slot[0])
+            _start_feature(core, training, key, slot[0])
             _usage_of(store, slot[0]).stamp = now
         else:
             columns = chunk_of(store, slot[0]).columns
             copy_weights(store, weights_of(store, old), had, weights_of(store, slot[0]), columns)
             copy_state(store, state_of(store, old), had, state_of(store, slot[0]), columns)
-        field = entry.field if old == NO_SLOT else owner_of(store, old).field
-        outcome = publish(store, entry.key, field, slot[0], old, core.holds_gil)
+        outcome = publish(
+            store, key, field if old == NO_SLOT else owner_of(store, old).field, slot[0], old, core.holds_gil
+        )
     return outcome
+
+
+cdef Outcome _claim(const Core* core, const Training* training, const Entry* entry, uint32_t* slot) noexcept nogil:
+    """A bucket belongs to no field, as any may share it."""
+    cdef uint64_t buckets = core.rules.buckets
+    return claim(core, training, bucket_key(entry.key, buckets), <uint16_t>NO_FIELD if buckets else entry.field, slot)
 
 
 cdef void _shield(const Core* core, const Training* training, Example example, Work* work) noexcept nogil:
@@ -123,7 +133,7 @@ cdef Outcome _claim_terms(
         if outcome != DONE:
             for undone in range(i):
                 if work.slots[undone] == NO_SLOT:
-                    erase(core.store, example.entries[undone].key, core.holds_gil)
+                    erase(core.store, bucket_key(example.entries[undone].key, core.rules.buckets), core.holds_gil)
             return outcome
         term = &work.terms[work.term_count]
         fill_term(core, entry, slot, term)
@@ -152,11 +162,23 @@ cdef inline void _step_weight(float* weight, float* total, double slope, const S
     weight[0] -= step.rate * gradient
 
 
+cdef inline void _step_by_moments(float* weight, float* moments, double slope, const Step* step) noexcept nogil:
+    cdef float gradient = <float>max(-step.limit, min(slope + step.l2 * weight[0], step.limit))
+    moments[0] += MEAN_RATE * (gradient - moments[0])
+    moments[1] += SQUARE_RATE * (gradient * gradient - moments[1])
+    weight[0] -= step.rate * moments[0] / sqrtf(moments[1] + LEAST_SQUARE)
+
+
+cdef inline float _unbiasing(int64_t steps) noexcept nogil:
+    """Adam's correction for moments that started at zero. Past 20,000 steps it rounds to 1."""
+    return 1 if steps > 20_000 else sqrt(1 - pow(1.0 - SQUARE_RATE, steps)) / (1 - pow(1.0 - MEAN_RATE, steps))
+
+
 cdef inline void _step_linear(
     const Core* core, const Term* terms, int count, Step step, double error, int64_t stamp
 ) noexcept nogil:
     """Also counts the use. The loop works on local copies: its stores could otherwise be to any of them."""
-    cdef int64_t i, k = core.shape.k, sums = k if step.per_weight else 0
+    cdef int64_t i, k = core.shape.k, sums = k * step.per_weight
     cdef bint learned = core.rules.linear_terms
     cdef Usage* usage
     cdef Term term
@@ -165,7 +187,9 @@ cdef inline void _step_linear(
         usage = <Usage*>(<float*>term.state + term.columns * sums)
         usage.uses += 1
         usage.stamp = stamp
-        if learned:
+        if learned and step.per_weight == MOMENTS:
+            _step_by_moments(<float*>term.weights + term.columns * k, &usage.factor_sum, error * term.value, &step)
+        elif learned:
             _step_weight(<float*>term.weights + term.columns * k, &usage.linear_sum, error * term.value, &step)
 
 
@@ -229,15 +253,30 @@ cdef void _step_adapting_l2(
     step_linear(core, terms, count, step, linear_error, stamp)
 
 
-cdef inline double _scale_for(const Core* core, int tokens) noexcept nogil:
+cdef double pair_scale_for(const Core* core, int tokens) noexcept nogil:
     """An FM's one vector takes the gradients that an FFM spreads over many, and overfits at the same scale."""
     return (1.0 if core.field_aware else 0.3) / tokens
 
 
 cdef inline double _damping(const Core* core, int tokens) noexcept nogil:
     """A row far longer than the scale was set for learns as under a scale of its own. Imported models have 1."""
-    cdef double scale = core.store.totals.pair_scale, most = 2 * _scale_for(core, max(tokens, 1))
+    cdef double scale = core.store.totals.pair_scale, most = 2 * pair_scale_for(core, max(tokens, 1))
     return most / scale if most < scale < 1 and not core.rules.pair_norm_power else 1
+
+
+cdef void _descend_deep(
+    const Core* core, Work* work, Step step, float network_rate, double pair_slope, double squares, bint has_run
+) noexcept nogil:
+    """Steps the vectors and the network. `has_run` if the score went through it with the terms as they are now."""
+    if not has_run or core.store.network.started < core.fields:
+        start_fields(core.store.network, core.kernels, core.fields, core.holds_gil)
+        run_network(core, work, squares)
+    core.kernels.backpropagate(core.shape.k, core.store.network, linear_scale(core, squares), &work.scratch.run)
+    core.kernels.descend_embeddings(
+        core.shape.k, core.store.network, work.terms, work.term_count, min(pair_slope, 1e30), step, &work.scratch
+    )
+    step.rate = network_rate
+    core.kernels.descend_network(core.store.network, &work.scratch.run, step)
 
 
 cdef Outcome _learn_gathered(
@@ -250,7 +289,8 @@ cdef Outcome _learn_gathered(
     cdef double damping = _damping(core, example.count)
     cdef Sums sums = with_terms(core, work, take_turn(work))
     raw[0] = raw_score(core, sums)
-    if example.weight != 0 and not _are_ready(core, example, work):
+    cdef bint ready = _are_ready(core, example, work)
+    if example.weight != 0 and not ready:
         sums.squares, damped = 0, training[0]
         damped.init_reach *= sqrtf(<float>damping)
         outcome = _claim_terms(core, &damped, example, work, &sums.squares)
@@ -261,7 +301,7 @@ cdef Outcome _learn_gathered(
     if example.weight == 0:
         return DONE
     if store.totals.pair_scale == 0 and work.term_count:
-        store.totals.pair_scale = _scale_for(core, max(core.fields, example.count, 2))
+        store.totals.pair_scale = pair_scale_for(core, max(core.fields, example.count, 2))
     cdef int64_t stamp = add_ordered(&store.totals.rows, 1)
     cdef double error = example.weight * max(-1e100, min(linked(core.rules, raw[0]) - example.label, 1e100))
     cdef Step step = Step(
@@ -279,13 +319,24 @@ cdef Outcome _learn_gathered(
         return DONE
     if not step.per_weight and step.rate * step.l2 < WEAK_L2:
         step.l2 *= 16 if spread(stamp) >> 60 == 0 else 0
-    core.kernels.descend(&core.shape, work.terms, work.term_count, step, &work.scratch)
-    step.rate, step.l2 = training.learning_rate, 0
-    if core.rules.linear_terms:
+    cdef float pace = _unbiasing(stamp) if step.per_weight == MOMENTS else <float>1
+    step.rate *= pace
+    if core.shape.units:
+        step.slope = error
+        _descend_deep(
+            core, work, step, training.network_rate * pace, pair_scale(core, sums.squares) * damping, sums.squares,
+            ready,
+        )
+    else:
+        core.kernels.descend(&core.shape, work.terms, work.term_count, step, &work.scratch)
+    step.rate, step.l2 = training.learning_rate * pace, 0
+    if core.rules.linear_terms and step.per_weight == MOMENTS:
+        _step_by_moments(&store.totals.bias, store.totals.bias_moments, error, &step)
+    elif core.rules.linear_terms:
         if step.adaptive and core.rules.link != IDENTITY:
             step.rate *= 1 + BIAS_HEAD_START / sqrtf(max(store.totals.bias_sum, <float>1))
         _step_weight(&store.totals.bias, &store.totals.bias_sum, error, &step)
-    step.rate, step.l2 = training.learning_rate, training.l2
+    step.rate, step.l2 = training.learning_rate * pace, training.l2
     error *= linear_scale(core, sums.squares)
     _step_linear(core, work.terms, work.term_count, step, error, stamp)
     note_change(store)

@@ -64,7 +64,7 @@ cdef void _find_indexed(const Store* store, const Index* index, uint32_t first_s
 cdef class Snapshot:
     cdef readonly Table table
     cdef Ticket _ticket
-    cdef Totals _totals
+    cdef readonly dict totals
     cdef uint32_t _epoch
     cdef int64_t _count
     cdef int _chunks
@@ -75,11 +75,13 @@ cdef class Snapshot:
         self.table = table
         self._ticket = enter(&store.readers, True)
         lock(True)
-        self._epoch, self._count, self._chunks, self._totals = store.epoch, store.count, store.chunk_count, store.totals
+        self._epoch, self._count, self._chunks = store.epoch, store.count, store.chunk_count
+        cdef Totals totals = store.totals
         store.epoch += 1
         add_ordered(&store.readers.snapshots, 1)
         unlock()
         self._open = True
+        self.totals = table.totals_with(&totals)
 
     def __dealloc__(self):
         if self._open:  # as after an interrupt between making a snapshot and the block that would close it
@@ -99,10 +101,6 @@ cdef class Snapshot:
             recycle(store)
             recycle(store)
             unlock()
-
-    @property
-    def totals(self) -> dict:
-        return self._totals
 
     def features(self) -> tuple:
         """The keys, fields and slots, in no order."""

@@ -2,8 +2,10 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from pyfmrt._index cimport NO_SLOT, Index, find
+from pyfmrt._network cimport NetworkMemory
 from pyfmrt._platform cimport add_ordered
 from pyfmrt._sync cimport Readers
+from pyfmrt._types cimport Network
 
 
 cdef enum:
@@ -18,8 +20,8 @@ cdef enum Outcome:
     NO_MEMORY
     TOO_MANY_IDS
 
-cdef struct Usage:  # ends each state row, after the vectors' AdaGrad sums if each weight has one
-    float factor_sum
+cdef struct Usage:  # ends each state row, after what the optimiser keeps for each weight of the vectors
+    float factor_sum  # under Adam, these two are the linear weight's mean and square
     float linear_sum
     uint64_t uses
     uint64_t stamp  # how many rows the model had learned when this feature last changed
@@ -56,6 +58,7 @@ cdef struct Totals:
     Penalties penalties
     float bias
     float bias_sum
+    float bias_moments[2]  # Adam's mean and square
     double pair_scale  # 0 until the first row is learned
     int64_t rows
     int64_t evictions
@@ -68,7 +71,8 @@ cdef struct Store:
     int chunk_bits
     int k
     int storage
-    bint has_sums  # a float of state for each weight: its AdaGrad sum, or under adaptive L2 its previous value
+    int has_sums  # floats of state for each weight: its AdaGrad sum, its previous value, or Adam's two moments
+    Network* network  # or NULL
     bint read_only
     uint8_t* removed  # a flag for each field
     bint patched  # a read-only table may have a second index, which is looked in first
@@ -102,13 +106,16 @@ cdef class Table:
     cdef Store store
     cdef list _buffers
     cdef readonly object sightings
+    cdef NetworkMemory _network
+    cdef public object ledger
 
     cdef int _add_flat_chunks(self, list chunks, int columns) except -1
+    cdef dict totals_with(self, Totals* own)
     cdef int raise_for(self, Outcome outcome) except -1
 
 
 cpdef int64_t weight_stride(int64_t floats, int storage) noexcept nogil
-cpdef int64_t state_stride(int64_t floats, bint has_sums) noexcept nogil
+cpdef int64_t state_stride(int64_t floats, int has_sums) noexcept nogil
 cdef Outcome take_slot(Store* store, int columns, bint holds_gil, uint32_t* slot) noexcept nogil
 cdef Outcome publish(
     Store* store, uint64_t key, uint16_t field, uint32_t slot, uint32_t replaced, bint holds_gil
@@ -156,4 +163,4 @@ cdef inline Owner* owner_of(const Store* store, uint32_t slot) noexcept nogil:
 
 
 cdef inline Usage* usage_in(const Store* store, const char* state, int columns) noexcept nogil:
-    return <Usage*>(<float*>state + (columns * store.k if store.has_sums else 0))
+    return <Usage*>(<float*>state + columns * store.k * store.has_sums)

@@ -14,9 +14,10 @@ from pyfmrt._index cimport (
     NO_SLOT, Bucket, Index, close_index, find, insert, open_flat_index, open_index, reassign, recycle_segments,
     set_huge_pages,
 )
+from pyfmrt._network cimport NetworkMemory
 from pyfmrt._platform cimport add_ordered, discard_pages, map_pages, store_u32, unmap_pages, use_huge_pages
 from pyfmrt._sync cimport Ticket, advance, enter, leave, lock, unlock
-from pyfmrt._types cimport FLOAT32, NO_FIELD, vector_bytes
+from pyfmrt._types cimport FLOAT32, MOMENTS, NO_FIELD, vector_bytes
 
 import numpy as np
 
@@ -43,8 +44,8 @@ cpdef int64_t weight_stride(int64_t floats, int storage) noexcept nogil:
     return _padded(vector_bytes(floats, storage) + (4 if storage == FLOAT32 else 8))
 
 
-cpdef int64_t state_stride(int64_t floats, bint has_sums) noexcept nogil:
-    return _padded((4 * floats if has_sums else 0) + sizeof(Usage))
+cpdef int64_t state_stride(int64_t floats, int has_sums) noexcept nogil:
+    return _padded(4 * floats * has_sums + sizeof(Usage))
 
 
 cdef void copy_weights(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil:
@@ -59,14 +60,17 @@ cdef void copy_weights(const Store* store, const char* source, int had, char* ta
 cdef void copy_state(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil:
     """The same for a state row. A NULL source gives the state of a new feature."""
     cdef Usage* usage = usage_in(store, target, columns)
-    cdef int i, kept = 0 if source == NULL else min(had, columns) * store.k
-    if store.has_sums:
+    cdef float* numbers
+    cdef float fresh = store.has_sums != MOMENTS
+    cdef int plane, i, kept = 0 if source == NULL else min(had, columns) * store.k
+    for plane in range(store.has_sums):
+        numbers = <float*>target + plane * columns * store.k
         if kept:
-            memcpy(target, source, kept * sizeof(float))
+            memcpy(numbers, <const float*>source + plane * had * store.k, kept * sizeof(float))
         for i in range(kept, columns * store.k):
-            (<float*>target)[i] = 1
+            numbers[i] = fresh
     if source == NULL:
-        usage[0] = Usage(factor_sum=1, linear_sum=1, uses=0, stamp=0)
+        usage[0] = Usage(factor_sum=fresh, linear_sum=fresh, uses=0, stamp=0)
     else:
         memcpy(usage, usage_in(store, source, had), sizeof(Usage))
 
@@ -231,7 +235,7 @@ cdef int _open_flat(Index* index, const unsigned char[::1] buckets) except -1:
 cdef class Table:
     """Owns one Store. `k` is already padded."""
 
-    def __cinit__(self, int k, bint has_sums=False, int storage=FLOAT32):
+    def __cinit__(self, int k, int has_sums=0, int storage=FLOAT32):
         self.store.k, self.store.has_sums, self.store.storage = k, has_sums, storage
         self.store.chunk_bits, self.store.epoch, self.store.most_ids = CHUNK_BITS, 1, limits.MAX_IDS
         self.store.retired.first = self.store.waiting.first = self.store.free.first = NO_SLOT
@@ -400,7 +404,12 @@ cdef class Table:
 
     @property
     def bytes(self) -> int:
-        return self.store.row_bytes + (0 if self.store.read_only else self.store.index.mapped_bytes)
+        index = 0 if self.store.read_only else self.store.index.mapped_bytes
+        return self.store.row_bytes + index + (0 if self._network is None else self._network.bytes)
+
+    @property
+    def rows(self) -> int:
+        return self.store.totals.rows
 
     @property
     def read_only(self) -> bool:
@@ -410,22 +419,37 @@ cdef class Table:
     def storage(self) -> int:
         return self.store.storage
 
-    @property
-    def totals(self) -> dict:
-        """The learned numbers that belong to no feature."""
-        cdef Totals* own = &self.store.totals
+    cdef dict totals_with(self, Totals* own):
         totals = {
             "bias": own.bias, "bias_sum": own.bias_sum, "pair_scale": own.pair_scale, "rows": own.rows,
             "evictions": own.evictions,
         }
         if own.penalties.in_use:
             totals["penalties"] = own.penalties
+        if self.store.has_sums == MOMENTS:
+            totals["bias_moments"] = own.bias_moments
+        if self._network is not None:
+            totals["network"] = self._network.read()
+        if self.ledger is not None:
+            totals["ledger"] = self.ledger
         return totals
+
+    @property
+    def totals(self) -> dict:
+        """All that was learned and belongs to no feature. Setting some of them leaves the others."""
+        return self.totals_with(&self.store.totals)
 
     @totals.setter
     def totals(self, totals: dict) -> None:
         cdef Totals* own = &self.store.totals
+        if weights := totals.get("network"):
+            memory = self._network or NetworkMemory(weights.plan, weights.fields if self.store.read_only else None)
+            memory.write(weights)
+            self._network = memory
+            self.store.network = &self._network.network
         totals = {**self.totals, **totals}
+        self.ledger = totals.get("ledger")
+        own.bias_moments[0], own.bias_moments[1] = totals.get("bias_moments", (0, 0))
         own.bias, own.bias_sum, own.pair_scale = totals["bias"], totals["bias_sum"], totals["pair_scale"]
         own.rows, own.evictions = totals["rows"], totals["evictions"]
         if penalties := totals.get("penalties"):

@@ -31,3 +31,9 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {shown(value)}")
     return str(value)
+
+
+def keep(instance: object, **checked: object) -> None:
+    """Puts checked values in place of those that a frozen dataclass was given."""
+    for name, value in checked.items():
+        object.__setattr__(instance, name, value)

@@ -11,6 +11,7 @@ from pyfmrt._engine import Engine
 from pyfmrt.settings import Settings
 
 _RAW_ID = 1  # as in _types.pxd
+_HELPER_KINDS = ("length", "continued")  # they serve another field
 _STRAY = "?"  # stands for a field number that the model lacks
 
 
@@ -43,8 +44,9 @@ def explain(engine: Engine, settings: Settings, row: Any) -> dict[str, Any]:
                 inside[field] = inside.get(field, 0) + float(sums[field][own] @ vectors[own])
             sums[field] = sums.get(field, 0) + vectors
 
-    pairs = {(field, field): total for field, total in inside.items()}
-    fields = sorted(sums)
+    pooled, unpaired = (settings.network.pooled, settings.network.unpaired) if settings.network else (False, ())
+    pairs = {(field, field): total for field, total in inside.items() if not pooled}
+    fields = sorted(sums.keys() - set(unpaired))
     for place, second in enumerate(fields):
         for first in fields[:place]:
             first_column, second_column = (first, second) if settings.field_aware else (0, 0)
@@ -59,14 +61,20 @@ def explain(engine: Engine, settings: Settings, row: Any) -> dict[str, Any]:
     bias = totals["bias"] + settings.offset
     features = {name(field): total * linear_scale for field, total in linear.items()}
     named_pairs = {(name(first), name(second)): total * pair_scale for (first, second), total in sorted(pairs.items())}
+    inputs = {field: linear_scale * total[0] for field, total in sums.items()}
+    network = totals["network"].output(inputs) if settings.network else 0.0
     return {
-        "raw": bias + sum(features.values()) + sum(named_pairs.values()),
+        "raw": bias + sum(features.values()) + sum(named_pairs.values()) + network,
         "bias": bias,
         "features": features,
         "pairs": named_pairs,
-        "network": 0.0,
+        "network": network,
         "unseen": [name(field) for field in sorted(unseen - {layout.NO_FIELD})],
-        "missing": [field for field, number in schema.numbers.items() if number not in present],
+        "missing": [
+            field
+            for field, number in schema.numbers.items()
+            if number not in present and schema.fields[number].kind not in _HELPER_KINDS
+        ],
         "ignored": list(batch.unknown) if isinstance(row, Mapping) else _stray_numbers(row, schema.id_count),
     }
 

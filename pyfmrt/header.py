@@ -7,14 +7,16 @@ import numpy as np
 
 from pyfmrt import checks, layout, limits
 from pyfmrt.errors import InputError, shown
-from pyfmrt.optimizers import LARGEST_SETTING
+from pyfmrt.layout import FLOAT32_MAX
+from pyfmrt.ledger import Ledger
+from pyfmrt.network import Weights
+from pyfmrt.optimizers import LARGEST_SETTING, Private
 from pyfmrt.schema import Binned, Field, Schema, named_field
-from pyfmrt.settings import Settings
+from pyfmrt.settings import KINDS, Settings
 
-CAPABILITIES = frozenset({"fm", "ffm", *layout.DTYPES})
+CAPABILITIES = frozenset({*KINDS, *layout.DTYPES, "buckets"})
 SWITCH = "switch"  # the capability that marks the file of a SpaceSwitch
 RECOMMENDER = "recommender"  # and that of a Recommender
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def plain_metadata(metadata: object) -> dict[str, Any]:
@@ -75,13 +77,19 @@ def check_requirements(requires: Any, known: Set[str]) -> None:
         raise InputError(f"it needs {shown(sorted(map(str, unknown)))}, which this pyfmrt lacks: upgrade")
 
 
-def _totals_to_map(totals: dict[str, Any], settings: Settings) -> dict[str, Any]:
+def _totals_to_map(totals: dict[str, Any], settings: Settings, has_state: bool) -> dict[str, Any]:
     """A table has room for the penalties of any model. A file holds those that its model uses."""
     stored = dict(totals)
     penalties = stored.pop("penalties", {})
     if settings.adaptive_l2:
         stored["penalties"] = {name: penalties[name] for name in ("previous_bias", "bias", "linear")}
         stored["penalties"]["factors"] = penalties["factors"][: settings.k]
+    if "network" in stored:
+        stored["network"] = stored["network"].to_map(has_state)
+    if "ledger" in stored:
+        stored["ledger"] = stored["ledger"]._asdict()
+    if not has_state:
+        stored.pop("bias_moments", None)
     return stored
 
 
@@ -92,8 +100,31 @@ def _penalties_from_map(stored: Any, k: int) -> dict[str, Any]:
         checks.number("an L2 strength", strength, 0, LARGEST_SETTING)
         for strength in (stored["bias"], stored["linear"], *stored["factors"])
     )
-    previous_bias = checks.number("previous_bias", stored["previous_bias"], -_FLOAT32_MAX, _FLOAT32_MAX)
+    previous_bias = checks.number("previous_bias", stored["previous_bias"], -FLOAT32_MAX, FLOAT32_MAX)
     return {"previous_bias": previous_bias, "bias": bias, "linear": linear, "factors": factors}
+
+
+def _totals_from_map(stored: Any, settings: Settings, schema: Schema, has_state: bool) -> dict[str, Any]:
+    totals: dict[str, Any] = {
+        "bias": checks.number("bias", stored["bias"], -FLOAT32_MAX, FLOAT32_MAX),
+        "bias_sum": checks.number("bias_sum", stored["bias_sum"], 1e-30, FLOAT32_MAX),
+        "pair_scale": checks.number("pair_scale", stored["pair_scale"], 0, limits.MAX_MAGNITUDE),
+        "rows": checks.whole_number("rows", stored["rows"], 0, 2**62),
+        "evictions": checks.whole_number("evictions", stored["evictions"], 0, 2**62),
+    }
+    if settings.adaptive_l2:
+        totals["penalties"] = _penalties_from_map(stored["penalties"], settings.k)
+    if has_state and settings.weight_state == layout.WeightState.MOMENTS:
+        mean, square = stored["bias_moments"]
+        totals["bias_moments"] = [
+            checks.number("the bias's mean gradient", mean, -FLOAT32_MAX, FLOAT32_MAX),
+            checks.number("the bias's mean square", square, 0, FLOAT32_MAX),
+        ]
+    if settings.network_plan is not None:
+        totals["network"] = Weights.from_map(stored["network"], settings.network_plan, len(schema))
+    if isinstance(settings.optimizer, Private):
+        totals["ledger"] = Ledger.from_map(stored["ledger"], settings.optimizer)
+    return totals
 
 
 class Header(NamedTuple):
@@ -107,10 +138,10 @@ class Header(NamedTuple):
 
     def to_map(self) -> dict[str, Any]:
         return {
-            "requires": [self.settings.kind, self.dtype],
+            "requires": [self.settings.kind, self.dtype, *["buckets"] * bool(self.settings.buckets)],
             "settings": self.settings.to_map(),
             "fields": [field_to_map(field) for field in self.schema.fields],
-            "totals": _totals_to_map(self.totals, self.settings),
+            "totals": _totals_to_map(self.totals, self.settings, self.has_state),
             "dtype": self.dtype,
             "has_state": self.has_state,
             "features": self.features,
@@ -127,24 +158,17 @@ class Header(NamedTuple):
         try:
             check_requirements(stored["requires"], CAPABILITIES)
             settings = Settings.from_map(stored["settings"])
-            totals = stored["totals"]
-            tuned = {"penalties": _penalties_from_map(totals["penalties"], settings.k)} if settings.adaptive_l2 else {}
+            schema = settings.new_schema(map(field_from_map, stored["fields"]))
+            has_state = checks.flag("has_state", stored["has_state"])
             dtype = checks.choice("dtype", stored["dtype"], layout.DTYPES)
-            if stored["has_state"] and dtype != "float32":
+            if has_state and dtype != "float32":
                 raise InputError(f"a {dtype} model cannot have optimiser state")
             return cls(
                 settings,
-                settings.new_schema(map(field_from_map, stored["fields"])),
-                {
-                    "bias": checks.number("bias", totals["bias"], -_FLOAT32_MAX, _FLOAT32_MAX),
-                    "bias_sum": checks.number("bias_sum", totals["bias_sum"], 1e-30, _FLOAT32_MAX),
-                    "pair_scale": checks.number("pair_scale", totals["pair_scale"], 0, limits.MAX_MAGNITUDE),
-                    "rows": checks.whole_number("rows", totals["rows"], 0, 2**62),
-                    "evictions": checks.whole_number("evictions", totals["evictions"], 0, 2**62),
-                    **tuned,
-                },
+                schema,
+                _totals_from_map(stored["totals"], settings, schema, has_state),
                 dtype,
-                checks.flag("has_state", stored["has_state"]),
+                has_state,
                 checks.whole_number("features", stored["features"], 0, settings.max_features or limits.MAX_IDS),
                 plain_metadata(stored["metadata"]),
             )

@@ -85,6 +85,8 @@ class Image:
         self.settings, self.schema, table, self.metadata = parts
         self._snapshot = Snapshot(table)
         self.totals = self._snapshot.totals
+        if network := self.totals.get("network"):
+            self.totals["network"] = network.without(self.schema.removed())
         self.sightings = None if table.sightings is None else table.sightings.copy()
         self.dtype = layout.DTYPES[table.storage]
         self.has_state = not table.read_only
@@ -141,6 +143,8 @@ class Image:
     def state(self, piece: slice) -> Records:
         state = self._snapshot.rows(self._features[2][piece], self.columns, True).view(self.state_record())[:, 0]
         state["vector_sums"][:, self._removed_columns] = 1
+        if self.settings.weight_state == layout.WeightState.MOMENTS:
+            state["vector_means"][:, self._removed_columns] = state["vector_squares"][:, self._removed_columns] = 0
         return state
 
     def index(self) -> Bytes:

@@ -16,15 +16,22 @@ Bytes = NDArray[np.uint8]
 DTYPES = ("float32", "float16", "int8")  # in the order of the enum in _types.pxd
 NO_FIELD = 0xFFFF  # the field of an imported id: such files do not say
 BUCKET = np.dtype([("key", "<u8"), ("mark", "<u4"), ("field", "<u4")])
+ENTRY = np.dtype([("key", "<u8"), ("value", "<f4"), ("field", "<u2"), ("flags", "<u2")])
 _INT8_PEAK = 127
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class WeightState(enum.IntEnum):
-    """The float that an optimiser keeps for each weight of the vectors."""
+    """What an optimiser keeps for each weight of the vectors."""
 
     NONE = 0
     SUM = 1  # AdaGrad(per_weight=True)
     PREVIOUS = 2  # SGD(adaptive_l2=True)
+    MOMENTS = 3  # Adam and DPAdam
+
+    @property
+    def floats(self) -> int:
+        return 2 if self == WeightState.MOMENTS else int(self != WeightState.NONE)
 
 
 def _record(parts: list[tuple[Any, ...]], size: int) -> np.dtype[np.void]:
@@ -39,14 +46,16 @@ def weight_record(columns: int, padded_k: int, dtype: str = "float32") -> np.dty
     return _record(parts + scale, weight_stride(columns * padded_k, DTYPES.index(dtype)))
 
 
-def state_record(columns: int, padded_k: int, kept: int) -> np.dtype[np.void]:
-    """`kept` is a WeightState."""
+def state_record(columns: int, padded_k: int, kept: WeightState) -> np.dtype[np.void]:
     parts: list[tuple[Any, ...]] = [("vector_sums", "<f4", (columns, padded_k if kept == WeightState.SUM else 0))]
     if kept == WeightState.PREVIOUS:
         parts += [("previous_vectors", "<f4", (columns, padded_k)), ("previous_row", "<u4"), ("previous_linear", "<f4")]
+    elif kept == WeightState.MOMENTS:
+        parts += [(name, "<f4", (columns, padded_k)) for name in ("vector_means", "vector_squares")]
+        parts += [("linear_mean", "<f4"), ("linear_square", "<f4")]
     else:
         parts += [("factor_sum", "<f4"), ("linear_sum", "<f4")]
-    return _record([*parts, ("uses", "<u8"), ("stamp", "<u8")], state_stride(columns * padded_k, bool(kept)))
+    return _record([*parts, ("uses", "<u8"), ("stamp", "<u8")], state_stride(columns * padded_k, kept.floats))
 
 
 def as_bytes(records: Records) -> Bytes:
@@ -59,8 +68,9 @@ def vectors_of(weights: Records) -> NDArray[np.float32]:
     vectors: NDArray[np.float32] = weights["vectors"]
     if vectors.dtype == np.float32:
         return vectors
-    scaled: NDArray[np.float32] = vectors.astype(np.float32) * weights["scale"][:, None, None]
-    return scaled
+    with np.errstate(over="ignore"):  # a file may hold any finite scale
+        scaled: NDArray[np.float32] = vectors.astype(np.float32) * weights["scale"][:, None, None]
+    return np.clip(scaled, -FLOAT32_MAX, FLOAT32_MAX, out=scaled)
 
 
 def stored_as(weights: Records, dtype: str) -> Records:

@@ -11,3 +11,7 @@ MAX_MAGNITUDE = 1e15  # of a value, label or weight: its square must fit a float
 MAX_LINE_BYTES = 16 << 20
 MAX_NESTING = 32  # of metadata, and of a line of JSON
 MAX_HEADER_BYTES = 64 << 20  # schema and metadata in a model file
+MAX_LAYERS = 8
+MAX_UNITS = 4_096  # in one layer
+MAX_NETWORK_WEIGHTS = 4_000_000  # with padding. They and Adam's moments must fit the header of a model file
+MAX_BATCH_SIZE = 1 << 24  # of a private model's online steps

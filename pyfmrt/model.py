@@ -1,6 +1,9 @@
 """The models."""
 
+import contextlib
 import io
+import os
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,18 +13,26 @@ from pyfmrt._batch import Batch
 from pyfmrt._engine import Engine
 from pyfmrt.data.blocks import Floats
 from pyfmrt.data.sources import open_source
+from pyfmrt.errors import InputError
 from pyfmrt.header import plain_metadata
 from pyfmrt.image import Image, Parts
-from pyfmrt.optimizers import AdaGrad, Optimizer
+from pyfmrt.network import Architecture
+from pyfmrt.optimizers import AdaGrad, Optimizer, Private
 from pyfmrt.parallel import checked_threads
+from pyfmrt.privacy.online import Learner
+from pyfmrt.privacy.steps import Rows
+from pyfmrt.privacy.training import PrivateTrainer
+from pyfmrt.privacy.vocabulary import Vocabulary, check_new_field, start_features
 from pyfmrt.schema import FieldsArgument, Kind, named_field, parse_fields
 from pyfmrt.scoring import Prepared
 from pyfmrt.settings import Rules, Settings
 from pyfmrt.training import Observer, Trainer
 
+_NOT_EXTRAS = ("_settings", "metadata", "_learners")  # of a pickle
+
 
 class Model(Engine):
-    """What FM and FFM have in common.
+    """What FM, FFM and DeepFM have in common.
 
     `fields` maps each field's name to its kind: "categorical", "numeric", "binned", "id" or a `Binned`.
     A list of names means categorical fields. Without it, fields are added as `learn` meets them.
@@ -29,13 +40,16 @@ class Model(Engine):
     `k` is the length of the vectors. `task` is "binary" or "regression". `normalize` scales each row to
     unit length. `on_unknown_field` is "warn", "ignore", "add" or "error". `negative_rate` is the share
     of negatives that the training log kept; scores are corrected for it. An id gets weights at its
-    `min_count`-th sighting, and at `max_features` ids the rare and the stale make room.
+    `min_count`-th sighting, and at `max_features` ids the rare and the stale make room. With `buckets`,
+    all ids share that many sets of weights. A private model needs those, or a `vocabulary`: each field's
+    tokens. `hidden` gives the sizes of a DeepFM's layers.
 
     Any number of threads may score, learn and save at once.
     """
 
     _kind: ClassVar[str]
     _default_k: ClassVar[int]
+    _default_hidden: ClassVar[Sequence[int] | None] = None
     metadata: dict[str, Any]
     """Your own dict, saved with the model."""
 
@@ -50,14 +64,18 @@ class Model(Engine):
         seed: int = 0,
         max_features: int | None = None,
         min_count: int = 1,
+        buckets: int | None = None,
+        vocabulary: Vocabulary | None = None,
         on_unknown_field: str | None = None,
         negative_rate: float = 1.0,
+        hidden: Sequence[int] | None = None,
     ) -> None:
         if not hasattr(self, "_kind"):
-            raise TypeError("Model is the interface: make an FM or an FFM")
+            raise TypeError("Model is the interface: make an FM, an FFM or a DeepFM")
         declared = parse_fields(fields)
         binary = checks.choice("task", task, ("binary", "regression")) == "binary"
         normalize = checks.flag("normalize", normalize)
+        hidden = self._default_hidden if hidden is None else hidden
         settings = Settings(
             kind=self._kind,
             k=self._default_k if k is None else k,
@@ -68,8 +86,11 @@ class Model(Engine):
             negative_rate=negative_rate,
             max_features=max_features,
             min_count=min_count,
+            buckets=buckets,
+            network=None if hidden is None else Architecture(hidden),
         )
         self._assemble(Parts(settings, settings.new_schema(declared), settings.new_table(), {}))
+        start_features(self, settings, vocabulary)
 
     def _assemble(self, parts: Parts) -> None:
         settings, schema, table, metadata = parts
@@ -87,10 +108,36 @@ class Model(Engine):
         """What scores for this model. A switch has the same call, and its answer changes with its phase."""
         return self
 
+    def _learner(self) -> Learner:
+        """Of a private model, in this process."""
+        learners, process = vars(self).setdefault("_learners", {}), os.getpid()
+        if process not in learners:
+            assert isinstance(self._settings.optimizer, Private)
+            for parent in learners.keys() - {process}:
+                learners.pop(parent, None)
+            learners.setdefault(process, Learner(self._settings, self._settings.optimizer))
+        learner: Learner = learners[process]
+        return learner
+
+    def _between_steps(self) -> contextlib.AbstractContextManager[Any]:
+        """A private step works on all the features at once, so others wait for it."""
+        return (
+            self._learner().lock if self._settings.private and not self._table.read_only else contextlib.nullcontext()
+        )
+
+    def _learn_privately(self, batch: Batch, fields: int, label: float, weight: float) -> float:
+        return float(self._learner().learn(self, Rows(batch, np.array([label]), np.array([weight])), fields)[0])
+
+    def _trainer(self, threads: int) -> Trainer:
+        if self._settings.private:
+            return PrivateTrainer(self, self._settings, threads, self._learner())
+        return Trainer(self, self._settings, threads)
+
     def _image(self) -> Image:
         while True:
             schema = self._schema
-            image = Image(Parts(self._settings, schema, self._table, self.metadata))
+            with self._between_steps():
+                image = Image(Parts(self._settings, schema, self._table, self.metadata))
             if self._schema is schema:
                 return image
             image.close()
@@ -105,7 +152,7 @@ class Model(Engine):
 
         `labels` and `weights` are arrays, or name a column. If any row is refused, none is learned.
         """
-        return Trainer(self, self._settings, threads).learn_many(rows, labels, weights)
+        return self._trainer(threads).learn_many(rows, labels, weights)
 
     def fit(
         self,
@@ -119,9 +166,10 @@ class Model(Engine):
         """Learns shuffled epochs, on top of what the model knows, and returns a dict for each.
 
         With `valid`, a Dataset or (rows, labels), it stops after two epochs that do not improve on the
-        best, and keeps the best. `epochs` is then at most 50 by default, and otherwise 1.
+        best, and keeps the best. `epochs` is then at most 50 by default, and otherwise 1. A private model
+        is fitted once, for 5 epochs by default.
         """
-        return Trainer(self, self._settings, threads).fit(rows, labels, weights, valid, epochs, Observer())
+        return self._trainer(threads).fit(rows, labels, weights, valid, epochs, Observer())
 
     def score_candidates(self, context: Any, candidates: Any, select: Any = None) -> Floats:
         """`score({**context, **candidate})` for each candidate, or for those at the indices `select`."""
@@ -142,6 +190,7 @@ class Model(Engine):
     def add_field(self, name: str, kind: Kind = "categorical") -> None:
         """Adds a field. No existing score changes, beyond rounding."""
         self._check_writable()
+        check_new_field(self._settings)
         field = named_field(name, kind)
         while not self._replace_schema(schema := self._schema, schema.plus([field])):
             pass
@@ -151,15 +200,15 @@ class Model(Engine):
         self._check_writable()
         while not self._replace_schema(schema := self._schema, schema.without(schema.number_of(name))):
             pass
-        self._table.erase_field(schema.number_of(name))
+        with self._between_steps():
+            self._table.erase_field(schema.number_of(name))
 
     def forget(self, field: str, token: Any) -> bool:
         """Erases the weights of a token, given as it would stand in a row. False if it had none."""
         self._check_writable()
-        schema, batch = self._schema, Batch()
-        numeric = schema.fields[schema.number_of(field)].kind == "numeric"
-        schema.codec.encode([{field: 1 if numeric else token}], batch)
-        erased = [self._erase(key) for _, key, _, _ in batch.row(0)]
+        keys = self._schema.keys_of(field, token)
+        with self._between_steps():
+            erased = [self._erase(key) for key in keys]
         return any(erased)
 
     def freeze(self, dtype: str = "float32") -> "Model":
@@ -175,6 +224,13 @@ class Model(Engine):
         with self._image() as image, files.replacing(path) as file:
             modelfile.write(file, image)
 
+    def privacy_spent(self) -> tuple[float, float]:
+        """The epsilon and delta that a private model has spent so far."""
+        if not isinstance(self._settings.optimizer, Private):
+            raise InputError("this model is not private, so there is no bound on what it shows: train it with DPAdam")
+        spent: tuple[float, float] = self._table.ledger.spent(self._settings.optimizer)
+        return spent
+
     @property
     def fields(self) -> dict[str, Kind]:
         """Each field's kind, by name."""
@@ -189,7 +245,7 @@ class Model(Engine):
         """Counters. "unknown_fields" counts ignored values in this process, and is not saved."""
         table = self._table
         return {
-            "rows": table.totals["rows"],
+            "rows": table.rows,
             "features": table.count,
             "fields": len(self._schema.numbers),
             "unknown_fields": self._unknown_count,
@@ -201,7 +257,7 @@ class Model(Engine):
         file = io.BytesIO()
         with self._image() as image:
             modelfile.write(file, image)
-        extras = {name: value for name, value in vars(self).items() if name not in ("_settings", "metadata")}
+        extras = {name: value for name, value in vars(self).items() if name not in _NOT_EXTRAS}
         return _from_bytes, (file.getvalue(), type(self)), extras or None
 
     def __repr__(self) -> str:
@@ -211,7 +267,7 @@ class Model(Engine):
         frozen = f", read-only {layout.DTYPES[table.storage]}" if table.read_only else ""
         return (
             f"<{type(self).__name__} k={settings.k}, {settings.task}, {len(self.fields):,} fields, "
-            f"{table.count:,} features, {table.totals['rows']:,} rows learned{frozen}>"
+            f"{table.count:,} features, {table.rows:,} rows learned{frozen}>"
         )
 
 
@@ -233,8 +289,20 @@ class FFM(Model):
     _kind, _default_k = "ffm", 4
 
 
+class DeepFM(Model):
+    """An FM whose vectors, summed by field, also feed a ReLU network. `k` is 8 and `hidden` (64, 32) by default.
+
+    See `Model` for the arguments.
+    """
+
+    _kind, _default_k, _default_hidden = "deepfm", 8, (64, 32)
+
+
+CLASSES: dict[str, type[Model]] = {kind._kind: kind for kind in (FM, FFM, DeepFM)}
+
+
 def assembled(parts: Parts, subclass: type[Model] | None = None) -> Model:
-    kind = subclass or (FFM if parts.settings.kind == "ffm" else FM)
+    kind = subclass or CLASSES[parts.settings.kind]
     model = kind.__new__(kind)
     model._assemble(parts)
     return model

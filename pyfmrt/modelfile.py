@@ -90,13 +90,14 @@ def read_features(reader: Reader, header: Header) -> tuple[NDArray[np.uint64], N
 
 
 def check_numbers(records: Records) -> Records:
-    """Refuses weights that are not finite, and AdaGrad sums that a step could not divide by."""
+    """Refuses weights that are not finite, and optimiser state that a step could not divide by."""
     for name in records.dtype.names or ():
         numbers = records[name]
         if numbers.dtype.kind != "f" or numbers.size == 0:
             continue
         low, high = numbers.min(), numbers.max()
-        if not (np.isfinite(low) and np.isfinite(high)) or (name.endswith(("_sum", "_sums")) and low < 1e-30):
+        least = 1e-30 if name.endswith(("_sum", "_sums")) else 0 if name.endswith(("_square", "_squares")) else low
+        if not (np.isfinite(low) and np.isfinite(high)) or low < least:
             raise ModelFileError(f"it holds {name.replace('_', ' ')} from {low} to {high}, which no model can have")
     return records
 
@@ -146,7 +147,7 @@ def blaming_the_file(expected: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise ModelFileError(str(error)) from None
-    except (KeyError, TypeError, ValueError, AttributeError, msgpack.UnpackException) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, msgpack.UnpackException) as error:
         raise ModelFileError(f"it is not {expected}'s ({type(error).__name__}: {shown(str(error))})") from None
 
 

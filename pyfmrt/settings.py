@@ -7,19 +7,18 @@ from typing import Any
 
 from pyfmrt import checks, limits
 from pyfmrt._table import Table
+from pyfmrt.caching import cached_property
 from pyfmrt.errors import InputError, shown
 from pyfmrt.layout import WeightState
-from pyfmrt.optimizers import OPTIMIZERS, SGD, AdaGrad, Optimizer, name_of
+from pyfmrt.ledger import Ledger
+from pyfmrt.network import Architecture, Plan
+from pyfmrt.optimizers import OPTIMIZERS, SGD, AdaGrad, Adam, DPAdam, Optimizer, Private, name_of
 from pyfmrt.schema import Field, Schema
 
+KINDS = ("fm", "ffm", "deepfm")
 LINKS = ("logistic", "probit", "identity")  # in the order of the enum in _forward.pxd
 POLICIES = ("warn", "ignore", "add", "error")
 _INIT_DEVIATION = 0.2
-
-
-def _keep(instance: object, **checked: object) -> None:
-    for name, value in checked.items():
-        object.__setattr__(instance, name, value)
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Rules:
     clip: tuple[float, float] | None = None  # of a regression value
 
     def __post_init__(self) -> None:
-        _keep(
+        checks.keep(
             self,
             link=checks.choice("link", self.link, LINKS),
             normalize_linear=checks.flag("normalize", self.normalize_linear),
@@ -49,7 +48,9 @@ class Rules:
             if self.link != "identity" or not isinstance(self.clip, tuple | list) or len(self.clip) != 2:
                 raise InputError(f"clip is for regression, and is a low and a high value, not {shown(self.clip)}")
             low = checks.number("the low end of clip", self.clip[0], -limits.MAX_MAGNITUDE, limits.MAX_MAGNITUDE)
-            _keep(self, clip=(low, checks.number("the high end of clip", self.clip[1], low, limits.MAX_MAGNITUDE)))
+            checks.keep(
+                self, clip=(low, checks.number("the high end of clip", self.clip[1], low, limits.MAX_MAGNITUDE))
+            )
 
 
 @dataclass(frozen=True)
@@ -63,27 +64,72 @@ class Settings:
     negative_rate: float = 1.0
     max_features: int | None = None
     min_count: int = 1
+    buckets: int | None = None
+    network: Architecture | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, tuple(OPTIMIZERS.values())):
-            raise InputError(f"optimizer must be an AdaGrad(...) or an SGD(...), not {shown(self.optimizer)}")
-        _keep(
+            raise InputError(
+                f"optimizer must be an AdaGrad, SGD, Adam, DPAdam or DPSGD(...), not {shown(self.optimizer)}"
+            )
+        checks.keep(
             self,
-            kind=checks.choice("kind", self.kind, ("fm", "ffm")),
-            k=checks.whole_number("k", self.k, 0, limits.MAX_K),
+            kind=checks.choice("kind", self.kind, KINDS),
+            k=checks.whole_number("k", self.k, int(self.kind == "deepfm"), limits.MAX_K),
             seed=checks.whole_number("seed", self.seed, 0, 2**64 - 1),
             on_unknown_field=checks.choice("on_unknown_field", self.on_unknown_field, POLICIES),
             negative_rate=checks.number("negative_rate", self.negative_rate, 1e-12, 1),
             min_count=checks.whole_number("min_count", self.min_count, 1, limits.MAX_MIN_COUNT),
         )
         if self.max_features is not None:
-            _keep(self, max_features=checks.whole_number("max_features", self.max_features, 1, limits.MAX_IDS))
+            checks.keep(self, max_features=checks.whole_number("max_features", self.max_features, 1, limits.MAX_IDS))
+        if self.buckets is not None:
+            checks.keep(self, buckets=checks.whole_number("buckets", self.buckets, 1, limits.MAX_IDS))
+        self._check_network()
+        self._check_privacy()
         if self.negative_rate != 1 and self.rules.link != "logistic":
             raise InputError("negative_rate is for binary models with the logistic link")
         if self.adaptive_l2 and self.kind != "fm":
             raise InputError(
                 "adaptive_l2 is for an FM: it tunes one strength for each factor of a feature's one vector"
             )
+
+    def _check_network(self) -> None:
+        if (self.kind == "deepfm") != isinstance(self.network, Architecture):
+            raise InputError("a DeepFM has hidden layers, and no other kind of model has")
+        if self.network_plan is None:
+            return
+        if self.rules.keep_strays:
+            raise InputError("a DeepFM needs each id's field")
+        if self.network_plan.most_fields < 1:
+            raise InputError(f"a network can have {limits.MAX_NETWORK_WEIGHTS:,} weights: make hidden or k smaller")
+
+    def _check_privacy(self) -> None:
+        if not self.private:
+            return
+        if self.on_unknown_field == "add":
+            raise InputError("a private model's fields must be declared: adding them as they come would show its rows")
+        if self.rules.keep_strays or not self.rules.linear_terms:
+            raise InputError("a private model cannot have the scoring rules of an imported one")
+        if self.fixed_ids and (self.max_features is not None or self.min_count > 1):
+            raise InputError(
+                "max_features and min_count go by how often ids occur, which is private: use buckets, "
+                'or declare that public with the optimiser\'s public=["ids"]'
+            )
+
+    @property
+    def private(self) -> bool:
+        return isinstance(self.optimizer, Private)
+
+    @property
+    def fixed_ids(self) -> bool:
+        """Whether learning must leave the set of features as it is."""
+        return isinstance(self.optimizer, Private) and "ids" not in self.optimizer.public
+
+    @cached_property
+    def network_plan(self) -> Plan | None:
+        has_moments = self.weight_state == WeightState.MOMENTS
+        return self.network and Plan(self.network, self.k, self.padded_k, self.seed, has_moments)
 
     @property
     def binary(self) -> bool:
@@ -110,6 +156,8 @@ class Settings:
         """What the optimiser keeps for each weight of the vectors; false if nothing."""
         if isinstance(self.optimizer, AdaGrad) and self.optimizer.per_weight:
             return WeightState.SUM
+        if isinstance(self.optimizer, Adam | DPAdam):
+            return WeightState.MOMENTS
         return WeightState.PREVIOUS if self.adaptive_l2 else WeightState.NONE
 
     @property
@@ -127,19 +175,21 @@ class Settings:
         return max(len(schema), 1) if self.field_aware else 1
 
     def new_schema(self, fields: Iterable[Field]) -> Schema:
-        most = (
-            min(limits.MAX_FFM_FIELDS, limits.MAX_ROW_FLOATS // self.padded_k)
-            if self.field_aware
-            else limits.MAX_FIELDS
-        )
+        most = limits.MAX_FIELDS if self.network_plan is None else self.network_plan.most_fields
+        if self.field_aware:
+            most = min(limits.MAX_FFM_FIELDS, limits.MAX_ROW_FLOATS // self.padded_k)
         return Schema(fields, most, self.field_aware, grows=self.on_unknown_field == "add")
 
     def new_table(self) -> Table:
-        table = Table(self.padded_k, bool(self.weight_state))
+        table = Table(self.padded_k, self.weight_state.floats)
         table.limit(self.max_features, self.min_count, self.sighting_count)
         if self.adaptive_l2:
             linear, factors = self.optimizer.l2, [self.optimizer.factor_l2] * self.k
             table.totals = {"penalties": {"previous_bias": 0, "bias": 0, "linear": linear, "factors": factors}}
+        if self.network_plan is not None:
+            table.totals = {"network": self.network_plan.blank()}
+        if self.private:
+            table.ledger = Ledger()
         return table
 
     def rules_struct(self) -> dict[str, Any]:
@@ -150,22 +200,29 @@ class Settings:
             "offset": self.offset,
             "low": low,
             "high": high,
+            "buckets": self.buckets or 0,
         }
 
     def training_struct(self) -> dict[str, Any]:
         # The vectors start as long as they would with k = 4, so that k does not change the pair terms' noise much.
         reach = _INIT_DEVIATION * math.sqrt(3) * (4 / max(self.k, 4)) ** 0.25
         modes = {"adaptive": isinstance(self.optimizer, AdaGrad), "adaptive_l2": self.adaptive_l2}
-        return {**asdict(self.optimizer), **modes, "init_reach": reach, "k": self.k, "seed": self.seed}
+        return {
+            **asdict(self.optimizer),
+            **modes,
+            "init_reach": reach,
+            "is_private": self.private,
+            "k": self.k,
+            "seed": self.seed,
+        }
 
     def to_map(self) -> dict[str, Any]:
         optimizer = {"name": name_of(self.optimizer), **asdict(self.optimizer)}
-        if not self.adaptive_l2:  # so that a reader which lacks the option opens every file that does not use it
-            optimizer.pop("adaptive_l2", None)
         return {**asdict(self), "optimizer": optimizer}
 
     @classmethod
     def from_map(cls, stored: dict[str, Any]) -> "Settings":
         options = dict(stored["optimizer"])
         optimizer = OPTIMIZERS[checks.choice("the optimizer", options.pop("name"), OPTIMIZERS)](**options)
-        return cls(**{**stored, "rules": Rules(**stored["rules"]), "optimizer": optimizer})
+        network = None if stored.get("network") is None else Architecture(**stored["network"])
+        return cls(**{**stored, "rules": Rules(**stored["rules"]), "optimizer": optimizer, "network": network})

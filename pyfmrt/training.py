@@ -56,7 +56,7 @@ def _evenly_spread(order: NDArray[np.int64], clicked: NDArray[np.bool_]) -> NDAr
     return spread
 
 
-class _Passes:
+class Passes:
     """A source's rows in large blocks. If they all fit one, it is kept."""
 
     def __init__(self, source: Source, schema: Schema, need: Labels, threads: int) -> None:
@@ -93,7 +93,7 @@ class _Passes:
         return unknown
 
 
-class _Kept:
+class Kept:
     """The model as it was after its best epoch."""
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
@@ -106,9 +106,9 @@ class _Kept:
             with image:
                 self._copy = image.live_table()
 
-    def restore(self) -> None:
+    def table(self) -> Table:
         assert self._copy is not None
-        self._engine._replace_table(self._copy.live_table() if isinstance(self._copy, Image) else self._copy)
+        return self._copy.live_table() if isinstance(self._copy, Image) else self._copy
 
     def drop(self) -> None:
         if isinstance(self._copy, Image):
@@ -122,24 +122,32 @@ class Trainer:
         self._engine, self._settings, self._threads = engine, settings, checked_threads(threads)
         self._need = label_need(settings)
 
+    def _is_new(self, table: Table) -> bool:
+        return table.count == 0 and table.totals == self._settings.new_table().totals
+
+    def _restore(self, kept: Kept) -> None:
+        self._engine._replace_table(kept.table())
+
+    def _targets(self, block: Block) -> Floats:
+        assert block.labels is not None
+        return (block.labels > 0).astype(np.float64) if self._settings.binary else block.labels
+
     @contextlib.contextmanager
-    def _admitted(
-        self, source: Source, valid: Source | None
-    ) -> Iterator[tuple[_Passes, _Passes | None, dict[int, int]]]:
+    def _admitted(self, source: Source, valid: Source | None) -> Iterator[tuple[Passes, Passes | None, dict[int, int]]]:
         """Checks the rows and adds their new fields. Also gives the number of fields from each row on."""
         engine, table = self._engine, self._engine._table
         adds = self._settings.on_unknown_field == "add"
-        unchecked = source.lazy and not adds and table.count == 0 and table.totals == self._settings.new_table().totals
+        unchecked = source.lazy and not (adds or self._settings.private) and self._is_new(table)
         while True:
             before = schema = engine._schema
-            train, field_counts = _Passes(source, schema, self._need, self._threads), {0: len(schema)}
+            train, field_counts = Passes(source, schema, self._need, self._threads), {0: len(schema)}
             unknown = {} if unchecked else train.check()
             if unknown and adds:
                 schema, field_counts = schema.grown(unknown, source.kinds())
-                train = _Passes(source, schema, self._need, self._threads)
+                train = Passes(source, schema, self._need, self._threads)
                 unknown = train.check()
             engine._meet_unknown(unknown, 0, True)
-            held_out = None if valid is None else _Passes(valid, schema, self._need, self._threads)
+            held_out = None if valid is None else Passes(valid, schema, self._need, self._threads)
             if held_out is not None:
                 engine._meet_unknown(held_out.check(), 0, False)
                 if not any(block.batch.rows for block in held_out):
@@ -155,11 +163,9 @@ class Trainer:
 
     def _learn(self, block: Block, field_counts: dict[int, int], order: Any = None) -> Floats:
         """`field_counts` makes a batch that adds fields learn as its rows would one by one."""
-        assert block.labels is not None
         batch = block.batch
         self._engine._meet_unknown(batch.unknown, batch.unknown_count, True)
-        labels = (block.labels > 0).astype(np.float64) if self._settings.binary else block.labels
-        scores = np.empty(batch.rows)
+        labels, scores = self._targets(block), np.empty(batch.rows)
         starts = [min(max(start, 0), batch.rows) for start in field_counts]
         for start, stop, fields in zip(starts, [*starts[1:], batch.rows], field_counts.values(), strict=True):
             work = partial(self._engine._learn_slice, batch, fields, labels, block.weights, order, scores)
@@ -194,8 +200,8 @@ class Trainer:
             return None
         return float(total[0] / total[1] if self._settings.binary else math.sqrt(total[0] / total[1]))
 
-    def _epoch(self, number: int, train: _Passes, held_out: _Passes | None, observer: Observer) -> Epoch:
-        shuffler = np.random.default_rng([self._settings.seed, self._engine._table.totals["rows"]])
+    def _train_epoch(self, number: int, train: Passes, observer: Observer) -> Epoch:
+        shuffler = np.random.default_rng([self._settings.seed, self._engine._table.rows])
         total, rows = np.zeros(2), 0
         for block in train:
             assert block.labels is not None
@@ -208,7 +214,10 @@ class Trainer:
             del block
         if rows == 0:
             raise InputError("there are no rows to learn from")
-        epoch: Epoch = {"epoch": number, "rows": rows, "train_loss": self._mean(total)}
+        return {"epoch": number, "rows": rows, "train_loss": self._mean(total)}
+
+    def _epoch(self, number: int, train: Passes, held_out: Passes | None, observer: Observer) -> Epoch:
+        epoch = self._train_epoch(number, train, observer)
         if held_out is not None:
             total = np.zeros(2)
             for block in held_out:
@@ -224,7 +233,7 @@ class Trainer:
         epochs = checks.whole_number("epochs", epochs, 1, 10**9)
         source = open_source(rows, labels, weights, self._need, learning=True)
         history: list[Epoch] = []
-        best, kept = 0, _Kept(self._engine, self._settings)
+        best, kept = 0, Kept(self._engine, self._settings)
         with self._admitted(source, self._open_valid(valid, labels, weights)) as (train, held_out, _):
             try:
                 while len(history) < epochs and len(history) <= best + PATIENCE:
@@ -237,7 +246,7 @@ class Trainer:
                         if loss is not None and len(history) < epochs:
                             kept.take()
                 if best < len(history) - 1:
-                    kept.restore()
+                    self._restore(kept)
             finally:
                 kept.drop()
         return [{**epoch, "kept": number == best} for number, epoch in enumerate(history)]

@@ -31,7 +31,7 @@ cdef float cross(
 ) noexcept nogil:
     """A feature's pairs with the terms given to `face`, for a value of 1. Copies its wanted columns to `kept`."""
     if shape.storage == FLOAT32 and shape.k == 4:
-        return _cross(Shape(k=4, columns=shape.columns, storage=FLOAT32), term, partners, wanted, wanted_count, kept)
+        return _cross(plain_shape(4, shape.columns, FLOAT32), term, partners, wanted, wanted_count, kept)
     if shape.storage == INT8:
-        return _cross(Shape(k=shape.k, columns=shape.columns, storage=INT8), term, partners, wanted, wanted_count, kept)
+        return _cross(plain_shape(shape.k, shape.columns, INT8), term, partners, wanted, wanted_count, kept)
     return _cross(shape[0], term, partners, wanted, wanted_count, kept)

@@ -127,7 +127,7 @@ cdef float across_fields(const Shape* shape, Scratch* scratch) noexcept nogil:
 
 cdef inline float _fm_pairs(const Term* terms, int count, int k, int storage) noexcept nogil:
     # Each term meets the sum of those before it. The usual (sum^2 - squares) / 2 cancels badly.
-    cdef Shape shape = Shape(k=k, columns=1, storage=storage)
+    cdef Shape shape = plain_shape(k, 1, storage)
     cdef vec before, scaled, total = vec_splat(0), part
     cdef int64_t t, i = 0
     while i < k:

@@ -93,6 +93,39 @@ cdef inline void _adapt_row(
         i += LANES
 
 
+cdef void _follow_moments(
+    float* weights, float* means, float* squares, const float* partners, int64_t size, double slope, const Step* step
+) noexcept nogil:
+    """Adam's step. A weight that the row does not bear on keeps its moments, which would sink into denormals."""
+    cdef vec partner, weight, gradient, mean, square, pull = vec_splat(<float>max(-1e30, min(1e30, slope)))
+    cdef vec l2 = vec_splat(step.l2), limit = vec_splat(step.limit), rate = vec_splat(step.rate)
+    cdef int64_t i = 0
+    while i < size:
+        partner, weight = vec_load(partners + i, size - i), vec_load(weights + i, size - i)
+        mean, square = vec_load(means + i, size - i), vec_load(squares + i, size - i)
+        gradient = vec_clamp(vec_fma(pull, partner, l2 * weight), -limit, limit)
+        mean += _if_partnered(partner, vec_splat(MEAN_RATE) * (gradient - mean))
+        square += _if_partnered(partner, vec_splat(SQUARE_RATE) * (gradient * gradient - square))
+        vec_store(means + i, mean, size - i)
+        vec_store(squares + i, square, size - i)
+        weight -= _if_partnered(partner, rate * mean * vec_rsqrt(square + vec_splat(LEAST_SQUARE)))
+        vec_store(weights + i, weight, size - i)
+        i += LANES
+
+
+cdef inline void _step_each_weight(
+    const Term* term, int64_t k, const float* partners, int64_t size, const Step* step, const Term* later
+) noexcept nogil:
+    cdef float* state = <float*>term.state
+    cdef double slope = step.slope * term.value
+    if step.per_weight == MOMENTS:
+        _follow_moments(<float*>term.weights, state, state + term.columns * k, partners, size, slope, step)
+    elif step.per_weight == GRADIENTS:
+        _add_scaled(state, state, <const char*>partners, FLOAT32, vec_splat(<float>max(-1e30, min(1e30, slope))), size)
+    else:
+        _adapt_row(term, partners, size, step, later)
+
+
 cdef inline void _find_peers(
     int64_t k, const Term* terms, int count, const float* outside, float* peers
 ) noexcept nogil:
@@ -118,7 +151,7 @@ cdef inline void _follow_peers(
     cdef int64_t t
     if step.per_weight:
         for t in range(count):
-            _adapt_row(&terms[t], peers + t * k, k, step, &terms[t])
+            _step_each_weight(&terms[t], k, peers + t * k, k, step, &terms[t])
         return
     for t in range(count):  # in short loops of their own, the long chains of one term overlap those of the next
         moves[t].pull = _squares(peers + t * k, k)
@@ -176,7 +209,7 @@ cdef inline void _descend_ffm(
         if not alone:
             _copy(partners + term.column * k, peers + t * k, k)
         if step.per_weight:
-            _adapt_row(term, partners, size, step, &terms[min(t + ROWS_AHEAD, count - 1)])
+            _step_each_weight(term, k, partners, size, step, &terms[min(t + ROWS_AHEAD, count - 1)])
         else:
             _move_row(<float*>term.weights, partners, size, _move_for(term, _squares(partners, size), step))
 

@@ -1,0 +1,235 @@
+# DeepFM's network. Each block of its weights is a matrix with a row for each input.
+
+cdef inline void _multiply_tile(
+    int64_t vectors, float* out, const float* weights, const Block* blocks, int count
+) noexcept nogil:
+    """As many outputs as fit the registers, over all the blocks."""
+    cdef vec totals[TILE]
+    cdef vec value
+    cdef const float* row
+    cdef int64_t b, i, q
+    for q in range(vectors):
+        totals[q] = vec_load(out + q * LANES, LANES)
+    for b in range(count):
+        row = weights + blocks[b].at
+        for i in range(blocks[b].rows):
+            value = vec_splat(blocks[b].inputs[i])
+            for q in range(vectors):
+                totals[q] = vec_fma(value, vec_load(row + q * LANES, LANES), totals[q])
+            row += blocks[b].width
+    for q in range(vectors):
+        vec_store(out + q * LANES, totals[q], LANES)
+
+
+cdef void _multiply(float* out, int64_t width, const float* weights, const Block* blocks, int count) noexcept nogil:
+    """Adds each block's inputs times its weights to `out`."""
+    cdef int64_t at = 0
+    while at + TILE * LANES <= width:
+        _multiply_tile(TILE, out + at, weights + at, blocks, count)
+        at += TILE * LANES
+    if at + TILE // 2 * LANES <= width:
+        _multiply_tile(TILE // 2, out + at, weights + at, blocks, count)
+        at += TILE // 2 * LANES
+    while at < width:
+        _multiply_tile(BLOCK // LANES, out + at, weights + at, blocks, count)
+        at += BLOCK
+
+
+cdef inline void _pool(
+    int64_t k, int storage, const Shape* shape, const Network* network, const Term* terms, int count, Pass* run
+) noexcept nogil:
+    """Gives each field that is present a block, whose inputs are the sum of x * V over its terms."""
+    cdef Shape own = plain_shape(k, 1, storage)
+    cdef int32_t* places = run.places
+    cdef Block* blocks = run.blocks
+    cdef float* sums = run.sums
+    cdef float* total
+    cdef int64_t t, field, place, present = 0, started = load_ordered(&network.started)
+    cdef int64_t width = network.layers[0].width, first = network.fields_at
+    for t in range(count):
+        field = min(<int>terms[t].column, shape.inputs)
+        if places[field]:
+            place = places[field] - 1
+            total = sums + place * k
+            _add_scaled(total, total, terms[t].weights, storage, _factor(&own, &terms[t]), k)
+        else:
+            place, total = present, sums + present * k
+            _add_scaled(total, NULL, terms[t].weights, storage, _factor(&own, &terms[t]), k)
+            blocks[place] = Block(
+                at=first + field * k * width, inputs=total, slopes=run.scaled_slopes,
+                rows=k if field < started else 0, width=width, number=FIELD_BLOCKS + field,
+            )
+            present += 1
+            places[field] = present
+        run.place_of[t] = place
+    for place in range(present):
+        places[blocks[place].number - FIELD_BLOCKS] = 0
+    run.present = present
+
+
+cdef void project(const Shape* shape, const Network* network, const Term* terms, int count, Pass* run) noexcept nogil:
+    """Adds what the terms give the first layer to run.projection."""
+    if shape.storage != FLOAT32:
+        _pool(shape.k, shape.storage, shape, network, terms, count, run)
+    elif shape.k == 8:
+        _pool(8, FLOAT32, shape, network, terms, count, run)
+    else:
+        _pool(shape.k, FLOAT32, shape, network, terms, count, run)
+    _multiply(run.projection, network.layers[0].width, network.weights, run.blocks, run.present)
+
+
+cdef inline bint _is_paired(const Network* network, const Block* block) noexcept nogil:
+    cdef int64_t field = block.number - FIELD_BLOCKS
+    return field >= MOST_INPUTS or not network.unpaired[field]
+
+
+cdef float pair_fields(int64_t k, const Network* network, const Pass* run, float* total) noexcept nogil:
+    """Adds the projected fields that take part in pairs to `total`. Returns their pairs, with it and each other."""
+    cdef vec before, field, pairs = vec_splat(0)
+    cdef int64_t place, i = 0
+    while i < k:
+        before = vec_load(total + i, k - i)
+        for place in range(run.present):
+            if _is_paired(network, &run.blocks[place]):
+                field = vec_load(run.sums + place * k + i, k - i)
+                pairs = vec_fma(before, field, pairs)
+                before += field
+        vec_store(total + i, before, k - i)
+        i += LANES
+    return vec_sum(pairs)
+
+
+cdef inline Block _layer_block(const Network* network, int64_t number, const Pass* run) noexcept nogil:
+    """The weights that lead into a layer after the first."""
+    cdef const Layer* layer = &network.layers[number]
+    return Block(
+        at=layer.at + layer.width, inputs=run.activations + (layer - 1).unit, slopes=run.slopes + layer.unit,
+        rows=(layer - 1).width, width=layer.width, number=2 * number,
+    )
+
+
+cdef float run_layers(const Network* network, float scale, Pass* run) noexcept nogil:
+    """The network's output, from run.projection times `scale`."""
+    cdef const Layer* layer = &network.layers[0]
+    cdef const float* biases
+    cdef float* out = run.activations
+    cdef Block block
+    cdef vec total, gate
+    cdef int64_t number, i
+    for number in range(network.depth):
+        layer = &network.layers[number]
+        out, biases = run.activations + layer.unit, network.weights + layer.at
+        if number == 0:
+            _add_scaled(out, biases, <const char*>run.projection, FLOAT32, vec_splat(scale), layer.width)
+        else:
+            block = _layer_block(network, number, run)
+            _copy(out, biases, layer.width)
+            _multiply(out, layer.width, network.weights, &block, 1)
+        for i in range(layer.width // LANES):
+            total = vec_load(out + i * LANES, LANES)
+            gate = vec_splat(layer.leak) + vec_where_above(total, vec_splat(0), vec_splat(1 - layer.leak))
+            vec_store(run.gates + layer.unit + i * LANES, gate, LANES)
+            vec_store(out + i * LANES, total * gate, LANES)
+    return _long_dot(out, <const char*>(network.weights + network.output_at), FLOAT32, layer.width)
+
+
+cdef inline void _slopes_of_inputs(const float* weights, const Block* block, float* out) noexcept nogil:
+    cdef const float* rows = weights + block.at
+    cdef vec totals[4]
+    cdef vec slopes
+    cdef int64_t i, j, q, width = block.width
+    for i in range(block.rows // 4):
+        for q in range(4):
+            totals[q] = vec_splat(0)
+        for j in range(width // LANES):
+            slopes = vec_load(block.slopes + j * LANES, LANES)
+            for q in range(4):
+                totals[q] = vec_fma(slopes, vec_load(rows + q * width + j * LANES, LANES), totals[q])
+        for q in range(4):
+            out[4 * i + q] = vec_sum(totals[q])
+        rows += 4 * width
+
+
+cdef void backpropagate(int64_t k, const Network* network, float scale, Pass* run) noexcept nogil:
+    """After `run_layers`: lists the output's gradient as run.blocks, and its slopes by the fields' sums."""
+    cdef const Layer* layer = &network.layers[network.depth - 1]
+    cdef Block* block = run.blocks + run.present
+    cdef float* slopes
+    cdef int64_t number, i
+    block[0] = Block(
+        at=network.output_at, inputs=&ONE, slopes=run.activations + layer.unit, rows=1, width=layer.width, number=0
+    )
+    _copy(run.slopes + layer.unit, network.weights + network.output_at, layer.width)
+    for number in reversed(range(network.depth)):
+        layer = &network.layers[number]
+        slopes = run.slopes + layer.unit
+        for i in range(layer.width // LANES):
+            vec_store(
+                slopes + i * LANES,
+                vec_load(slopes + i * LANES, LANES) * vec_load(run.gates + layer.unit + i * LANES, LANES), LANES,
+            )
+        block += 1
+        block[0] = Block(at=layer.at, inputs=&ONE, slopes=slopes, rows=1, width=layer.width, number=2 * number + 1)
+        if number:
+            block += 1
+            block[0] = _layer_block(network, number, run)
+            _slopes_of_inputs(network.weights, block, run.slopes + (layer - 1).unit)
+    run.block_count = block + 1 - run.blocks
+    _add_scaled(run.scaled_slopes, NULL, <const char*>run.slopes, FLOAT32, vec_splat(scale), layer.width)
+    for i in range(run.present):
+        if run.blocks[i].rows:
+            _slopes_of_inputs(network.weights, &run.blocks[i], run.field_slopes + i * k)
+        else:
+            memset(run.field_slopes + i * k, 0, k * sizeof(float))
+
+
+cdef void descend_embeddings(
+    int64_t k, const Network* network, const Term* terms, int count, float pair_scale, Step step, Scratch* scratch
+) noexcept nogil:
+    """After `backpropagate`: one step on the vectors, for the pairs and the network together."""
+    cdef const Pass* run = &scratch.run
+    cdef float* peers
+    cdef int64_t t, place
+    cdef vec share
+    if network.pooled:
+        _copy(scratch.totals, scratch.zeros, k)
+        pair_fields(k, network, run, scratch.totals)
+    else:
+        _find_peers(k, terms, count, NULL, scratch.peers)
+    for t in range(count):
+        peers, place = scratch.peers + t * k, run.place_of[t]
+        share = vec_splat(pair_scale if _is_paired(network, &run.blocks[place]) else <float>0)
+        if network.pooled:
+            _add_scaled(peers, scratch.totals, <const char*>(run.sums + place * k), FLOAT32, vec_splat(-1), k)
+        _add_scaled(peers, run.field_slopes + place * k, <const char*>peers, FLOAT32, share, k)
+    _follow_peers(k, terms, count, &step, scratch.peers, scratch.moves)
+
+
+cdef inline float _input_squares(const Block* block) noexcept nogil:
+    return <float>1 if block.rows == 1 else _squares(block.inputs, block.rows)
+
+
+cdef void descend_network(const Network* network, const Pass* run, Step step) noexcept nogil:
+    """After `backpropagate`: one step on each block. Under AdaGrad a block has one sum, of all its squares."""
+    cdef const Block* block
+    cdef Term whole
+    cdef Move move
+    cdef int64_t b, i, at
+    cdef float pull
+    whole.value, step.share, step.l2 = 1, 1, 0
+    for b in range(run.block_count):
+        block = &run.blocks[b]
+        if step.per_weight == MOMENTS:
+            for i in range(block.rows):
+                at = block.at + i * block.width
+                if fabs(block.inputs[i]) > 0:
+                    _follow_moments(
+                        network.weights + at, network.state + at, network.state + network.room + at, block.slopes,
+                        block.width, step.slope * block.inputs[i], &step,
+                    )
+        elif block.rows:
+            whole.state = <char*>(network.state + block.number)
+            move = _move_for(&whole, _input_squares(block) * _squares(block.slopes, block.width), &step)
+            for i in range(block.rows if move.decay >= 0 else 0):
+                pull = max(<float>-1e30, min(move.pull * block.inputs[i], <float>1e30))
+                _pull_row(network.weights + block.at + i * block.width, block.slopes, block.width, vec_splat(-pull))

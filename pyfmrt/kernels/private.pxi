@@ -1,0 +1,65 @@
+# Clipped gradients as whole numbers, and the step on their noised sum.
+
+cdef double squares_of(const float* numbers, int64_t size) noexcept nogil:
+    return _squares(numbers, size)
+
+
+cdef double network_squares(const Pass* run) noexcept nogil:
+    """The squared norm of the gradient in run.blocks. Infinite where float32 could have lost a part of it."""
+    cdef double inputs, slopes = 0, total = 0
+    cdef int64_t b
+    for b in range(run.block_count):
+        inputs = _input_squares(&run.blocks[b])
+        if b == 0 or b >= run.present:  # the fields' blocks share their slopes
+            slopes = _squares(run.blocks[b].slopes, run.blocks[b].width)
+        total += inputs * slopes if inputs < 1e30 and slopes < 1e30 else INFINITY
+    return total
+
+
+cdef void add_whole(int32_t* sums, const float* numbers, int64_t size, float factor) noexcept nogil:
+    """Rounds each product towards zero, which cannot lengthen a clipped gradient."""
+    cdef int64_t i = 0
+    while i < size:
+        vec_add_whole(sums + i, vec_splat(factor) * vec_load(numbers + i, size - i), size - i)
+        i += LANES
+
+
+cdef void add_network(int32_t* sums, const Pass* run, float factor) noexcept nogil:
+    cdef Block block
+    cdef int32_t* row
+    cdef vec value
+    cdef int64_t b, i, j, q, at
+    for b in range(run.block_count):
+        block = run.blocks[b]
+        for i in range(block.rows):
+            row, value = sums + block.at + i * block.width, vec_splat(factor * block.inputs[i])
+            for j in range(block.width // BLOCK):
+                for q in range(BLOCK // LANES):
+                    at = j * BLOCK + q * LANES
+                    vec_add_whole(row + at, value * vec_load(block.slopes + at, LANES), LANES)
+
+
+cdef void follow_noised(
+    float* weights, float* means, float* squares, const float* sums, const float* real, int64_t size,
+    const NoisedStep* step,
+) noexcept nogil:
+    """Adam's step on every weight, or SGD's if `means` is NULL. `real` is 0 for padding, which must stay zero."""
+    cdef vec gradient, mean, square
+    cdef int64_t i = 0
+    while i < size:
+        gradient = vec_splat(step.unit) * vec_load(sums + i, size - i) * vec_load(real + i, size - i)
+        if means != NULL:
+            mean, square = vec_load(means + i, size - i), vec_load(squares + i, size - i)
+            mean = vec_fma(vec_splat(MEAN_RATE), gradient - mean, mean)
+            square = vec_fma(vec_splat(SQUARE_RATE), gradient * gradient - square, square)
+            vec_store(means + i, mean, size - i)
+            vec_store(squares + i, square, size - i)
+            gradient = mean * vec_rsqrt(
+                vec_clamp(square - vec_splat(step.noise_square), vec_splat(step.least_square), vec_splat(3e38))
+            )
+        vec_store(
+            weights + i,
+            vec_fma(vec_splat(-step.rate), gradient, vec_splat(1 - step.decay) * vec_load(weights + i, size - i)),
+            size - i,
+        )
+        i += LANES

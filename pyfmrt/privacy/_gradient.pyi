@@ -1,0 +1,38 @@
+from typing import final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt._batch import Batch
+from pyfmrt._engine import Engine
+
+UNITS: int
+
+@final
+class Gradient:
+    @property
+    def width(self) -> int: ...
+    @property
+    def network_fields(self) -> int: ...
+    @property
+    def sums(self) -> NDArray[np.int64]: ...
+    def begin(self, engine: Engine) -> None: ...
+    def add(
+        self,
+        batch: Batch,
+        labels: NDArray[np.float64],
+        weights: NDArray[np.float64],
+        rows: NDArray[np.int64],
+        clip: float,
+    ) -> None: ...
+    def apply(
+        self,
+        noised: NDArray[np.float32],
+        vectors: dict[str, float],
+        linear: dict[str, float],
+        bias: dict[str, float],
+        layers: dict[str, float],
+        real_vectors: NDArray[np.float32],
+        real_layers: NDArray[np.float32],
+        rows: int,
+    ) -> None: ...

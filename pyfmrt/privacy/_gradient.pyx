@@ -1,0 +1,322 @@
+"""The sum of many rows' clipped gradients, over every weight of a model, and the step on it once it is noised.
+
+The sum is kept in whole numbers, so no rounding can let one row move it by more than UNITS. Its caller keeps other
+threads from changing the table between `begin` and `apply`.
+"""
+
+cimport cython
+from libc.math cimport copysign, fabs, sqrt
+from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.string cimport memset
+
+from pyfmrt._batch cimport Batch
+from pyfmrt._engine cimport Engine, core_of
+from pyfmrt._forward cimport (
+    Core, Sums, Work, Workspace, fetch, linear_scale, linked, pair_scale, raw_score, reserve, sums_of,
+)
+from pyfmrt._learning cimport claim, pair_scale_for
+from pyfmrt._network cimport start_fields
+from pyfmrt._sync cimport Ticket, enter, leave
+from pyfmrt._table cimport (
+    CHUNK_BITS, DONE, LEFT_OUT, Chunk, Outcome, Owner, Store, Table, Usage, chunk_of, is_slot, note_change,
+    position_of, state_of, usage_in, weights_of,
+)
+from pyfmrt._types cimport GRADIENTS, MOMENTS, NO_FIELD, Entry, Network, NoisedStep, Step
+
+import numpy as np
+
+
+cdef enum:
+    WHOLE_UNITS = 1 << 20  # to the clipping norm
+    ROWS_IN_INT32 = 1 << 10
+    GATHERED = 256
+
+cdef double MARGIN = 0.999  # more than float32 can lose of a norm
+
+UNITS = WHOLE_UNITS
+
+
+cdef inline bint _is_live(const Owner* owner) noexcept nogil:
+    return owner.born and not owner.vacated
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Gradient:
+    """Its coordinates are each feature's vectors, then the linear weights, the bias and the network."""
+
+    cdef Engine _engine
+    cdef Table _table
+    cdef Workspace _space
+    cdef Core _core
+    cdef readonly int64_t width  # of a feature's vectors
+    cdef readonly int64_t network_fields
+    cdef int64_t _count, _linear_at, _bias_at, _network_at, _size
+    cdef int _chunks
+    cdef int64_t[::1] _chunk_starts
+    cdef int32_t[::1] _places  # each slot's number among the features
+    cdef uint32_t[::1] _slots
+    cdef int32_t[::1] _recent  # the sums of the latest rows
+    cdef int64_t[::1] _sums
+    cdef int32_t[::1] _row_of  # by feature: 1 more than its place in one row's gradient, and 0 between rows
+    cdef int32_t[::1] _features
+    cdef float[::1] _vectors
+    cdef double[::1] _linear
+
+    def __cinit__(self):
+        self._space, self._sums = Workspace(), np.zeros(0, np.int64)
+
+    def begin(self, Engine engine not None) -> None:
+        """Starts a sum of zero, over the features that the model has now."""
+        cdef Outcome outcome
+        engine._check_writable()
+        cdef Table table = engine._table
+        cdef Store* store = &table.store
+        self._engine, self._table = None, table
+        self._core = core_of(engine, table, engine._codec.count, False)
+        if store.totals.pair_scale == 0:
+            store.totals.pair_scale = pair_scale_for(&self._core, max(self._core.fields, 2))
+        with nogil:
+            if store.network != NULL:
+                start_fields(store.network, self._core.kernels, self._core.fields, False)
+            outcome = self._claim_all(engine)
+        table.raise_for(outcome)
+        self._list_features()
+        self.width = self._core.shape.columns * self._core.shape.k
+        self._linear_at = self._count * self.width
+        self._bias_at = self._linear_at + (self._count + 3) // 4 * 4
+        self._network_at = self._size = self._bias_at + 4
+        if store.network != NULL:
+            self.network_fields = store.network.started
+            self._size += store.network.fields_at + self.network_fields * store.k * store.network.layers[0].width
+        if self._sums.shape[0] != self._size:
+            self._recent, self._sums = np.zeros(self._size, np.int32), np.zeros(self._size, np.int64)
+        memset(&self._sums[0], 0, self._size * sizeof(int64_t))
+        self._engine = engine
+
+    cdef Outcome _claim_all(self, Engine engine) noexcept nogil:
+        """Copies the features that are too narrow, or that a snapshot holds."""
+        cdef Store* store = self._core.store
+        cdef const Owner* owner
+        cdef Outcome outcome = DONE
+        cdef Ticket ticket = enter(&store.readers, False)
+        cdef uint32_t position, slot
+        cdef int chunk
+        for chunk in range(store.chunk_count):
+            if store.readers.snapshots == 0 and <int>store.chunks[chunk].columns >= self._core.shape.columns:
+                continue
+            for position in range(store.chunks[chunk].capacity):
+                owner = &store.chunks[chunk].owners[position]
+                if _is_live(owner) and (outcome == DONE or outcome == LEFT_OUT):
+                    outcome = claim(&self._core, &engine._training, owner.key, owner.field, &slot)
+        leave(&store.readers, ticket)
+        return outcome
+
+    cdef int _list_features(self) except -1:
+        cdef const Store* store = self._core.store
+        cdef const Chunk* chunk
+        cdef uint32_t position
+        cdef int number
+        self._chunks, self._count = store.chunk_count, 0
+        self._chunk_starts = np.cumsum([0] + [store.chunks[number].capacity for number in range(self._chunks)])
+        self._places = np.full(self._chunk_starts[self._chunks] + 1, -1, np.int32)
+        self._slots, self._row_of = np.empty(store.count + 1, np.uint32), np.zeros(store.count + 1, np.int32)
+        with nogil:
+            for number in range(self._chunks):
+                chunk = &store.chunks[number]
+                for position in range(chunk.capacity if <int>chunk.columns >= self._core.shape.columns else 0):
+                    if _is_live(&chunk.owners[position]) and self._count < self._slots.shape[0]:
+                        self._places[self._chunk_starts[number] + position] = self._count
+                        self._slots[self._count] = (<uint32_t>number << CHUNK_BITS) + position
+                        self._count += 1
+        return 0
+
+    @property
+    def sums(self):
+        return np.asarray(self._sums)
+
+    def add(
+        self, Batch batch not None, const double[::1] labels, const double[::1] weights, const int64_t[::1] rows,
+        double clip,
+    ) -> None:
+        """Adds these rows of a batch whose labels and weights are checked, each clipped to `clip`, which is UNITS."""
+        cdef Work* work = &self._space.work
+        cdef int64_t i, row, most = min(batch.longest, self._count) + 1
+        cdef Ticket ticket
+        if self._engine is None or not batch.rows == labels.shape[0] == weights.shape[0]:
+            raise ValueError("the sum has not begun, or the rows do not match their labels")
+        for i in range(rows.shape[0]):
+            if not 0 <= rows[i] < batch.rows:
+                raise IndexError(rows[i])
+        reserve(work, &self._core.shape, batch.longest)
+        self._features, self._linear = np.empty(most, np.int32), np.empty(most)
+        self._vectors = np.empty(most * self.width + 1, np.float32)
+        with nogil:
+            ticket = enter(&self._core.store.readers, False)
+            for i in range(rows.shape[0]):
+                row = rows[min(i + 1, rows.shape[0] - 1)]
+                fetch(<char*>(batch.entries + batch.starts[row]), (batch.starts[row + 1] - batch.starts[row]) * 16)
+                row = rows[i]
+                self._add_row(
+                    batch.entries + batch.starts[row], batch.starts[row + 1] - batch.starts[row], labels[row],
+                    weights[row], clip, work,
+                )
+                if (i + 1) % ROWS_IN_INT32 == 0 or i + 1 == rows.shape[0]:
+                    self._carry()
+            leave(&self._core.store.readers, ticket)
+
+    cdef void _carry(self) noexcept nogil:
+        cdef int64_t* sums = &self._sums[0]
+        cdef int32_t* recent = &self._recent[0]
+        cdef int64_t i, size = self._size
+        for i in range(size):
+            sums[i] += recent[i]
+        memset(recent, 0, size * sizeof(int32_t))
+
+    cdef int64_t _merge_terms(self, const Entry* entries, int count, double scale, Work* work) noexcept nogil:
+        """Gives terms of one feature one gradient, since the norm is of their sum. -1 if the table has changed."""
+        cdef const Store* store = self._core.store
+        cdef int64_t i, feature, own, terms = 0, distinct = 0
+        cdef uint32_t slot
+        for i in range(count):
+            slot = work.slots[i]
+            if not is_slot(store, slot) or entries[i].field == NO_FIELD or <int>(slot >> CHUNK_BITS) >= self._chunks:
+                continue
+            feature = self._places[self._chunk_starts[slot >> CHUNK_BITS] + position_of(store, slot)]
+            if feature < 0 or entries[i].field >= self._core.fields or terms == work.term_count:
+                continue
+            if self._row_of[feature] == 0:
+                self._features[distinct], self._linear[distinct] = feature, 0
+                distinct += 1
+                self._row_of[feature] = distinct
+            own = self._row_of[feature] - 1
+            self._linear[own] += scale * entries[i].value
+            work.terms[terms].state = <char*>(&self._vectors[0] + own * self.width)
+            terms += 1
+        for i in range(distinct):
+            self._row_of[self._features[i]] = 0
+        memset(&self._vectors[0], 0, distinct * self.width * sizeof(float))
+        return distinct if terms == work.term_count else -1
+
+    cdef void _add_row(
+        self, const Entry* entries, int count, double label, double weight, double clip, Work* work
+    ) noexcept nogil:
+        """A row whose gradient is not finite adds nothing, in silence: an error would tell of it."""
+        cdef const Core* core = &self._core
+        cdef const Network* network = core.store.network
+        cdef const float* vectors = &self._vectors[0]
+        cdef int32_t* recent = &self._recent[0]
+        cdef Sums sums = sums_of(core, entries, count, work)
+        cdef double error = weight * (linked(core.rules, raw_score(core, sums)) - label)
+        cdef double scale = linear_scale(core, sums.squares), squares = 1  # the bias's slope
+        cdef int64_t i, width = self.width, distinct = self._merge_terms(entries, count, scale, work)
+        cdef Step step = Step(
+            slope=pair_scale(core, sums.squares), rate=0, l2=0, limit=0, share=0, adaptive=False, per_weight=GRADIENTS
+        )
+        if distinct < 0:
+            return
+        if network == NULL:
+            core.kernels.descend(&core.shape, work.terms, work.term_count, step, &work.scratch)
+        else:
+            core.kernels.backpropagate(core.shape.k, network, scale, &work.scratch.run)
+            step.slope = 1
+            core.kernels.descend_embeddings(
+                core.shape.k, network, work.terms, work.term_count, pair_scale(core, sums.squares), step, &work.scratch
+            )
+            squares += core.kernels.network_squares(&work.scratch.run)
+        for i in range((distinct * width + 4095) // 4096):  # float32 sums stay short
+            squares += core.kernels.squares_of(vectors + 4096 * i, min(4096, distinct * width - 4096 * i))
+        for i in range(distinct):
+            squares += self._linear[i] * self._linear[i]
+        if not squares < 1e30 or error != error:
+            return
+        cdef double factor = copysign(min(fabs(error) / clip, MARGIN / sqrt(squares)), error) * WHOLE_UNITS
+        for i in range(distinct):
+            core.kernels.add_whole(recent + self._features[i] * width, vectors + i * width, width, factor)
+            recent[self._linear_at + self._features[i]] += <int32_t>(factor * self._linear[i])
+        recent[self._bias_at] += <int32_t>factor
+        if network != NULL:
+            core.kernels.add_network(recent + self._network_at, &work.scratch.run, factor)
+
+    def apply(
+        self, const float[::1] noised, NoisedStep vectors, NoisedStep linear, NoisedStep bias, NoisedStep layers,
+        const float[::1] real_vectors, const float[::1] real_layers, int64_t rows,
+    ) -> None:
+        """Steps every weight, and stamps every feature with `rows`. The masks are 0 for padding, and else 1."""
+        cdef Store* store = self._core.store
+        cdef Network* network
+        if (
+            self._engine is None or noised.shape[0] != self._size or real_vectors.shape[0] != self.width
+            or real_layers.shape[0] != self._size - self._network_at
+        ):
+            raise ValueError("the sum has not begun, or these arrays are not its own")
+        cdef bint moments = store.has_sums == MOMENTS
+        self._engine, network = None, store.network
+        with nogil:
+            if self.width:
+                self._step_vectors(&noised[0], &real_vectors[0], &vectors)
+            self._step_scalars(&noised[0], &linear, &bias, rows)
+            if network != NULL:
+                self._core.kernels.follow_noised(
+                    network.weights, network.state if moments else NULL,
+                    network.state + network.room if moments else NULL, &noised[self._network_at], &real_layers[0],
+                    real_layers.shape[0], &layers,
+                )
+            store.totals.rows = rows
+            note_change(store)
+        self._table = None
+
+    cdef void _step_vectors(self, const float* noised, const float* real, const NoisedStep* step) noexcept nogil:
+        cdef const Store* store = self._core.store
+        cdef float* means = NULL
+        cdef float* squares = NULL
+        cdef uint32_t slot
+        cdef int64_t i
+        for i in range(self._count):
+            slot = self._slots[i]
+            if store.has_sums == MOMENTS:
+                means = <float*>state_of(store, slot)
+                squares = means + chunk_of(store, slot).columns * store.k
+            self._core.kernels.follow_noised(
+                <float*>weights_of(store, slot), means, squares, noised + i * self.width, real, self.width, step
+            )
+
+    cdef void _step_scalars(
+        self, const float* noised, const NoisedStep* linear, const NoisedStep* bias, int64_t rows
+    ) noexcept nogil:
+        """The linear weights and the bias."""
+        cdef Store* store = self._core.store
+        cdef float* weights[GATHERED]
+        cdef float* moments[GATHERED]
+        cdef int64_t i, size, columns, first = 0
+        cdef uint32_t slot
+        cdef Usage* usage
+        while first < self._count:
+            size = min(<int64_t>GATHERED, self._count - first)
+            for i in range(size):
+                slot = self._slots[first + i]
+                columns = chunk_of(store, slot).columns
+                usage = usage_in(store, state_of(store, slot), columns)
+                usage.stamp = rows
+                weights[i], moments[i] = <float*>weights_of(store, slot) + columns * store.k, &usage.factor_sum
+            _follow_apart(&self._core, weights, moments, noised + self._linear_at + first, size, linear)
+            first += size
+        weights[0], moments[0] = &store.totals.bias, store.totals.bias_moments
+        _follow_apart(&self._core, weights, moments, noised + self._bias_at, 1, bias)
+
+
+cdef void _follow_apart(
+    const Core* core, float** weights, float** moments, const float* noised, int64_t size, const NoisedStep* step
+) noexcept nogil:
+    """Steps weights that lie apart, by copying them side by side and back."""
+    cdef float copies[4][GATHERED]
+    cdef bint has_moments = core.store.has_sums == MOMENTS
+    cdef int64_t i
+    memset(copies, 0, sizeof(copies))
+    for i in range(size):
+        copies[0][i], copies[1][i], copies[2][i], copies[3][i] = weights[i][0], moments[i][0], moments[i][1], 1
+    core.kernels.follow_noised(
+        copies[0], &copies[1][0] if has_moments else NULL, copies[2], noised, copies[3], (size + 3) // 4 * 4, step
+    )
+    for i in range(size):
+        weights[i][0], moments[i][0], moments[i][1] = copies[0][i], copies[1][i], copies[2][i]

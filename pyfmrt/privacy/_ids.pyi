@@ -1,0 +1,9 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt._batch import Batch
+from pyfmrt._engine import Engine
+
+def fill_buckets(engine: Engine) -> None: ...
+def admit(engine: Engine, batch: Batch, weights: NDArray[np.float64], counted: bool) -> None: ...
+def copy_rows(source: Batch, start: int, stop: int, target: Batch) -> None: ...

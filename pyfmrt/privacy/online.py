@@ -1,0 +1,64 @@
+"""Private learning from a stream, in disjoint batches. Each row is in one step, so all steps cost as much as one."""
+
+import threading
+
+import numpy as np
+
+from pyfmrt._batch import Batch
+from pyfmrt._engine import Engine
+from pyfmrt.data.blocks import Floats
+from pyfmrt.optimizers import Private
+from pyfmrt.privacy import accounting
+from pyfmrt.privacy._ids import admit, copy_rows
+from pyfmrt.privacy.steps import Rows, Stepper
+from pyfmrt.settings import Settings
+
+
+class Learner:
+    """All of a private model that is never saved. A forked child makes its own, so that no row is in two steps."""
+
+    def __init__(self, settings: Settings, optimizer: Private) -> None:
+        self.lock = threading.RLock()
+        self.optimizer, self.stepper = optimizer, Stepper(settings, optimizer)
+        self._waiting = Batch()
+        self._labels, self._weights = np.empty((2, optimizer.batch_size))
+
+    @property
+    def waiting(self) -> int:
+        return self._waiting.rows
+
+    def learn(self, engine: Engine, rows: Rows, fields: int) -> Floats:
+        """Returns each row's score by the last noised weights before it. `fields` is what it was encoded for."""
+        scores, start = np.empty(rows.batch.rows), 0
+        while start < len(scores):
+            with self.lock:
+                engine._table.ledger.share_online(self.optimizer)
+                at = self.waiting
+                stop = min(len(scores), start + self.optimizer.batch_size - at)
+                engine._score_slice(rows.batch, fields, scores, False, start, stop)
+                self._labels[at : at + stop - start] = rows.labels[start:stop]
+                self._weights[at : at + stop - start] = rows.weights[start:stop]
+                copy_rows(rows.batch, start, stop, self._waiting)
+                if self.waiting == self.optimizer.batch_size:
+                    self._step(engine)
+            start = stop
+        return scores
+
+    def charge(self, engine: Engine) -> float:
+        """Charges the online share, unless that has been done, and returns it."""
+        with self.lock:
+            ledger = engine._table.ledger
+            share: float = ledger.share_online(self.optimizer)
+            engine._table.ledger = ledger._replace(online_share=share)
+        return share
+
+    def _step(self, engine: Engine) -> None:
+        """The rows leave the waiting batch first: whatever goes wrong, they are never used again."""
+        optimizer, share = self.optimizer, self.charge(engine)
+        rows, self._waiting = Rows(self._waiting, self._labels.copy(), self._weights.copy()), Batch()
+        noise = accounting.noise_for_one_release(share * optimizer.epsilon, share * optimizer.delta)
+        count = optimizer.batch_size
+        if "ids" in optimizer.public:
+            admit(engine, rows.batch, rows.weights, True)
+            count = 0
+        self.stepper.step(engine, rows, np.arange(optimizer.batch_size), noise, 1.0, count)
