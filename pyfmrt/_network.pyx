@@ -58,7 +58,8 @@ cdef class NetworkMemory:
         cdef int64_t unit = 0
         architecture = plan.architecture
         self.plan = plan
-        network.k, network.padded_k, network.seed, network.pooled = plan.k, plan.padded_k, plan.seed, architecture.pooled
+        network.k, network.padded_k, network.seed = plan.k, plan.padded_k, plan.seed
+        network.pooled = architecture.pooled
         for units, width, at, leak in zip(architecture.hidden, plan.widths, plan.starts, architecture.leaks):
             network.layers[network.depth] = Layer(at=at, unit=unit, units=units, width=width, leak=leak)
             network.depth += 1

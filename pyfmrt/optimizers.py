@@ -1,7 +1,7 @@
 """The optimisers' settings. Their steps are in _learning.pyx, _kernels.pyx and privacy/."""
 
 from collections.abc import Collection
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 
 from pyfmrt import checks, limits
 from pyfmrt.errors import InputError, shown
@@ -16,11 +16,10 @@ class Optimizer:
     factor_rate: float
     l2: float
     factor_l2: float
-    _: KW_ONLY
-    network_rate: float
+    network_rate: float = field(kw_only=True)
 
     def __post_init__(self) -> None:
-        names = [field.name for field in fields(Optimizer)]
+        names = [setting.name for setting in fields(Optimizer)]
         checks.keep(self, **{name: checks.number(name, getattr(self, name), 0, LARGEST_SETTING) for name in names})
 
 
@@ -39,9 +38,8 @@ class AdaGrad(Optimizer):
     factor_rate: float = 0.7
     l2: float = 0.0
     factor_l2: float = 3e-5
-    _: KW_ONLY
-    network_rate: float = 0.02
-    per_weight: bool = False
+    network_rate: float = field(default=0.02, kw_only=True)
+    per_weight: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,9 +58,8 @@ class SGD(Optimizer):
     factor_rate: float = 0.2
     l2: float = 0.0
     factor_l2: float = 2e-5
-    _: KW_ONLY
-    network_rate: float = 0.002
-    adaptive_l2: bool = False
+    network_rate: float = field(default=0.002, kw_only=True)
+    adaptive_l2: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,8 +74,7 @@ class Adam(Optimizer):
     factor_rate: float = 0.001
     l2: float = 0.0
     factor_l2: float = 0.0
-    _: KW_ONLY
-    network_rate: float = 0.0001
+    network_rate: float = field(default=0.0001, kw_only=True)
 
 
 @dataclass(frozen=True)

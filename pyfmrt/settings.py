@@ -129,7 +129,7 @@ class Settings:
     @cached_property
     def network_plan(self) -> Plan | None:
         has_moments = self.weight_state == WeightState.MOMENTS
-        return self.network and Plan(self.network, self.k, self.padded_k, self.seed, has_moments)
+        return None if self.network is None else Plan(self.network, self.k, self.padded_k, self.seed, has_moments)
 
     @property
     def binary(self) -> bool:

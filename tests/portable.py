@@ -50,6 +50,43 @@ class PortableModel:
         self.linear = tail[:, :4].copy().view("<f4")[:, 0].astype(np.float64)
         if dtype != np.float32:
             self.vectors *= tail[:, 4:8].copy().view("<f4")[:, :, None]
+        self.network = self.settings["network"]
+        if self.network:
+            self.weights = np.frombuffer(self.totals["network"]["weights"], "<f4").astype(np.float64)
+
+    def blocks(self, numbers):
+        """Views of a network's numbers without their padding, by the blocks' numbers."""
+        hidden, blocks, at = self.network["hidden"], {}, 0
+
+        def take(rows, padded_rows, units):
+            nonlocal at
+            start, width = at, -(-units // 16) * 16
+            at += padded_rows * width
+            return numbers[start:at].reshape(padded_rows, width)[:rows, :units]
+
+        for layer, units in enumerate(hidden):
+            blocks[2 * layer + 1] = take(1, 1, units)
+            if layer:
+                blocks[2 * layer] = take(hidden[layer - 1], -(-hidden[layer - 1] // 16) * 16, units)
+        blocks[0] = take(1, 1, hidden[-1])
+        for field in range(self.totals["network"]["fields"]):
+            blocks[16 + field] = take(self.k, -(-self.k // 4) * 4, hidden[0])
+        return blocks
+
+    def layers(self, terms, scale):
+        """Each layer's sums, before their activation, and the network's output."""
+        blocks, sums, active = self.blocks(self.weights), [], None
+        inputs = sum(scale * x * self.vectors[at, 0] @ blocks[16 + f] for f, at, x in terms if 16 + f in blocks)
+        for layer, leak in enumerate(self.network["leaks"]):
+            sums.append(blocks[2 * layer + 1][0] + (active @ blocks[2 * layer] if layer else inputs))
+            active = np.where(sums[-1] > 0, sums[-1], leak * sums[-1])
+        return sums, active @ blocks[0][0]
+
+    def column(self, field):
+        return field if self.field_aware else 0
+
+    def are_paired(self, f, g):
+        return not (self.network and self.network["pooled"] and (f == g or {f, g} & set(self.network["unpaired"])))
 
     def rows(self, name):
         data = b"".join(chunk for _padding, chunk in self._data[name])
@@ -63,6 +100,8 @@ class PortableModel:
         return numbers[:, :, : self.k].astype(np.float64), rows[:, size:]
 
     def find(self, key):
+        if self.settings["buckets"]:
+            key = (spread(key) >> 32) * self.settings["buckets"] >> 32
         at = (spread(key) >> 32) * len(self.buckets) >> 32
         while self.buckets[at]["mark"]:
             if int(self.buckets[at]["key"]) == key:
@@ -86,12 +125,12 @@ class PortableModel:
         return found
 
     def terms(self, row):
-        """(column, row number, value) for each token that the model holds, and the row's squared norm."""
+        """(field number, row number, value) for each token that the model holds, and the row's squared norm."""
         terms, norm = [], 0.0
         for field, key, value in self.entries(row):
             at = self.find(key)
             norm += value**2 * (at is not None or self.fields[field]["kind"] == "id")
-            terms += [(field if self.field_aware else 0, at, value)] * (at is not None)
+            terms += [(field, at, value)] * (at is not None)
         return terms, norm or 1.0
 
     def scales(self, norm):
@@ -104,14 +143,15 @@ class PortableModel:
         terms, norm = self.terms(row)
         linear = sum(self.linear[at] * value for _, at, value in terms)
         pairs = sum(
-            self.vectors[a, g] @ self.vectors[b, f] * x * y
+            self.vectors[a, self.column(g)] @ self.vectors[b, self.column(f)] * x * y
             for i, (f, a, x) in enumerate(terms)
             for g, b, y in terms[:i]
+            if self.are_paired(f, g)
         )
         linear_scale, pair_scale = self.scales(norm)
-        return (
-            self.totals["bias"] + linear_scale * linear + pair_scale * pairs + math.log(self.settings["negative_rate"])
-        )
+        network = self.layers(terms, linear_scale)[1] if self.network else 0
+        offset = math.log(self.settings["negative_rate"])
+        return self.totals["bias"] + linear_scale * linear + pair_scale * pairs + network + offset
 
     def score(self, row):
         raw = self.raw(row)

@@ -17,6 +17,7 @@ KINDS = {
     "linear": lambda fields=FIELDS, **options: pyfmrt.FM(fields, k=0, **options),
     "fm": lambda fields=FIELDS, **options: pyfmrt.FM(fields, **options),
     "ffm": lambda fields=FIELDS, **options: pyfmrt.FFM(fields, **options),
+    "deepfm": lambda fields=FIELDS, **options: pyfmrt.DeepFM(fields, **options),
 }
 
 

@@ -18,7 +18,7 @@ from pyfmrt.schema import parse_fields
 from pyfmrt.settings import Rules, Settings
 
 ROWS, LABELS = mixed_rows(200, seed=1)
-OPTIMIZERS = [pyfmrt.AdaGrad(), pyfmrt.AdaGrad(per_weight=True), pyfmrt.SGD()]
+OPTIMIZERS = [pyfmrt.AdaGrad(), pyfmrt.AdaGrad(per_weight=True), pyfmrt.SGD(), pyfmrt.Adam()]
 
 
 class Campaign(pyfmrt.FFM):
@@ -53,7 +53,9 @@ def test_learn_returns_the_score_from_before(make, normalize):
         assert model.score(row) == model.learn(row, label)
 
 
-@pytest.mark.parametrize("options", [{}, {"fields": None}, {"max_features": 30}, {"min_count": 2}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"fields": None}, {"max_features": 30}, {"min_count": 2}, {"buckets": 40}], ids=str
+)
 def test_a_batch_learns_as_its_rows_would_one_by_one(make, options):
     weights = np.arange(len(ROWS)) % 3
     batched, single = make(**options), make(**options)
@@ -74,7 +76,9 @@ def test_scoring_changes_nothing(make):
 
 def test_an_empty_row_scores_the_bias_wherever_it_stands(make):
     model = trained(make, normalize=True)
-    assert model.score({}, raw=True) == model.score([], raw=True) == model.explain({})["bias"] != 0
+    parts = model.explain({})
+    assert model.score({}, raw=True) == model.score([], raw=True) == pytest.approx(parts["bias"] + parts["network"])
+    assert parts["bias"] != 0
     scores = model.score_many([{}, ROWS[0], {"bid": 0}, []])
     assert scores[0] == scores[2] == scores[3] == model.score({})
     assert np.isfinite(model.learn_many([{}, ROWS[0], {"bid": 0}], [1, 0, 1])).all()
@@ -143,7 +147,7 @@ def test_adding_a_field_changes_no_score_until_it_is_learned(make):
 
 
 def test_growing_the_table_changes_no_score(make):
-    model = trained(make, optimizer=pyfmrt.AdaGrad(learning_rate=0))
+    model = trained(make, optimizer=pyfmrt.AdaGrad(0, 0, network_rate=0))
     before, count = model.score_many(ROWS), model.n_features
     model.learn_many([{"site": number} for number in range(20_000)], [0] * 20_000)
     assert model.n_features == count + 20_000

@@ -1,5 +1,8 @@
 """Every kernel against the NumPy reference, on every instruction set that this machine has."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 from portable import spread
@@ -8,15 +11,34 @@ from support import run
 
 import pyfmrt
 from pyfmrt._dispatch import available
+from pyfmrt.image import Parts
+from pyfmrt.model import assembled
+from pyfmrt.network import Architecture
+
+
+def deep(names, hidden=(20, 7), architecture=None, **options):
+    """A DeepFM whose network is far from its start, and so counts for much in a score."""
+    model = pyfmrt.DeepFM(names, hidden=hidden, **options)
+    settings = replace(model._settings, network=Architecture(hidden, **architecture or {}))
+    plan, table = settings.network_plan, settings.new_table()
+    numbers = np.random.default_rng(0).normal(0, max(hidden) ** -0.5, plan.size(len(names))).astype(np.float32)
+    table.totals = {"network": plan.packed(plan.views(numbers))}
+    return assembled(Parts(settings, model._schema, table, {}))
+
+
+imported = partial(deep, architecture={"leaks": (0.2, -0.5), "pooled": True, "unpaired": (1,)})
 
 SHAPES = [(pyfmrt.FM, k, 7) for k in (0, 1, 4, 8, 12, 16, 33)]
 SHAPES += [(pyfmrt.FFM, 4, fields) for fields in (1, 2, 3, 4, 5, 6, 7, 8, 21)]
 SHAPES += [(pyfmrt.FFM, k, fields) for k in (2, 8, 12, 16, 21) for fields in (4, 7)]
-RATES = {"learning_rate": 0.1, "factor_rate": 0.3, "l2": 0.01, "factor_l2": 0.02}
+SHAPES += [(deep, k, 5) for k in (1, 8, 20)] + [(imported, 8, 5), (imported, 3, 5)]
+SHAPES += [(partial(deep, hidden=hidden), 8, 3) for hidden in ([1], [64, 32], [208, 48, 5])]
+RATES = {"learning_rate": 0.1, "factor_rate": 0.3, "l2": 0.01, "factor_l2": 0.02, "network_rate": 0.05}
 OPTIMIZERS = {
     "adagrad": pyfmrt.AdaGrad(**RATES),
     "per_weight": pyfmrt.AdaGrad(**RATES, per_weight=True),
     "sgd": pyfmrt.SGD(**RATES),
+    "adam": pyfmrt.Adam(0.01, 0.02, 0.01, 0.02, network_rate=0.005),
     "no_l2": pyfmrt.AdaGrad(learning_rate=0.1, factor_rate=0.3, factor_l2=0),
 }
 every_shape = pytest.mark.parametrize(("kind", "k", "fields"), SHAPES)
@@ -46,12 +68,16 @@ def assert_same_step(model, row, label, weight=1.0):
     model.learn(row, label, weight)
     after = Reference(model)
     # Sums for each weight go through the CPU's approximate root, which has 12 good bits.
-    step_tolerance = 1e-3 if after.vector_sums is not None else 1e-4
+    step_tolerance = 1e-3 if after.vector_sums is not None or after.has_moments else 1e-4
     np.testing.assert_allclose(
         after.vectors - before.vectors, expected.vectors - before.vectors, rtol=step_tolerance, atol=2e-6
     )
     for name in ("linear", "linear_sums", "factor_sums", *["vector_sums"] * (after.vector_sums is not None)):
         np.testing.assert_allclose(getattr(after, name), getattr(expected, name), rtol=1e-4, atol=1e-6)
+    if after.network:
+        moved, wanted = after.weights - before.weights, expected.weights - before.weights
+        np.testing.assert_allclose(moved, wanted, rtol=step_tolerance, atol=2e-6)
+        np.testing.assert_allclose(after.network_state, expected.network_state, rtol=1e-4, atol=1e-6)
     assert after.totals["bias"] == pytest.approx(expected.totals["bias"], abs=1e-6)
 
 
@@ -85,7 +111,7 @@ def test_steps(kind, k, fields, optimizer):
         assert_same_step(model, row, number % 2, weight=1 + number)
 
 
-@pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM])
+@pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM, deep])
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("options", [{"normalize": True}, {"task": "regression"}, {"negative_rate": 0.1}], ids=str)
 def test_steps_under_each_option(kind, optimizer, options):
@@ -156,18 +182,39 @@ def test_one_large_value_among_ordinary_ones(value):
     assert_same_step(model, {**dict.fromkeys(names, "a"), "f2": {"a": value}}, 0)
 
 
-def test_the_reference_step_follows_the_slope_of_the_loss():
-    row = {"f0": "a", "f1": {"a": 0.5, "b": -2}, "f2": "c", "f3": "b"}
-    model, _, _ = warmed(pyfmrt.FFM, 4, 4, optimizer=pyfmrt.SGD(factor_rate=1, factor_l2=0))
-    reference, stepped = Reference(model), Reference(model)
-    stepped.learn(row, 1)
-    gradient = reference.vectors - stepped.vectors
-    assert np.count_nonzero(gradient) > 20
-    for place in np.ndindex(gradient.shape):
-        before = -np.log(reference.score(row))
-        reference.vectors[place] += 1e-6
-        assert (-np.log(reference.score(row)) - before) / 1e-6 == pytest.approx(gradient[place], abs=1e-6)
-        reference.vectors[place] -= 1e-6
+@pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM, deep, imported])
+@pytest.mark.parametrize("normalize", [False, True])
+def test_a_step_follows_the_finite_differences_of_the_loss(kind, normalize):
+    row = {"f0": "a", "f1": {"a": 0.5, "b": -2}, "f2": "c", "f3": {"b": 1, "c": 0.3}}
+    model, _, _ = warmed(kind, 4, 4, optimizer=pyfmrt.SGD(0.1, 0.1, 0, 0, network_rate=0.1), normalize=normalize)
+    before = Reference(model)
+    model.learn(row, 1)
+    after, loss = Reference(model), -np.log(before.score(row))
+    for name in ("vectors", "linear", *["weights"] * bool(before.network)):
+        numbers = getattr(before, name)
+        gradient = (numbers - getattr(after, name)) / 0.1
+        assert np.count_nonzero(gradient) >= 6
+        for place in np.ndindex(gradient.shape):
+            numbers[place] += 1e-7
+            assert (-np.log(before.score(row)) - loss) / 1e-7 == pytest.approx(gradient[place], abs=5e-6)
+            numbers[place] -= 1e-7
+
+
+@pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM, deep])
+def test_ids_share_their_buckets(kind):
+    model, names, rows = warmed(kind, 4, 5, buckets=7, optimizer=OPTIMIZERS["no_l2"])
+    assert model.n_features <= 7
+    assert model.score_many(rows) == pytest.approx(list(map(Reference(model).score, rows)), abs=1e-6)
+    assert_same_step(model, {names[0]: "a", names[1]: "never seen"}, 1)
+
+
+@pytest.mark.parametrize("kind", [deep, imported])
+def test_numbered_candidates_may_share_a_field_with_their_context(kind):
+    model = kind(dict.fromkeys("abc", "id"))
+    context, candidates = [(2, 1, 1.0), (0, 2, 0.5), (2, 3, 2.0)], [[(1, 4, 1.0), (0, 5, 1.0), (1, 6, -1.0)], []]
+    model.learn(context + candidates[0], 1)
+    expected = [Reference(model).score(context + candidate) for candidate in candidates]
+    assert model.score_candidates(context, candidates) == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", [name for name in available() if name != pyfmrt.simd()])
