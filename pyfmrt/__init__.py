@@ -5,7 +5,7 @@ from pyfmrt._dispatch import simd
 from pyfmrt.data.dataset import Dataset, read
 from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
 from pyfmrt.evaluation import evaluate
-from pyfmrt.loading import load_any as load
+from pyfmrt.loading import load
 from pyfmrt.merging import merge
 from pyfmrt.model import FFM, FM, DeepFM, Model
 from pyfmrt.optimizers import DPSGD, SGD, AdaGrad, Adam, DPAdam

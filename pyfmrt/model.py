@@ -310,9 +310,3 @@ def assembled(parts: Parts, subclass: type[Model] | None = None) -> Model:
 
 def _from_bytes(data: bytes, kind: type[Model] | None = None) -> Model:  # pickles name this function
     return assembled(modelfile.read(io.BytesIO(data)), kind)
-
-
-def load(path: files.PathArgument, mmap: bool = False, verify: bool = True) -> Model:
-    """`pyfmrt.load`, for callers that need a plain model: it refuses the file of a switch."""
-    with modelfile.opened(path) as file:
-        return assembled(modelfile.read(file, checks.flag("mmap", mmap), checks.flag("verify", verify)))

@@ -8,7 +8,7 @@ import numpy as np
 from pyfmrt.cli import reading
 from pyfmrt.cli.terminal import ProgressBar
 from pyfmrt.data.sources import open_source
-from pyfmrt.loading import load
+from pyfmrt.loading import load_scorer
 from pyfmrt.parallel import checked_threads
 from pyfmrt.scoring import scored_blocks
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    model = load(options.model, mmap=True)
+    model = load_scorer(options.model, mmap=True)
     source = open_source(reading.read_to_score(options, model))
     bar, rows = ProgressBar(), 0
     for block, scores in scored_blocks(model._current(), source, checked_threads(options.threads), raw=options.raw):

@@ -10,7 +10,8 @@ from pyfmrt.cli import distributed, reading
 from pyfmrt.cli.terminal import ProgressBar, note
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.errors import InputError, shown
-from pyfmrt.model import FFM, FM, Model, load
+from pyfmrt.loading import load_model
+from pyfmrt.model import FFM, FM, Model
 from pyfmrt.optimizers import OPTIMIZERS, Optimizer
 from pyfmrt.training import Epoch, Observer, Trainer
 
@@ -103,7 +104,7 @@ class _Report(Observer):
 
 
 def run(options: argparse.Namespace) -> None:
-    resumed = None if options.resume is None else load(options.resume)
+    resumed = None if options.resume is None else load_model(options.resume)
     data = reading.read(options.data, options, resumed)
     unneeded = frozenset(filter(None, [options.weight, *(options.ignore or ())]))
     valid = None if options.valid is None else reading.read([options.valid], options, resumed, unneeded)
