@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import pickle
 import shutil
@@ -88,6 +89,24 @@ def status_of(child):
 
 def in_child(job, *arguments):
     assert status_of(start_child(job, *arguments)) == 0
+
+
+def die_at_call(number):
+    """Of those that change files. A write gets half of its bytes out first."""
+    calls = itertools.count()
+
+    def counted(name, call):
+        def wrapper(*arguments):
+            if next(calls) == number:
+                if name == "pwrite":
+                    call(arguments[0], arguments[1][: len(arguments[1]) // 2], arguments[2])
+                os.kill(os.getpid(), signal.SIGKILL)
+            return None if name == "fsync" else call(*arguments)  # syncing is slow, and no kill can tell
+
+        return wrapper
+
+    for name in ("pwrite", "fsync", "replace", "unlink", "ftruncate"):
+        setattr(os, name, counted(name, getattr(os, name)))
 
 
 def fail_with(number):

@@ -1,6 +1,7 @@
 """The runtime's files with right checksums and wrong contents. PYFMRT_FUZZ=50 makes a run 50 times as long."""
 
 import contextlib
+import functools
 import math
 import os
 import random
@@ -131,6 +132,22 @@ def make_state(folder):
     return folder / "state"
 
 
+def make_private_state(folder):
+    """A checkpoint with a waiting batch, and then a journal with every kind of private record."""
+    model = new_model(pyfmrt.FM, buckets=4, optimizer=pyfmrt.DPSGD(1, 1e-6, batch_size=5))
+    with Runtime(folder / "live", model, click_window=9) as runtime:
+        runtime.flush(position=0)
+        give_traffic(runtime, 0)
+        runtime.learn(ROWS[0], 1)
+    with Runtime(folder / "live", click_window=9) as runtime:
+        give_traffic(runtime, 0)
+        runtime.learn(ROWS[0], 1)
+        with pytest.raises(pyfmrt.InputError):
+            runtime.learn(ROWS[0], 2)
+        give_traffic(runtime, 100)
+        return crashed_copy(folder / "live", "state")
+
+
 def check_that_it_works(runtime):
     """What was let in must not fail later, nor be written where it cannot be read."""
     stats = runtime.stats()
@@ -145,10 +162,11 @@ def check_that_it_works(runtime):
     runtime.checkpoint()
 
 
+@pytest.mark.parametrize("make", [make_state, make_private_state])
 @pytest.mark.parametrize("pattern", ["journal-*", "*.state"])
-def test_a_wrong_journal_or_checkpoint_is_refused_untouched_or_gives_a_runtime_that_works(tmp_path, pattern):
-    sound, dice, outcomes = make_state(tmp_path), random.Random(1), set()
-    for _ in range(120 * SCALE):
+def test_a_wrong_journal_or_checkpoint_is_refused_untouched_or_gives_a_runtime_that_works(tmp_path, pattern, make):
+    sound, dice, outcomes = make(tmp_path), random.Random(1), set()
+    for _ in range(60 * SCALE):
         folder = crashed_copy(sound)
         with_a_block_changed(max(folder.glob(pattern)), dice)
         before = contents(folder)
@@ -214,7 +232,12 @@ def make_feed(folder, model, dtype="float32", switching=False):
 
 @pytest.mark.parametrize(
     ("kind", "dtype", "switching"),
-    [(pyfmrt.FFM, "float32", False), (pyfmrt.FM, "int8", False), (pyfmrt.FFM, "float16", True)],
+    [
+        (pyfmrt.FFM, "float32", False),
+        (functools.partial(pyfmrt.FM, buckets=16), "int8", False),
+        (functools.partial(pyfmrt.DeepFM, hidden=(3,)), "float32", False),
+        (pyfmrt.FFM, "float16", True),
+    ],
 )
 def test_a_wrong_delta_is_reported_or_gives_a_replica_that_scores(tmp_path, kind, dtype, switching):
     def change(header, arrays):
@@ -355,9 +378,9 @@ def as_later_delta(path):
     rewrite(path, lambda header, _: {**header, "delta_version": 2})
 
 
-@pytest.mark.parametrize("pattern", ["journal-*", "*.state", "checkpoint-*.fmrt", "model-*"])
+@pytest.mark.parametrize("pattern", ["journal-*", "*.state", "checkpoint-*.fmrt", "model-*", "last-step"])
 def test_a_later_version_of_a_state_file_is_refused_by_its_version_and_left_alone(tmp_path, pattern):
-    folder = make_state(tmp_path)
+    folder = (make_private_state if pattern == "last-step" else make_state)(tmp_path)
     path = max(folder.glob(pattern))
     (as_later_model if path.suffix == ".fmrt" else as_later_blocks)(path)
     before = contents(folder)

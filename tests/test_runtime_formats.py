@@ -38,6 +38,7 @@ def test_a_state_folder_and_an_event_file(tmp_path):
         "cursors": {event_file: len(taken), "gone": 5},
         "counts": {"events": 1},
         "join_counts": {"impressions": 1},
+        "private": None,
         "negatives": 0,
         "skipped_negatives": 0,
         "outcomes": struct.pack("<3f", 0.5, 1, 1),
@@ -98,6 +99,23 @@ def test_the_records_of_a_switch_and_its_delta(tmp_path):
     journal.write_bytes(journal.read_bytes() + block(1, [18]))
     with pyfmrt.Runtime(tmp_path / "state") as runtime:
         assert bytes_of(runtime.model) == bytes_of(switch.finish())
+
+
+def test_the_checkpoint_and_the_records_of_a_private_model(tmp_path):
+    model = pyfmrt.FM(["ad"], buckets=4, optimizer=pyfmrt.DPAdam(1, 1e-6, batch_size=3))
+    pyfmrt.Runtime(tmp_path, model).close()
+    checkpoint, row = tmp_path / "checkpoint-000000000001.state", msgpack.packb({"ad": "a"})
+    summary = msgpack.unpackb(checkpoint.read_bytes()[28:])
+    summary["private"] = {"dropped_rows": 10, "skipped_calls": 20, "calls_ahead": 1, "unsaved_rows": 3}
+    checkpoint.write_bytes(block(0, summary, commit=False) + block(0, ["batch", [[1, 1, row], [0, 0.5, row]]]))
+    records = [24], [7, msgpack.packb(5)], [22], [23, 2], [20, 1, 1, row], [21, 3], [20, 0, 1, row]
+    (tmp_path / "journal-000000000001.log").write_bytes(block(0, *records))
+    (tmp_path / "last-step").write_bytes(block(1, commit=False))
+    with pyfmrt.Runtime(tmp_path) as runtime:
+        for _ in range(6):
+            runtime.learn({"ad": "b"}, 1)
+    assert runtime.stats().items() >= {"dropped_rows": 16, "skipped_calls": 26, "waiting_rows": 2, "rows": 0}.items()
+    assert (runtime.position, runtime.model.privacy_spent()) == (5, (1, 1e-6))
 
 
 @pytest.fixture

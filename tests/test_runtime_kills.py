@@ -13,6 +13,7 @@ from runtime_support import (
     ROWS,
     checkpoint_at,
     crashed_copy,
+    die_at_call,
     new_model,
     scores,
     start_child,
@@ -114,24 +115,6 @@ def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(t
         runtime.checkpoint()
     left = collections.Counter(path.suffix for path in (tmp_path / "state").iterdir())
     assert left == {".fmrt": 2, ".state": 2, ".log": 1}
-
-
-def die_at_call(number):
-    """Of those that change files. A write gets half of its bytes out first."""
-    calls = itertools.count()
-
-    def counted(name, call):
-        def wrapper(*arguments):
-            if next(calls) == number:
-                if name == "pwrite":
-                    call(arguments[0], arguments[1][: len(arguments[1]) // 2], arguments[2])
-                os.kill(os.getpid(), signal.SIGKILL)
-            return None if name == "fsync" else call(*arguments)  # syncing is slow, and no kill can tell
-
-        return wrapper
-
-    for name in ("pwrite", "fsync", "replace", "unlink", "ftruncate"):
-        setattr(os, name, counted(name, getattr(os, name)))
 
 
 def test_a_kill_at_every_file_operation_from_the_first_start_on(tmp_path, monkeypatch):

@@ -104,14 +104,19 @@ cdef class Front:
 
 @cython.auto_pickle(False)
 cdef class Intake(Front):
-    """Learns a row and journals it, as one step. A subclass supplies `_make_room` and `_note_failure`."""
+    """Learns a row and journals it, as one step.
+
+    A subclass supplies `_make_room`, `_note_failure` and `_learn_privately`.
+    """
 
     cdef public str _refusal
+    cdef bint _private
     cdef Learner _learner
     cdef Pending _pending
     cdef object _acquire, _release
 
-    def _connect(self, Learner learner not None, Pending pending not None, lock) -> None:
+    def _connect(self, Learner learner not None, Pending pending not None, lock, bint private) -> None:
+        self._private = private
         self._learner, self._pending, self._acquire, self._release = learner, pending, lock.acquire, lock.release
 
     def learn(self, row, label, weight=ONE):
@@ -120,6 +125,8 @@ cdef class Intake(Front):
         cdef Py_ssize_t before
         if self._refusal is not None or self._learner is None:  # before the lock, which a fork may have left held
             raise Error(self._refusal or "this Runtime was never opened")
+        if self._private:
+            return self._learn_privately(row, label, weight)
         self._acquire()
         try:
             if self._pending.size >= self._pending.limit:

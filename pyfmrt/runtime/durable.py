@@ -1,11 +1,14 @@
 """The half of a Runtime that keeps state and journal in step, and decides when they are flushed."""
 
+import contextlib
 import logging
 import threading
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from pyfmrt import files
-from pyfmrt.errors import Error, ModelFileError
+from pyfmrt._engine import checked_label, checked_weight
+from pyfmrt.errors import Error, ModelFileError, PrivacyBudgetError
 from pyfmrt.runtime import records, system
 from pyfmrt.runtime._live import Intake
 from pyfmrt.runtime.inbox import Inbox
@@ -20,6 +23,7 @@ from pyfmrt.switch.switch import under_runtime
 
 _FORKED = "a Runtime cannot be used after a fork: give the worker processes a Replica"
 _INTERRUPTED = "a change to this Runtime was interrupted part-way: open it again to go on from the last flush"
+_DROPPED = "%s: %d rows are dropped: their private steps were lost, and may have been served. Do not give them again"
 _log = logging.getLogger("pyfmrt")
 _Self = TypeVar("_Self")
 
@@ -38,12 +42,18 @@ class Durable(Serving, Intake):
             self._store.close()
             raise
         self._state, self._journal = self._store.state, self._store.journal
+        self._batches = self._state.batches
+        self._refused_calls = 0  # since the last that was taken
         self._lock = threading.RLock()
         self._serve_own_model()
-        self._connect(self._state.learner, self._journal.pending, self._lock)
+        self._connect(self._state.learner, self._journal.pending, self._lock, self._batches is not None)
         system.notify_after_fork(self)
         if self._state.options != options:
             self._apply((Kind.OPTIONS, *options))
+        if self._batches is not None:
+            if self._batches.unsaved:
+                _log.warning(_DROPPED, files.printable(self._store.folder.path), self._batches.unsaved)
+            self._apply((Kind.RESTART,))
 
     def _serve_own_model(self) -> None:
         under_runtime.add(self._state.model)
@@ -74,12 +84,61 @@ class Durable(Serving, Intake):
         if not isinstance(error, Error | Warning):
             self._refusal = _INTERRUPTED
 
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._note_failure(error)
+            raise
+
     def _change(self, *record: Any) -> Any:
         with self._lock:
             self._check_open()
             if self._journal.pending.size >= self._journal.pending.limit:
                 self._make_room()
-            return self._apply(record)
+            result = self._apply(record)
+            if self._batches is not None and (self._batches.spent or self._batches.due(self._state.model)):
+                with contextlib.suppress(ModelFileError):  # reported already; the rows wait for the disk
+                    self._take_steps()
+                with contextlib.suppress(ModelFileError):  # it is the next change that is refused
+                    self._make_room()
+            return result
+
+    def _take_steps(self) -> None:
+        """All that a private model has the rows and the budget for."""
+        batches = self._batches
+        while batches is not None and (batches.spent or batches.due(self._state.model)):
+            if not batches.spent:
+                try:
+                    self._apply((Kind.STEP, batches.due(self._state.model)))
+                except PrivacyBudgetError:  # the model was replaced after these rows came
+                    return
+            with self._noting_failure():
+                self._store.take_step()
+
+    def _take_call(self, *record: Any) -> None:
+        """The caller's own row, impression or click, unless a private state has it from before a restart."""
+        with self._lock:
+            if self._batches is not None:
+                if self._batches.calls_ahead:
+                    record = (Kind.SKIP_CALL,)
+                elif self._refused_calls:  # if they are taken when they come again, they use up skips
+                    self._change(Kind.REFUSED_CALLS, self._refused_calls)
+                self._refused_calls = 0
+            self._change(*record)
+
+    def _learn_privately(self, row: Any, label: Any, weight: Any) -> float:
+        with self._lock:
+            model = self._state.model
+            try:
+                label, weight = checked_label(label, self._state.learner.binary), checked_weight(weight)
+                packed, score = records.packed_row(model, row), model.score(row)
+                self._take_call(Kind.ADD_TO_BATCH, label, weight, packed)
+            except (Error, Warning):
+                self._refused_calls += 1
+                raise
+            return score
 
     def _make_room(self) -> None:
         self._check_open()
@@ -90,10 +149,9 @@ class Durable(Serving, Intake):
     def _flush_unasked(self) -> None:
         """Keeps the files bounded for a caller that never flushes. Once there is a position, only the caller may."""
         if self._state.position is None and not self._journal.backlog_bytes:
-            try:  # noqa: SIM105
-                self.flush()
-            except ModelFileError:  # reported already, and nobody was promised anything
-                pass
+            with contextlib.suppress(ModelFileError):  # reported already, and nobody was promised anything
+                self._commit(None)
+                self._checkpoint_if_due()
 
     def flush(self, position: Any = None) -> None:
         """On return everything so far survives a crash, together with `position`, if one is given.
@@ -103,25 +161,30 @@ class Durable(Serving, Intake):
         """
         with self._lock:
             self._commit(position)
-            if self._store.checkpoint_is_due():
-                try:
-                    self._store.start_checkpoint()
-                except ModelFileError as error:  # the flush itself is done
-                    self._problems.report("write_errors", error)
+            steps = self._store.checkpoint_of_steps()
+            self._checkpoint_if_due()
+        if steps is not None:
+            steps.finish()
+
+    def _checkpoint_if_due(self) -> None:
+        if self._store.checkpoint_is_due():
+            try:
+                self._store.start_checkpoint()
+            except ModelFileError as error:  # the flush itself is done
+                self._problems.report("write_errors", error)
 
     def _commit(self, position: Any) -> None:
         self._check_open()
         was_level = not self._store.flushed_past_position
         if position is not None:
             self._apply((Kind.POSITION, records.packed_position(position)))
-        try:
+            self._refused_calls = 0
+        with self._noting_failure():
+            self._take_steps()
             self._store.commit()
-        except BaseException as error:
-            self._note_failure(error)
-            raise
         if self._inbox is not None:
             self._inbox.remove_spent()
-        if was_level and self._state.past_position:
+        if was_level and self._state.past_position and self._batches is None:
             _log.warning(
                 "a flush without a position has stored %d rows past the last one: skip them when you go back to it",
                 self._state.past_position,
@@ -157,7 +220,9 @@ class Durable(Serving, Intake):
             if self._refusal == _FORKED:
                 return
             try:
-                if flush and self._refusal is None:
+                if self._batches is not None and self._refusal is None:
+                    self.flush()  # its steps cannot be undone, and it skips the calls that come again
+                elif flush and self._refusal is None:
                     self._commit_unless_past_position()
             finally:
                 self._refusal = "this Runtime is closed"

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyfmrt import files
-from pyfmrt.errors import InputError, ModelFileError, shown
+from pyfmrt.errors import InputError, ModelFileError, PrivacyBudgetError, shown
 from pyfmrt.loading import load
 from pyfmrt.runtime import blocks, journal, served, shapes, system
 from pyfmrt.runtime.journal import Place
@@ -56,6 +56,7 @@ class StateFolder:
         self._problems = problems
         self.checkpointed_at = time.time()
         self._newest_sound = 0
+        self._last_step_path = os.path.join(self.path, "last-step")
         self._replacements: set[str] = set()  # the paths of those that a record has named
         self._lock = system.locked_folder(self.path, "another Runtime has this state folder open")
 
@@ -125,6 +126,7 @@ class StateFolder:
                 self._create(initial, options)
             state, start = self._newest_checkpoint()
             committed, intact = journal.survey(self.path, start)
+            self._check_last_step(committed)
             self._replay(state, start, committed)
             self._cut_after(committed, intact)
             self._remove_unused_replacements(start)
@@ -133,6 +135,7 @@ class StateFolder:
     def _create(self, initial: Served | None, options: Options) -> None:
         if initial is None:
             raise InputError(f"{files.printable(self.path)} holds no state yet: give the first model as `initial`")
+        system.remove(self._last_step_path)
         pieces = State(initial, options, self.load_replacement).pieces()
         self.write_checkpoint(Place(0, 0, 0), initial._image(), pieces)
         system.Handle(journal.journal_path(self.path, 0), os.O_WRONLY | os.O_CREAT).close()
@@ -156,13 +159,27 @@ class StateFolder:
                 return found
         raise ModelFileError(f"{files.printable(self.path)}: no checkpoint can be read: {cause}")
 
+    def note_step(self, serial: int) -> None:
+        """A second witness that the journal reached this block. A lost step would let its rows be used again."""
+        path = self._last_step_path
+        with files.reporting(path, ModelFileError), system.Handle(path, os.O_WRONLY | os.O_CREAT) as file:
+            file.write_at(blocks.framed(b"", serial), 0)
+
+    def _check_last_step(self, committed: Place) -> None:
+        path = self._last_step_path
+        if os.path.exists(path) and any(block.serial > committed.serial for block in blocks.read_blocks(path)):
+            raise ModelFileError(
+                f"{files.printable(self.path)}: its journal has lost the record of a private step, so some rows might "
+                "be used twice: start a new state folder from its newest checkpoint's model, with new rows only"
+            )
+
     def _replay(self, state: State, start: Place, end: Place) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they were given when the rows first came
             try:
                 for record in journal.records(self.path, start, end):
                     state.apply(record)
-            except MALFORMED as error:
+            except (*MALFORMED, PrivacyBudgetError) as error:
                 raise ModelFileError(f"{files.printable(self.path)}: its journal cannot be replayed: {error}") from None
 
     def _remove_unused_replacements(self, start: Place) -> None:

@@ -25,7 +25,7 @@ Shown = tuple[float, int, bytes, bytes]  # time, serial number, id, packed row
 Piece = tuple[str, list[Any]]
 
 
-def _pieces(name: str, items: Iterable[Any]) -> Iterator[Piece]:
+def in_pieces(name: str, items: Iterable[Any]) -> Iterator[Piece]:
     rest = iter(items)
     while piece := list(itertools.islice(rest, _PIECE)):
         yield name, piece
@@ -42,6 +42,12 @@ def without(row: Any, fields: Set[str | int]) -> Any:
     if isinstance(row, tuple) and not fields.isdisjoint(map(_position, row)):
         return tuple(item for item in row if _position(item) not in fields)
     return row
+
+
+def packed_without(packed: bytes, fields: Set[str | int]) -> bytes:
+    row = unpack(packed)
+    stripped = without(row, fields)
+    return packed if stripped is row else pack(stripped)
 
 
 class ClickJoin:
@@ -103,10 +109,10 @@ class ClickJoin:
     def is_due(self, now: float) -> bool:
         return bool(self._queue) and self._queue[0][0] + self.window <= now
 
-    def oldest(self) -> tuple[Any, bool]:
-        """The row whose window closes first, and whether it was clicked."""
+    def oldest(self) -> tuple[bytes, bool]:
+        """The packed row whose window closes first, and whether it was clicked."""
         _, _, key, row = self._queue[0]
-        return unpack(row), key in self._clicked
+        return row, key in self._clicked
 
     def close_oldest(self) -> None:
         time, _, key, _ = heapq.heappop(self._queue)
@@ -136,16 +142,14 @@ class ClickJoin:
     def strip_fields(self, fields: Set[str | int]) -> None:
         """Otherwise a waiting row would bring a removed field back, or be refused for it."""
         for at, (time, serial, key, packed) in enumerate(self._queue):
-            row = unpack(packed)
-            if (stripped := without(row, fields)) is not row:
-                self._queue[at] = (time, serial, key, pack(stripped))
+            self._queue[at] = (time, serial, key, packed_without(packed, fields))
 
     def pieces(self) -> Iterator[Piece]:
         """The contents, sharing nothing that can change. `restore` takes them back."""
-        yield from _pieces("waiting", self._queue)
-        yield from _pieces("clicked", self._clicked)
+        yield from in_pieces("waiting", self._queue)
+        yield from in_pieces("clicked", self._clicked)
         for name, times in (("unmatched", self._unmatched), ("closed", self._closed)):
-            yield from _pieces(name, itertools.chain.from_iterable(times.items()))
+            yield from in_pieces(name, itertools.chain.from_iterable(times.items()))
 
     def restore(self, pieces: Iterable[Piece]) -> None:
         for name, items in pieces:

@@ -26,3 +26,9 @@ class Kind(enum.IntEnum):
     CUT_OVER = 17
     FINISH_SWITCH = 18
     ABANDON_SWITCH = 19
+    # The rest are for private models.
+    ADD_TO_BATCH = 20
+    STEP = 21
+    SKIP_CALL = 22
+    REFUSED_CALLS = 23
+    RESTART = 24

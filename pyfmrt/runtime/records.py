@@ -126,12 +126,16 @@ def portable_row(model: Served, row: Any) -> Any:
     return [[*map(_token, address), _multiplier(value)] for *address, value in items]
 
 
-def packed_impression(model: Served, row: Any) -> bytes:
+def packed_row(model: Served, row: Any) -> bytes:
     packed = pack_plain(row)
     if packed is None:
-        packed = pack(portable_row(model, row))
-    else:
-        check_row(model, row)
+        return pack(portable_row(model, row))
+    check_row(model, row)
+    return packed
+
+
+def packed_impression(model: Served, row: Any) -> bytes:
+    packed = packed_row(model, row)
     if len(packed) > MAX_IMPRESSION_BYTES:
         raise InputError(f"an impression's row may take {MAX_IMPRESSION_BYTES:,} bytes, not {len(packed):,}")
     return packed

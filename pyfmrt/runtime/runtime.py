@@ -1,5 +1,6 @@
 """The learner: a model that goes on learning for months, and loses nothing that was flushed."""
 
+import contextlib
 import os
 import threading
 import time as system_time
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyfmrt import checks, files, layout, metrics, schema
-from pyfmrt.errors import InputError, ModelFileError
+from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
 from pyfmrt.runtime import records, sender, served
 from pyfmrt.runtime.durable import Durable
 from pyfmrt.runtime.kinds import Kind
@@ -32,6 +33,8 @@ class Runtime(Durable):
 
     It keeps the share of negatives that the model's `negative_rate` names. Turn `downsample` off if the
     source has done that already.
+
+    With a private model, no row is ever in two noised steps: docs/deployment.md says what a crash then costs.
 
     Any number of threads may use it. Scoring takes no lock, and changes take turns.
     """
@@ -70,18 +73,27 @@ class Runtime(Durable):
 
     def impression(self, impression_id: str | bytes | int, row: Any, time: float | None = None) -> None:
         """The row is learned by the first `poll` after its window has closed: as 1 if it was clicked, else as 0."""
-        key, packed = records.checked_id(impression_id), records.packed_impression(self.model, row)
-        shown_at = self._time(time)
-        with self._lock:
-            join = self._state.join
-            if len(join) >= join.capacity and join.is_due(now := min(shown_at, self._time(None))):
-                self._take_events(now)
-                self._close_windows(now)
-            self._change(Kind.IMPRESSION, key, shown_at, packed)
+        try:
+            key, packed = records.checked_id(impression_id), records.packed_impression(self.model, row)
+            shown_at = self._time(time)
+            with self._lock:
+                join = self._state.join
+                if len(join) >= join.capacity and join.is_due(now := min(shown_at, self._time(None))):
+                    with contextlib.suppress(PrivacyBudgetError):  # `poll` raises it, and a request must not fail
+                        self._take_events(now)
+                        self._close_windows(now)
+                self._take_call(Kind.IMPRESSION, key, shown_at, packed)
+        except (Error, Warning):
+            self._refused_calls += 1
+            raise
 
     def click(self, impression_id: str | bytes | int, time: float | None = None) -> None:
         """Marks an impression as clicked, even one that has yet to arrive."""
-        self._change(Kind.CLICK, records.checked_id(impression_id), self._time(time))
+        try:
+            self._take_call(Kind.CLICK, records.checked_id(impression_id), self._time(time))
+        except Error:
+            self._refused_calls += 1
+            raise
 
     def poll(self, time: float | None = None) -> int:
         """Takes in the workers' events, learns the impressions whose windows have closed, and returns how many."""
@@ -156,6 +168,8 @@ class Runtime(Durable):
         with self._lock:
             self._check_open()
             self._state.plain_model()
+            self._state.check_model(model)
+            self._take_steps()  # rows that are spent already were charged to the old model
             self._make_room()  # now, so that the record goes to the journal file that the model's file is named for
             name = self._store.folder.save_replacement(model, self._journal.number)
             self._apply((Kind.REPLACE_MODEL, name))
@@ -179,7 +193,10 @@ class Runtime(Durable):
 
     def cut_over(self) -> None:
         """`SpaceSwitch.cut_over`, journalled. Impressions that are still waiting are learned in the new space."""
-        self._change_phase(Kind.CUT_OVER)
+        with self._lock:
+            if self._batches is not None:  # a replay would lack the overlap's rows, and cut over to an empty map
+                self.flush()
+            self._change_phase(Kind.CUT_OVER)
 
     def finish_switch(self) -> None:
         """Goes on with the plain model of `SpaceSwitch.finish`. The retired fields leave the waiting impressions."""
@@ -203,6 +220,7 @@ class Runtime(Durable):
         """
         folder = _real_path(feed)
         dtype, snapshot = checks.choice("dtype", dtype, layout.DTYPES), checks.flag("snapshot", snapshot)
+        snapshot |= self._batches is not None  # a private step moves every weight
         keep = checks.whole_number("keep", keep, 1, 10**9)
         if folder == _real_path(self._store.folder.path) or (self._inbox and folder == _real_path(self._inbox.folder)):
             raise InputError("the feed needs a folder of its own, apart from the state and the events")
@@ -234,6 +252,7 @@ class Runtime(Durable):
             "skipped_negatives": state.learner.skipped,
             **state.join.stats(),
             **state.counts,
+            **({} if state.batches is None else state.batches.stats()),
             "paused": state.paused,
             "rows_past_position": state.past_position,
             "version": self._version,

@@ -85,13 +85,16 @@ _time = _number(-records.MAX_SECONDS, records.MAX_SECONDS)
 _label, _weight = _number(-limits.MAX_MAGNITUDE, limits.MAX_MAGNITUDE), _number(0, limits.MAX_MAGNITUDE)
 _packed_row, _packed_position = _readable_by(records.unpack), _readable_by(records.unpack_position)
 _options = _items(_number(0, records.MAX_SECONDS), _whole(1, records.MOST_WAITING), _flag)
-_field = _items(_text, _anything)
+_field, _example = _items(_text, _anything), _items(_label, _weight, _packed_row)
 
 _EVENTS = {Kind.IMPRESSION: _items(_id, _time, _packed_row), Kind.CLICK: _items(_id, _time)}
 _events = _list_of(lambda value: _is_record(value, _EVENTS))
 _RECORDS = {
     **_EVENTS,
     Kind.LEARN: _items(_label, _weight, _anything),
+    Kind.ADD_TO_BATCH: _example,
+    Kind.STEP: _items(_whole(1, MOST_COUNT)),
+    Kind.REFUSED_CALLS: _items(_whole(1, 2**48)),
     Kind.EXPIRE: _items(_time),
     Kind.EVENTS: _items(_text, _count, _count, _events),
     Kind.EVENTS_GONE: _items(_text),
@@ -104,6 +107,7 @@ _RECORDS = {
     Kind.RESUME: _items(_flag),
     Kind.BEGIN_SWITCH: _items(_list_of(_text), _list_of(_field), _text, _anything),
     **dict.fromkeys((Kind.CLOSE_WINDOW, Kind.PAUSE, Kind.CUT_OVER, Kind.FINISH_SWITCH, Kind.ABANDON_SWITCH), _items()),
+    **dict.fromkeys((Kind.SKIP_CALL, Kind.RESTART), _items()),
 }
 _SUMMARY: dict[str, Shape] = {
     "options": _options,
@@ -117,9 +121,11 @@ _SUMMARY: dict[str, Shape] = {
     "negatives": _count,
     "skipped_negatives": _count,
     "outcomes": _outcomes,
+    "private": lambda value: value is None or _counts(value),
 }
 _PIECES = {
     "waiting": _list_of(_items(_time, _count, _id, _packed_row)),
+    "batch": _list_of(_example),
     "clicked": _list_of(_id),
     "unmatched": _ids_and_times,
     "closed": _ids_and_times,

@@ -9,10 +9,11 @@ from pyfmrt.errors import InputError, shown
 from pyfmrt.model import Model
 from pyfmrt.runtime import shapes
 from pyfmrt.runtime._live import Learner
+from pyfmrt.runtime.batches import Batches, check_model
 from pyfmrt.runtime.blocks import NewerFormatError
-from pyfmrt.runtime.join import ClickJoin, without
+from pyfmrt.runtime.join import ClickJoin, in_pieces, without
 from pyfmrt.runtime.kinds import Kind
-from pyfmrt.runtime.records import Record, field_kind
+from pyfmrt.runtime.records import Record, field_kind, unpack
 from pyfmrt.runtime.served import Served
 from pyfmrt.schema import Schema
 from pyfmrt.switch.switch import SpaceSwitch, begun_by_runtime
@@ -27,6 +28,10 @@ class Options(NamedTuple):
     click_window: float
     max_waiting: int
     downsample: bool
+
+
+def _fields_of(schema: Schema) -> list[str | int]:
+    return [*schema.numbers, *range(schema.id_count)]
 
 
 def _lacking(schema: Schema, fields: Iterable[str | int]) -> set[str | int]:
@@ -46,6 +51,7 @@ class State:
         self.learner.watch(METRICS_WINDOW, _NO_OUTCOMES)
         self.learner.downsamples = options.downsample
         self.join = ClickJoin(options.click_window, options.max_waiting)
+        self.batches = Batches() if model._settings.private else None
         self.position: bytes | None = None
         self.paused = False
         self.cursors: dict[str, int] = {}  # how far each event file has been read
@@ -69,6 +75,9 @@ class State:
             raise InputError("a switch is under way: end it first, with finish_switch() or abandon_switch()")
         return self.model
 
+    def check_model(self, model: Served) -> None:
+        check_model(model, self.batches is not None, self.options.downsample)
+
     def _switch(self) -> SpaceSwitch:
         if not isinstance(self.model, SpaceSwitch):
             raise InputError("no switch is under way: begin_switch() starts one")
@@ -83,6 +92,8 @@ class State:
         return _HANDLERS[record[0]](self, *record[1:])
 
     def _learn(self, label: float, weight: float, row: Any) -> None:
+        if self.batches is not None:
+            raise InputError("this record is not for a private model")
         self.learner.learn(row, label, weight)
         self.learner.past_position += 1
 
@@ -94,15 +105,52 @@ class State:
         self.join.click(key, time)
         self.learner.past_position += 1
 
+    def _unpacked(self, packed: bytes) -> Any:
+        """Without the departed fields: a worker that is some versions behind still sends them."""
+        row = unpack(packed)
+        return without(row, _lacking(self.model._schema, self.departed)) if self.departed else row
+
     def _close_window(self) -> None:
         row, clicked = self.join.oldest()
-        if self.departed:  # a worker that is some versions behind still sends them
-            row = without(row, _lacking(self.model._schema, self.departed))
-        try:
-            self.learner.learn(row, clicked, 1.0)
-        except InputError:  # the fields have changed since the row was checked
-            self.counts["refused_impressions"] += 1
+        if self.batches is not None:
+            self.batches.add(self.model, (float(clicked), 1.0, row))
+        else:
+            try:
+                self.learner.learn(self._unpacked(row), clicked, 1.0)
+            except InputError:  # the fields have changed since the row was checked
+                self.counts["refused_impressions"] += 1
         self.join.close_oldest()
+
+    def _private(self) -> Batches:
+        if self.batches is None:
+            raise InputError("this record is for a private model")
+        return self.batches
+
+    def _add_to_batch(self, label: float, weight: float, row: bytes) -> None:
+        self._private().add(self.model, (label, weight, row))
+        self.learner.past_position += 1
+
+    def _skip_call(self) -> None:
+        self._private().skip_call()
+        self.learner.past_position += 1
+
+    def _count_refused_calls(self, count: int) -> None:
+        self.learner.past_position += count
+
+    def _restart(self) -> None:
+        self._private().restart(self.past_position)
+        self.learner.past_position = 0
+
+    def take_step(self) -> None:
+        """The one change that is no record, and so is never replayed. The STEP record must be on disk."""
+        batches = self._private()
+        examples, batches.spent = batches.spent, []
+        for label, weight, row in examples:
+            try:
+                self.model.learn(self._unpacked(row), label, weight)
+            except (InputError, Warning):
+                self.model.learn({}, 0, 0)  # keeps its place, or what one row holds would move all later batches
+                batches.counts["dropped_rows"] += 1
 
     def _take_events(self, name: str, end: int, dropped: int, events: Sequence[Record]) -> None:
         for kind, *items in events:
@@ -132,20 +180,29 @@ class State:
 
     def _see_off(self, fields: set[str | int]) -> None:
         self.departed |= fields
+        self._strip_waiting(fields)
+
+    def _strip_waiting(self, fields: set[str | int]) -> None:
         self.join.strip_fields(fields)
+        if self.batches is not None:
+            self.batches.strip_fields(fields)
 
     def _forget(self, field: str, token: Any) -> bool:
         return self.model.forget(field, token)
 
     def _replace_model(self, name: str) -> None:
         model = self._load_model(name)
+        self.check_model(model)
         if model._settings.binary != self.learner.binary:
             self.learner.watch(METRICS_WINDOW, _NO_OUTCOMES)
         self._use(model)
 
     def _begin_switch(self, retiring: Iterable[str], arriving: Iterable[Any], mode: str, horizon: int | None) -> None:
         kinds = {name: field_kind(kind) for name, kind in arriving}
+        before = self.model._schema
         self._use(begun_by_runtime(self.plain_model(), retiring, kinds, mode, horizon))
+        if self.batches is not None:  # the map has no noise, and rows from before the overlap were not declared public
+            self._strip_waiting(_lacking(before, _fields_of(self.model._schema)))
 
     def _cut_over(self) -> None:
         self._switch()._cut_over()
@@ -153,7 +210,7 @@ class State:
 
     def _end_switch(self, end: Callable[[SpaceSwitch], Model]) -> None:
         switch = self._switch()
-        fields: list[str | int] = [*switch._schema.numbers, *range(switch._schema.id_count)]
+        fields = _fields_of(switch._schema)
         self._use(end(switch))
         self._see_off(_lacking(self.model._schema, fields))
 
@@ -180,8 +237,9 @@ class State:
             "negatives": self.learner.negatives,
             "skipped_negatives": self.learner.skipped,
             "outcomes": self.learner.outcomes().tobytes(),
+            "private": None if self.batches is None else self.batches.summary(),
         }
-        return [summary, *self.join.pieces()]
+        return [summary, *self.join.pieces(), *in_pieces("batch", () if self.batches is None else self.batches.waiting)]
 
     @classmethod
     def restored(cls, model: Served, pieces: Iterable[Any], load_model: Callable[[str], Served]) -> "State":
@@ -196,7 +254,10 @@ class State:
             counts.update({name: stored[name] for name in counts.keys() & stored.keys()})
         state.learner.negatives, state.learner.skipped = summary["negatives"], summary["skipped_negatives"]
         state.learner.watch(METRICS_WINDOW, np.frombuffer(summary["outcomes"], np.float32).reshape(-1, 3))
-        state.join.restore(rest)
+        state.join.restore(piece for piece in rest if piece[0] != "batch")
+        if state.batches is not None or summary["private"] is not None:
+            batch = [example for name, items in rest if name == "batch" for example in items]
+            state._private().restore(summary["private"], batch)
         return state
 
 
@@ -221,4 +282,9 @@ _HANDLERS: dict[int, Callable[..., Any]] = {
     Kind.CUT_OVER: State._cut_over,
     Kind.FINISH_SWITCH: lambda state: state._end_switch(SpaceSwitch._finish),
     Kind.ABANDON_SWITCH: lambda state: state._end_switch(SpaceSwitch._abandon),
+    Kind.ADD_TO_BATCH: State._add_to_batch,
+    Kind.STEP: lambda state, count: state._private().spend(state.model, count),
+    Kind.SKIP_CALL: State._skip_call,
+    Kind.REFUSED_CALLS: State._count_refused_calls,
+    Kind.RESTART: State._restart,
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 from pyfmrt import files
 from pyfmrt.errors import ModelFileError
+from pyfmrt.runtime.batches import check_model
 from pyfmrt.runtime.folder import StateFolder
 from pyfmrt.runtime.journal import BLOCK_BYTES, Journal, Place
 from pyfmrt.runtime.problems import Problems
@@ -53,15 +54,22 @@ class Store:
     """The caller lets one thread at a time change it."""
 
     def __init__(self, path: files.PathArgument, initial: Served | None, options: Options, problems: Problems) -> None:
+        if initial is not None:
+            check_model(initial, initial._settings.private, options.downsample)
         self.folder = StateFolder(path, problems)
         try:
             self.state, place = self.folder.recover(initial, options)
+            private = self.state.batches is not None
+            check_model(self.state.model, private, options.downsample)
+            if initial is not None and initial._settings.private:  # or the caller would believe in a guarantee
+                check_model(initial, private, options.downsample)
         except BaseException:
             self.folder.close()
             raise
         self.journal = Journal(self.folder.path, place)
         self.flushed_position, self.flushed_past_position = self.state.position, self.state.past_position
         self.checkpoints = 0
+        self._steps = self._steps_at_checkpoint = 0  # private ones, in this process
         self._problems = problems
         self._checkpoint: Checkpoint | None = None
         self._checkpointed_at = time.monotonic()
@@ -103,6 +111,26 @@ class Store:
             self.journal.in_doubt = False
         self.flushed_position, self.flushed_past_position = self.state.position, self.state.past_position
 
+    def take_step(self) -> None:
+        """After a STEP record. No score can show the step before the disk knows of it."""
+        self.commit()
+        try:
+            self.folder.note_step(self.journal.serial)
+        except ModelFileError as error:
+            self._problems.report("write_errors", error)
+            raise
+        self._steps += 1
+        self.state.take_step()
+
+    def checkpoint_of_steps(self) -> Checkpoint | None:
+        """Right after a commit: one that holds every private step so far, since the journal holds none."""
+        if not self._steps:
+            return None
+        last = self._checkpoint
+        if last is None or last.failure is not None or self._steps_at_checkpoint < self._steps:
+            return self.start_checkpoint()
+        return last
+
     def start_checkpoint(self) -> Checkpoint:
         """Right after a commit, so that a checkpoint always matches its position."""
         self.await_checkpoint()
@@ -111,7 +139,7 @@ class Store:
         self._checkpoint = Checkpoint(self.folder, self._problems, place, self.state.model._image(), pieces)
         self._checkpointed_at, self.folder.checkpointed_at = time.monotonic(), time.time()
         self.folder.lacks_spare = False
-        self.checkpoints += 1
+        self.checkpoints, self._steps_at_checkpoint = self.checkpoints + 1, self._steps
         try:
             self._checkpoint.start()
         except RuntimeError:  # no thread is to be had
