@@ -33,6 +33,13 @@ def test_stopped_early(shared, name, target):
     assert pyfmrt.evaluate(model, test)["logloss"] <= target
 
 
+def test_deepfm_stopped_early(shared):
+    train, valid, test = splits(shared, "criteo")
+    model = pyfmrt.DeepFM(train.fields, k=8, hidden=(64, 32))
+    model.fit(train, valid=valid)
+    assert pyfmrt.evaluate(model, test)["logloss"] <= 0.4660
+
+
 def test_from_the_command_line(shared, tmp_path):
     train, valid, test = (shared / "data" / "criteo" / f"{split}.tsv.gz" for split in ("train", "valid", "test"))
     trained = run_cli("train", train, "--format", "criteo", "--valid", valid, "-o", tmp_path / "m.fmrt")
