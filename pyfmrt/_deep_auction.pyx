@@ -63,7 +63,8 @@ cdef int score_with_network(
     """`namers` says which fields the candidates use."""
     cdef const Network* network = core.store.network
     cdef int64_t i, j, row, size, field, alone = 0, common = 0, k = core.shape.k, width = network.layers[0].width
-    cdef int64_t most = context.size + candidates.longest, needed = 4 * (width + 2 * k) + most * sizeof(Entry)
+    cdef int64_t most = context.size + candidates.longest, floats = width + 2 * k
+    cdef int64_t needed = floats * sizeof(float) + (most + context.size) * sizeof(Entry)
     reserve(work, &core.shape, most)
     cdef float* projection = <float*>calloc(needed, 1)
     if projection == NULL:
@@ -79,10 +80,10 @@ cdef int score_with_network(
             entries[common] = context.entries[i]
             common += 1
         else:
-            context.entries[alone] = context.entries[i]
+            entries[most + alone] = context.entries[i]
             alone += 1
     memcpy(run.projection, projection, width * sizeof(float))
-    shared = _add_entries(core, context.entries, alone, shared, context_total, work)
+    shared = _add_entries(core, entries + most, alone, shared, context_total, work)
     memcpy(projection, run.projection, width * sizeof(float))
     for i in range(count):
         row, size = i if select == NULL else select[i], common

@@ -68,7 +68,7 @@ def vectors_of(weights: Records) -> NDArray[np.float32]:
     vectors: NDArray[np.float32] = weights["vectors"]
     if vectors.dtype == np.float32:
         return vectors
-    with np.errstate(over="ignore"):  # a file may hold any finite scale
+    with np.errstate(over="ignore"):  # a file may hold any finite scale, and a row's peak may round up
         scaled: NDArray[np.float32] = vectors.astype(np.float32) * weights["scale"][:, None, None]
     return np.clip(scaled, -FLOAT32_MAX, FLOAT32_MAX, out=scaled)
 
