@@ -21,6 +21,7 @@ KINDS = {
     "linear": lambda **options: pyfmrt.FM(OLD, k=0, **options),
     "fm": lambda **options: pyfmrt.FM(OLD, k=5, **options),
     "ffm": lambda **options: pyfmrt.FFM(OLD, **options),
+    "deepfm": lambda **options: pyfmrt.DeepFM(OLD, k=5, hidden=(12, 5), **options),
 }
 
 

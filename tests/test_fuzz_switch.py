@@ -8,11 +8,13 @@ from forged_files import check_each, with_wrong_arrays, with_wrong_headers
 from support import file_of
 from switch_support import both_spaces, dense_switch, switch_in
 
+import pyfmrt
+
 ROWS, LABELS = both_spaces(8, seed=7)
 
 
-def linked(kind):
-    switch = switch_in("overlap", kind, overlap=20, on_unknown_field="ignore")
+def linked(kind, **options):
+    switch = switch_in("overlap", kind, overlap=20, on_unknown_field="ignore", **options)
     with switch._step_lock:
         switch._catch_up()  # as it would after 4,096 rows
     return switch
@@ -21,6 +23,8 @@ def linked(kind):
 SWITCHES = {
     "overlap": lambda: linked("ffm"),
     "cut_over": lambda: switch_in("cut_over", "fm", overlap=20, on_unknown_field="ignore"),
+    "deepfm": lambda: linked("deepfm", optimizer=pyfmrt.Adam(), buckets=50),
+    "private": lambda: linked("fm", optimizer=pyfmrt.DPAdam(3, 1e-6, batch_size=500, public=["overlap"]), buckets=50),
     "dense": dense_switch,
     "frozen": lambda: switch_in("cut_over", "ffm", overlap=20, on_unknown_field="ignore").freeze("int8"),
 }

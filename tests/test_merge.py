@@ -5,7 +5,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from samples import mixed_rows, trained
+from samples import FIELDS, mixed_rows, trained
 from support import bytes_of
 
 import pyfmrt
@@ -73,12 +73,13 @@ def test_one_model_comes_back_as_it_was(make):
     base = trained(make)
     model = branch(base, *mixed_rows(50, 1))
     assert bytes_of(pyfmrt.merge([model])) == bytes_of(pyfmrt.merge(iter([model]), base)) == bytes_of(model)
-    assert bytes_of(pyfmrt.merge([make(), model, make()])) == bytes_of(model)
+    assert bytes_of(pyfmrt.merge([make(), model, make()], make())) == bytes_of(model)
 
 
-def test_models_that_began_empty_need_no_base(make):
-    models = [branch(make(), *mixed_rows(100, seed)) for seed in (1, 2)]
-    assert bytes_of(pyfmrt.merge(models)) == bytes_of(pyfmrt.merge(models, make()))
+@pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM])
+def test_models_that_began_empty_need_no_base(kind):
+    models = [branch(kind(FIELDS), *mixed_rows(100, seed)) for seed in (1, 2)]
+    assert bytes_of(pyfmrt.merge(models)) == bytes_of(pyfmrt.merge(models, kind(FIELDS)))
 
 
 @pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM])
@@ -164,9 +165,9 @@ class Noised(pyfmrt.AdaGrad):
         ([pyfmrt.FM(), pyfmrt.FM(seed=1)], None, "seed is 0"),
         ([pyfmrt.FM()], pyfmrt.FM(k=2), "k is 8"),
         ([pyfmrt.FM(optimizer=pyfmrt.SGD(adaptive_l2=True))], None, "adaptive_l2"),
-        ([pyfmrt.Recommender()], None, "an FM or an FFM"),
+        ([pyfmrt.Recommender()], None, "an FM, an FFM or a DeepFM"),
         ([pyfmrt.FM().freeze()], None, "frozen"),
-        ([pyfmrt.FM(optimizer=Noised())], None, "no private ones"),
+        ([pyfmrt.FM(optimizer=Noised())], None, "has Noised"),
         ([pyfmrt.FM({"a": "numeric"}), pyfmrt.FM({"a": "binned"})], None, "'a' is numeric and also binned"),
         ([pyfmrt.FFM({"a": "id", "b": "id"}), pyfmrt.FFM({"b": "id", "a": "id"})], None, "id field"),
         ([pyfmrt.FM(["a"])], pyfmrt.FM(["b"]), "did not start from"),

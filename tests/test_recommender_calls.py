@@ -152,6 +152,8 @@ def test_recommending_changes_nothing(method):
         (lambda _: pyfmrt.Recommender(method="ifm", negatives=4), "positive events alone"),
         (lambda _: pyfmrt.Recommender(fields={"a": "id"}), 'no "id" fields'),
         (lambda _: pyfmrt.Recommender(optimizer=pyfmrt.SGD(adaptive_l2=True)), 'for the method "ifm"'),
+        (lambda _: pyfmrt.Recommender(optimizer=pyfmrt.Adam()), "only the steps of AdaGrad and SGD"),
+        (lambda _: pyfmrt.Recommender(method="ifm", optimizer=pyfmrt.DPSGD(3, 1e-6)), "none is private"),
     ],
 )
 def test_bad_input_is_refused_and_changes_nothing(call, message):
@@ -264,6 +266,7 @@ def test_unverified_damage_gives_an_error_or_a_recommender_that_works(tmp_path):
         (lambda header, _: header["recommender"].pop("kinds"), "not a recommender's"),
         (lambda header, _: header["model"]["settings"].update(kind="ffm"), "not one that a recommender can have"),
         (lambda header, _: header["model"]["settings"].update(min_count=2), "not one that a recommender can have"),
+        (lambda header, _: header["model"]["settings"].update(buckets=99), "not one that a recommender can have"),
         (lambda header, _: header["model"]["fields"].reverse(), "not one that a recommender can have"),
         (lambda _, arrays: arrays.update({"items/names": msgpack.packb(["a"])}), "one name for each"),
         (lambda _, arrays: arrays.update({"items/names": msgpack.packb([1, "1"])}), "listed twice"),

@@ -20,6 +20,7 @@ from pyfmrt import InputError, SpaceSwitch
 PHASES = ["overlap", "cut_over"]
 ROWS, LABELS = both_spaces(100, seed=7)
 OPTIONS = [{}, {"normalize": True, "negative_rate": 0.2}, {"task": "regression", "optimizer": pyfmrt.SGD()}]
+OPTIONS += [{"optimizer": pyfmrt.Adam(), "buckets": 100}]
 
 
 @pytest.mark.parametrize("options", OPTIONS)
@@ -38,7 +39,7 @@ def test_every_way_to_score_agrees_and_changes_nothing(phase, kind, mode, option
         expected[[5, 2]], abs=1e-5
     )
     parts = switch.explain(ROWS[0])
-    total = parts["bias"] + sum(parts["features"].values()) + sum(parts["pairs"].values())
+    total = parts["bias"] + sum(parts["features"].values()) + sum(parts["pairs"].values()) + parts["network"]
     assert total == pytest.approx(switch.score(ROWS[0], raw=True), abs=1e-5) == parts["raw"]
     assert parts["ignored"] == (RETIRING if phase == "cut_over" else list(ARRIVING))
     assert bytes_of(switch) == before

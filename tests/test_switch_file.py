@@ -20,7 +20,10 @@ PHASES = ["overlap", "cut_over"]
 ROWS, LABELS = both_spaces(100, seed=7)
 
 
-@pytest.mark.parametrize("options", [{}, {"max_features": 60, "min_count": 2, "optimizer": pyfmrt.SGD()}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"max_features": 60, "min_count": 2, "optimizer": pyfmrt.SGD()}, {"optimizer": pyfmrt.Adam(), "buckets": 200}],
+)
 @pytest.mark.parametrize("mode", ["combine", "select"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_switch_that_is_saved_at_every_stage_ends_as_one_that_never_stopped(tmp_path, kind, mode, options):

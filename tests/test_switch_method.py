@@ -37,8 +37,9 @@ def test_the_recovered_score_is_that_of_the_explicit_map_and_stays_so_while_lear
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("overlap", [400, 5000])
-def test_fields_that_are_only_recoded_are_recovered_with_their_pairs(kind, overlap):
-    switch = switch_in("overlap", kind, overlap=overlap)
+@pytest.mark.parametrize("options", [{}, {"optimizer": pyfmrt.Adam(0.01, 0.01)}, {"buckets": 10**6}], ids=str)
+def test_fields_that_are_only_recoded_are_recovered_with_their_pairs(kind, overlap, options):
+    switch = switch_in("overlap", kind, overlap=overlap, **options)
     rows, _ = both_spaces(200, seed=9)
     before = switch.score_many(rows)
     switch.cut_over()

@@ -28,6 +28,23 @@ def _check_alike(named: dict[str, Model]) -> None:
                 raise InputError(f"merge needs one start, but {option} is {both}")
 
 
+def _check_networks(images: list[Image], base: Image | None) -> None:
+    """Units can be averaged only if they began as the same ones. A field's starting weights follow its number."""
+    if base is None and len(images) > 1:
+        raise InputError(
+            "merge needs the base that DeepFMs went on from, even an empty one: "
+            "networks from different starts have no units in common to average"
+        )
+    numbers: dict[str, int] = {}
+    for image in images:
+        for name, number in image.schema.numbers.items():
+            if number >= len(base.schema if base else ()) and numbers.setdefault(name, number) != number:
+                raise InputError(
+                    f"the DeepFMs met the field {shown(name)} in different places, "
+                    "so its weights had different starts: declare it in the base"
+                )
+
+
 def _renumbered(features: Features, numbers: Places) -> Features:
     """With the joined schema's field numbers, and without the features of removed fields."""
     lookup = np.full(layout.NO_FIELD + 1, layout.NO_FIELD)
@@ -38,6 +55,8 @@ def _renumbered(features: Features, numbers: Places) -> Features:
 
 def _merged(images: list[Image], base: Image | None) -> Parts:
     settings, origin = images[0].settings, base or images[0]
+    if settings.network:
+        _check_networks(images, base)
     for number, image in enumerate(images):
         if base is not None and image.totals["rows"] < base.totals["rows"]:
             raise InputError(f"models[{number}] did not start from this base, which has learned more rows than it")
@@ -50,7 +69,7 @@ def _merged(images: list[Image], base: Image | None) -> Parts:
     mixture, erased = Mixture(start, keys, settings, settings.columns(schema)), np.zeros(len(start.keys), bool)
     for image, targets in zip(images, numbers, strict=True):
         changes = _renumbered(Features.of(image).changed_since(start), targets)
-        mixture.add(changes, targets if settings.field_aware and len(targets) else None)
+        mixture.add(changes, targets)
         erased |= ~find(start.keys, image.keys)[1]
     table = mixture.result(start.keys[erased]).table(settings)
     if table.sightings is not None:
@@ -63,7 +82,8 @@ def merge(models: Iterable[Model], base: Model | None = None) -> Model:
     """A new model that joins models trained apart from one start. Their ids and their fields may differ.
 
     `base` is that start. Leave it out only if they began empty, or what it had learned counts once for each model.
-    A weight is the mean over the models that changed it. Private, frozen and mapped models are refused.
+    DeepFMs always need it. A weight is the mean over the models that changed it. Private, frozen and mapped
+    models are refused.
     """
     if not isinstance(models, Iterable) or isinstance(models, str | bytes) or not (models := list(models)):
         raise InputError(f"merge takes a list of one or more models, not {shown(models)}")

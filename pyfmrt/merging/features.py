@@ -23,6 +23,11 @@ def find(keys: Keys, rising: Keys) -> tuple[Places, NDArray[np.bool_]]:
     return places, found
 
 
+def blended(mean: Any, value: Any, share: Any) -> Any:
+    """A running mean's next value. A share of 1 gives `value` exactly."""
+    return mean * (1 - share) + value * share
+
+
 class Features(NamedTuple):
     """Keys rise. `totals` are those of the whole model."""
 
@@ -42,7 +47,8 @@ class Features(NamedTuple):
         """Zero weights, with the state and the totals of a model that has learned nothing."""
         weights = np.zeros(len(keys), layout.weight_record(columns, settings.padded_k))
         state = np.zeros(len(keys), layout.state_record(columns, settings.padded_k, settings.weight_state))
-        state["vector_sums"] = state["factor_sum"] = state["linear_sum"] = 1
+        if settings.weight_state != layout.WeightState.MOMENTS:
+            state["vector_sums"] = state["factor_sum"] = state["linear_sum"] = 1
         return cls(keys, np.zeros(len(keys), np.uint16), weights, state, settings.new_table().totals)
 
     @property

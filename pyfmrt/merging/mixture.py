@@ -2,7 +2,8 @@
 
 A weight is the mean over the models that changed it, by how many rows each had with that feature. A model that never
 met an id has no say in it. An AdaGrad sum is the start's plus what each model added: a plain sum of the models' would
-count the start once for each, and multiply it by their number in every round.
+count the start once for each, and multiply it by their number in every round. Adam's moments are means, as the
+weights are.
 """
 
 import math
@@ -12,15 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.image import piece_rows
-from pyfmrt.merging.features import Features, Keys, Places, find
+from pyfmrt.layout import WeightState
+from pyfmrt.merging.features import Features, Keys, Places, blended, find
+from pyfmrt.merging.networks import NetworkMixture
 from pyfmrt.settings import Settings
-
-_SUMS = ("factor_sum", "linear_sum")
-
-
-def _blended(mean: Any, value: Any, share: Any) -> Any:
-    """A running mean's next value. A share of 1 gives `value` exactly."""
-    return mean * (1 - share) + value * share
 
 
 class Mixture:
@@ -38,11 +34,17 @@ class Mixture:
         self._held = find(keys, start.keys)[1]
         self._votes = np.zeros((len(keys), 1 + columns), np.float32)  # for the linear weight, and each vector
         self._recency = np.zeros(len(keys))  # how far through its model's rows a feature was last used
+        self._network = NetworkMixture(start.totals["network"]) if settings.network else None
 
-    def add(self, changes: Features, targets: Places | None = None) -> None:
-        """`changes` has the rows that one model changed. `targets` is our column for each of its own, or -1."""
-        self._add_totals(changes.totals)
-        targets = np.arange(changes.columns) if targets is None else targets
+    def add(self, changes: Features, numbers: Places | None = None) -> None:
+        """`changes` has the rows that one model changed. `numbers` has ours for each of its fields, or -1."""
+        totals = changes.totals
+        self._add_totals(totals)
+        if self._network is not None:
+            self._network.add(totals["network"], numbers, self._rows_of(totals), self._stretch(totals["pair_scale"]))
+        targets = np.arange(changes.columns)
+        if self._settings.field_aware and numbers is not None and len(numbers):
+            targets = numbers
         step = piece_rows(changes.weights.itemsize)
         for first in range(0, len(changes.keys), step):
             piece = Features._make([*(array[first : first + step] for array in changes[:4]), changes.totals])
@@ -56,7 +58,9 @@ class Mixture:
         for name in ("rows", "evictions", "bias_sum"):
             ours[name] += max(theirs[name] - start[name], 0)
         share = self._rows_of(theirs) / self._rows_of(ours) if self._rows_of(ours) else 1
-        ours["bias"] = _blended(ours["bias"], theirs["bias"], share)
+        ours["bias"] = blended(ours["bias"], theirs["bias"], share)
+        if "bias_moments" in ours:
+            ours["bias_moments"] = blended(np.array(ours["bias_moments"]), np.array(theirs["bias_moments"]), share)
         ours["pair_scale"] = ours["pair_scale"] or theirs["pair_scale"]
 
     def _add_piece(self, piece: Features, targets: Places) -> None:
@@ -72,14 +76,20 @@ class Mixture:
         linear_votes, vector_votes = self._votes[:, 0], self._votes[:, 1:]
         linear_votes[rows] += votes
         vector_votes[cells] += votes[:, None]
-        weights["linear"][rows] = _blended(weights["linear"][rows], piece.weights["linear"], votes / linear_votes[rows])
+        linear_shares = votes / linear_votes[rows]
+        weights["linear"][rows] = blended(weights["linear"][rows], piece.weights["linear"], linear_shares)
         vectors = piece.weights["vectors"][:, sources] * self._stretch(piece.totals["pair_scale"])
         shares = (votes[:, None] / vector_votes[cells])[..., None]
-        weights["vectors"][cells] = _blended(weights["vectors"][cells], vectors, shares)
+        weights["vectors"][cells] = blended(weights["vectors"][cells], vectors, shares)
 
-        sums = [(name, rows, piece.state[name]) for name in _SUMS]
-        for name, place, theirs in [*sums, ("vector_sums", cells, piece.state["vector_sums"][:, sources])]:
-            state[name][place] += np.maximum(theirs.astype(np.float64) - start[name][place], 0)
+        for name in set(state.dtype.names or ()) - {"uses", "stamp"}:
+            by_column = state[name].ndim > 1
+            place, share = (cells, shares) if by_column else (rows, linear_shares)
+            theirs = piece.state[name][:, sources] if by_column else piece.state[name]
+            if self._settings.weight_state == WeightState.MOMENTS:
+                state[name][place] = blended(state[name][place], theirs, share)
+            else:
+                state[name][place] += np.maximum(theirs.astype(np.float64) - start[name][place], 0)
         state["uses"][rows] += uses
         used = (piece.state["stamp"].astype(np.float64) - self._start_totals["rows"]) / max(
             self._rows_of(piece.totals), 1
@@ -100,8 +110,11 @@ class Mixture:
             # Under a cap the model may only have lacked room. Otherwise it was told to forget.
             places = np.searchsorted(mixed.keys, erased)
             kept[places] = changed[places] if self._settings.max_features else False
-        for name in ("bias", "bias_sum"):  # as a table holds them, so that a round is the same with or without one
-            mixed.totals[name] = float(np.float32(mixed.totals[name]))
+        # As a table holds them, so that a round is the same with or without one.
+        for name in mixed.totals.keys() & {"bias", "bias_sum", "bias_moments"}:
+            mixed.totals[name] = np.array(mixed.totals[name], np.float32).tolist()
+        if self._network is not None:
+            mixed.totals["network"] = self._network.result()
         self._evict(kept)
         return mixed.where(kept)
 

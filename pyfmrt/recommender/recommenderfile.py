@@ -13,7 +13,7 @@ from pyfmrt.container import Extent, Reader
 from pyfmrt.errors import InputError
 from pyfmrt.header import RECOMMENDER, Header, check_requirements, field_from_map, field_to_map
 from pyfmrt.image import chunk_rows
-from pyfmrt.layout import Bytes
+from pyfmrt.layout import ENTRY, Bytes
 from pyfmrt.model import assembled
 from pyfmrt.recommender import fields
 from pyfmrt.recommender._catalog import Catalog
@@ -21,11 +21,10 @@ from pyfmrt.recommender.methods import METHODS, checked_negatives, settings_for
 from pyfmrt.recommender.state import State
 from pyfmrt.schema import Field, Schema, named_field
 
-_FEATURE = np.dtype([("key", "<u8"), ("value", "<f4"), ("field", "<u2"), ("flags", "<u2")])  # an Entry
 _ARRAYS: dict[str, np.dtype[Any]] = {
     "items/names": np.dtype("u1"),
     "items/lengths": np.dtype("<i8"),
-    "items/features": _FEATURE,
+    "items/features": ENTRY,
     "seen/users": np.dtype("<u8"),
     "seen/lengths": np.dtype("<i8"),
     "seen/items": np.dtype("<u8"),
@@ -61,7 +60,7 @@ class RecommenderImage:
         return {
             "items/names": np.frombuffer(msgpack.packb(self._names), np.uint8),
             "items/lengths": self._features[0],
-            "items/features": self._features[1].view(_FEATURE),
+            "items/features": self._features[1].view(ENTRY),
             "seen/users": np.array(users, np.uint64),
             "seen/lengths": np.array([len(self._seen[user]) for user in users], np.int64),
             "seen/items": np.fromiter(seen, np.uint64),

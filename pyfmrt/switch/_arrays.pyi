@@ -4,6 +4,7 @@ from numpy.typing import NDArray
 from pyfmrt._batch import Batch
 from pyfmrt._table import Table
 
+def table_keys(keys: list[int], buckets: int) -> list[int]: ...
 def rows_by_key(
     table: Table, keys: NDArray[np.uint64], columns: int
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8], NDArray[np.bool_]]: ...

@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from pyfmrt._batch cimport Batch
+from pyfmrt._forward cimport bucket_key
 from pyfmrt._index cimport find
 from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport (
@@ -13,6 +14,11 @@ from pyfmrt._table cimport (
 from pyfmrt._types cimport FLOAT32, Entry
 
 import numpy as np
+
+
+def table_keys(list keys, uint64_t buckets) -> list:
+    """The keys that a table with this many buckets, or with 0 for none, knows these tokens by."""
+    return [bucket_key(key, buckets) for key in keys]
 
 
 def rows_by_key(Table table not None, const uint64_t[::1] keys, int columns) -> tuple:

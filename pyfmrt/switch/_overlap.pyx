@@ -10,7 +10,7 @@ from libc.string cimport memset
 
 from pyfmrt._batch cimport Batch
 from pyfmrt._engine cimport borrow, core_of
-from pyfmrt._forward cimport Core, Work, Workspace
+from pyfmrt._forward cimport Core, Rules, Work, Workspace
 from pyfmrt._index cimport find
 from pyfmrt._learning cimport Example, Training
 from pyfmrt._sync cimport Ticket, enter, leave
@@ -49,6 +49,7 @@ cdef class Overlap(Stage):
 
     cdef Table _map
     cdef Core _map_core
+    cdef Rules _map_rules
     cdef Training _no_training
     cdef Window _window
     cdef int64_t _due_at
@@ -67,6 +68,8 @@ cdef class Overlap(Stage):
             raise ValueError("each field needs a role and its origins")
         self._new, self._new_core = new, core_of(self, new, origins.shape[1], True)
         self._map, self._map_core = running_map, core_of(self, running_map, origins.shape[1], True)
+        self._map_rules = self._rules_struct
+        self._map_rules.buckets, self._map_core.rules = 0, &self._map_rules
         self._no_training.k = self._training.k
         self._window, self._due_at, self._roles, self._origins = window, due_at, roles, origins
         self._linked = (np.asarray(roles)["group"] >= 0).any()
@@ -84,7 +87,7 @@ cdef class Overlap(Stage):
         self._row.reserve(example.count)
         part.entries = self._row.entries
         part.count = keep_seen(example.entries, example.count, self._seen_fields, self._row.entries)
-        learn_in(self._table, self._old_core, &self._training, part, work, holds_gil, raw)
+        self.learn_in_old(part, work, holds_gil, raw)
         if example.weight == 0:
             return 0
         cdef bint has_arriving = part.count < example.count
@@ -97,8 +100,10 @@ cdef class Overlap(Stage):
                 entry.field = self._roles[entry.field].new_number
             self._row.entries[part.count] = entry
             part.count += 1
-        learn_in(self._new, self._new_core, &self._training, part, work, holds_gil, &unused)
+        if not self._training.is_private:
+            learn_in(self._new, self._new_core, &self._training, part, work, holds_gil, &unused)
         if has_arriving and part.count < example.count:
+            self.key_as_stored(&example)
             self._window.push(example.entries, example.count)
             if self._linked:
                 self._teach(example.entries, example.count, work, holds_gil)

@@ -116,13 +116,16 @@ cdef class Pair(Stage):
         self._row.reserve(example.count + self._seen_fields)
         example.count = keep_seen(example.entries, example.count, self._seen_fields, self._row.entries)
         example.entries = self._row.entries
+        if self._training.is_private:  # nothing but the noised step may see the row
+            return self.learn_in_old(example, work, holds_gil, raw)
         if self._dense is None or example.weight == 0:
-            learn_in(self._table, self._old_core, &self._training, example, work, holds_gil, &old_raw)
+            self.learn_in_old(example, work, holds_gil, &old_raw)
         else:
             self._learn_through_map(example, work, holds_gil, &old_raw)
         learn_in(self._new, self._new_core, &self._training, example, work, holds_gil, &new_raw)
         raw[0] = share * old_raw + (1 - share) * new_raw
         if example.weight:
+            self.key_as_stored(&example)
             self._window.push(example.entries, example.count)
             self._hedge.observe(
                 example.weight * _loss(&self._rules_struct, old_raw, example.label),
@@ -139,7 +142,7 @@ cdef class Pair(Stage):
         cdef Ticket ticket = enter(&store.readers, holds_gil)
         try:
             example.count = self._dense.note(store, self._row.entries, example.count)
-            learn_in(self._table, self._old_core, &self._training, example, work, holds_gil, raw)
+            self.learn_in_old(example, work, holds_gil, raw)
             error = max(-LARGEST_SCORE, min(linked(&self._rules_struct, raw[0]) - example.label, LARGEST_SCORE))
             limit = GRADIENT_LIMIT * max(example.weight, 1) * max(fabs(example.label), 1)
             error *= example.weight * linear_scale(&self._old_core, squares)

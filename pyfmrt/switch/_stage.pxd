@@ -16,8 +16,13 @@ cdef class Stage(Engine):
     cdef Core _old_core
     cdef Core _new_core
     cdef Batch _row  # for the one learner that the switch lets in
+    cdef Batch _keyed
+    cdef public object _private  # a private model on the old table, which takes its steps; or None
 
     cdef double _raw(self, const Entry* entries, int count, Work* work, bint holds_gil) except? -1 nogil
+    cdef int learn_in_old(self, Example example, Work* work, bint holds_gil, double* raw) except -1 nogil
+    cdef int _learn_with_noise(self, Example example) except -1
+    cdef int key_as_stored(self, Example* example) except -1 nogil
     cdef bint is_due(self) noexcept nogil
     cdef int step(self, Example example, Work* work, bint holds_gil, double* raw) except -1 nogil
 

@@ -17,6 +17,7 @@ WEIGHT_LIMIT: float
 
 @disjoint_base
 class Stage(Engine):
+    _private: Any
     def __init__(
         self,
         settings: Settings,

@@ -8,11 +8,12 @@ arriving ones during the overlap, and the retired ones after it. A row is encode
 cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 from pyfmrt._auction cimport Candidates
 from pyfmrt._batch cimport Batch
 from pyfmrt._engine cimport LONG_AUCTION, Engine, borrow, checked_label, checked_weight, core_of, give_back
-from pyfmrt._forward cimport IDENTITY, Core, Rules, Work, Workspace, output, raw_score, reserve, sums_of
+from pyfmrt._forward cimport IDENTITY, Core, Rules, Work, Workspace, bucket_key, output, raw_score, reserve, sums_of
 from pyfmrt._learning cimport Example, Training, learn_row
 from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport DONE, Outcome, Table
@@ -97,7 +98,7 @@ cdef class Stage(Engine):
             settings.rules_struct(), settings.training_struct(), settings.field_aware, settings.on_unknown_field,
             schema, old,
         )
-        self._new, self._seen_fields, self._row = new, seen_fields, Batch()
+        self._new, self._seen_fields, self._row, self._keyed = new, seen_fields, Batch(), Batch()
         self._old_core = core_of(self, old, seen_fields, True)
         if new is not None:
             self._new_core, self._hedge = core_of(self, new, seen_fields, True), hedge
@@ -110,6 +111,35 @@ cdef class Stage(Engine):
         if share < 1:
             raw += (1 - share) * _raw_in(self._new_core, entries, count, work, holds_gil)
         return raw
+
+    cdef int learn_in_old(self, Example example, Work* work, bint holds_gil, double* raw) except -1 nogil:
+        if not self._training.is_private:
+            return learn_in(self._table, self._old_core, &self._training, example, work, holds_gil, raw)
+        reserve(work, &self._old_core.shape, example.count)
+        raw[0] = _raw_in(self._old_core, example.entries, example.count, work, holds_gil)
+        with gil:
+            return self._learn_with_noise(example)
+
+    cdef int _learn_with_noise(self, Example example) except -1:
+        cdef Batch batch = Batch()
+        batch.reserve(example.count + 1)
+        if example.count:
+            memcpy(batch.entries, example.entries, example.count * sizeof(Entry))
+        batch.size = example.count
+        batch.end_row()
+        self._private._learn_privately(batch, self._seen_fields, example.label, example.weight)
+        return 0
+
+    cdef int key_as_stored(self, Example* example) except -1 nogil:
+        """The window and the map know a token by its bucket, if there are buckets."""
+        cdef int i
+        if self._rules_struct.buckets:
+            self._keyed.reserve(example.count)
+            for i in range(example.count):
+                self._keyed.entries[i] = example.entries[i]
+                self._keyed.entries[i].key = bucket_key(example.entries[i].key, self._rules_struct.buckets)
+            example.entries = self._keyed.entries
+        return 0
 
     cdef bint is_due(self) noexcept nogil:
         """Whether the switch has work to do before the next row is learned."""

@@ -3,7 +3,6 @@ from typing import final
 import numpy as np
 from numpy.typing import NDArray
 
-ENTRY: np.dtype[np.void]
 MOST_ROWS: int
 MOST_ENTRIES: int
 

@@ -9,7 +9,8 @@ from pyfmrt._types cimport Entry
 
 import numpy as np
 
-ENTRY = np.dtype([("key", "<u8"), ("value", "<f4"), ("field", "<u2"), ("flags", "<u2")])
+from pyfmrt.layout import ENTRY
+
 MOST_ROWS, MOST_ENTRIES = WINDOW_ROWS, WINDOW_ENTRIES
 
 

@@ -13,7 +13,7 @@ from pyfmrt.switch import ridge, tables
 from pyfmrt.switch.sample import Sample, stored
 
 _RIDGES = (3000, 100, 10, 1, 0.1)
-_STEPS = AdaGrad(learning_rate=0.02, factor_rate=0.25, factor_l2=0)
+_STEPS = AdaGrad(learning_rate=0.02, factor_rate=0.25, factor_l2=0, network_rate=0)
 _MOST_PASSES = 40
 _LEAST_ROWS = 200  # with fewer, those held out cannot tell a gain from luck
 _WORTHWHILE = 0.99  # of the held-out error, for a pass to count as better
@@ -45,7 +45,10 @@ def _fit_pairs(model: Parts, sample: Sample, scores: Floats) -> None:
     rules = replace(model.settings.rules, link="identity", clip=None)
     settings = replace(model.settings, rules=rules, optimizer=_STEPS, negative_rate=1, max_features=None, min_count=1)
     pupil = Parts(settings, model.schema, settings.new_table(), {})
-    pupil.table.totals = model.table.totals
+    totals = model.table.totals
+    if network := totals.get("network"):
+        totals["network"] = network._replace(state=b"")  # it may be another optimiser's
+    pupil.table.totals = totals
     sample, fields, keys = sample.where(held[places]), sample.entries["field"][firsts][held], keys[held]
     tables.add_rows(pupil, keys, fields, weights.take(np.flatnonzero(held)), stored(pupil, keys).state)
     held_out = ridge.held_out_rows(sample.height)

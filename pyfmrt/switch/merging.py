@@ -2,7 +2,8 @@
 
 The sum of two factorization machines needs twice the k, so the weights are averaged instead. That is
 exact for linear terms, and close for vectors that began alike. The vectors for the arriving fields
-did not, so several ways to join those are tried on the latest rows.
+did not, so several ways to join those are tried on the latest rows. A DeepFM's networks began alike too,
+but for the arriving fields' weights, which are joined as their vectors are.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyfmrt.image import Parts
-from pyfmrt.switch import imitation, tables
+from pyfmrt.switch import imitation, networks, tables
 from pyfmrt.switch.sample import Sample, stored
 from pyfmrt.switch.tables import Fields, Keys
 
@@ -39,9 +40,17 @@ class _Pair(NamedTuple):
         model = tables.emptied(self.major, self.major.schema)
         totals = self.major.table.totals, self.minor.table.totals
         model.table.totals = {"bias": self.weights[0] * totals[0]["bias"] + self.weights[1] * totals[1]["bias"]}
-        rescales = 1.0, (totals[1]["pair_scale"] / totals[0]["pair_scale"]) ** 0.5 if totals[0]["pair_scale"] else 1.0
+        scales = [side["pair_scale"] for side in totals]
+        rescales = 1.0, (scales[1] / scales[0]) ** 0.5 if all(scales) else 1.0
         columns = np.arange(model.settings.columns(model.schema))
         meets_arriving = np.isin(columns, self.arriving) & model.settings.field_aware
+        if model.settings.network:
+            arrives = np.isin(np.arange(len(model.schema)), self.arriving)
+            by_field = [
+                np.where(arrives, *side) / rescale
+                for *side, rescale in zip(factors, self.weights, rescales, strict=True)
+            ]
+            networks.join(model, (self.major, self.minor), self.weights, by_field)
         for piece in tables.pieces(model, len(keys)):
             sides = stored(self.major, keys[piece]), stored(self.minor, keys[piece])
             differs = np.isin(fields[piece], self.arriving)[:, None, None] | meets_arriving[:, None]

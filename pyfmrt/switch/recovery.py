@@ -7,21 +7,39 @@ each arriving feature can be given the weights that the map sends it to, and no 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pyfmrt import layout
 from pyfmrt.data.blocks import Floats
 from pyfmrt.image import Parts
-from pyfmrt.optimizers import AdaGrad
-from pyfmrt.switch import imitation, ridge, tables
+from pyfmrt.layout import Records, WeightState
+from pyfmrt.optimizers import SGD, AdaGrad
+from pyfmrt.settings import Settings
+from pyfmrt.switch import imitation, networks, ridge, tables
 from pyfmrt.switch.linking import group_targets
 from pyfmrt.switch.sample import Sample, flattened, stored
 from pyfmrt.switch.spaces import Group, Links, Numbers, Spaces, renumbering
 from pyfmrt.switch.tables import Fields, Keys
 
 MOST_DENSE_NUMBERS = 1 << 16  # each is touched twice for every row that is learned
+_SUMS = ("linear_sum", (-1,)), ("factor_sum", (-1,)), ("vector_sums", (-1, 1, 1))
+
+
+def takes_dense_map(settings: Settings) -> bool:
+    """A DenseMap has the steps of AdaGrad and SGD alone, and needs each field's weight to be its own."""
+    return isinstance(settings.optimizer, AdaGrad | SGD) and not settings.buckets
+
+
+def _blend(model: Parts, keys: Keys, arriving: Records, shares: Floats) -> None:
+    """A bucket serves arriving ids and others at once, so it gets the mean of their weights, by use."""
+    weights = stored(model, keys).weights
+    for name, share in (("linear", shares), ("vectors", shares[:, None, None])):
+        weights[name] = (1 - share) * weights[name] + share * arriving[name]
+    tables.overwrite(model, keys, weights)
 
 
 class Recovery(NamedTuple):
-    """What cut-over works from. `sample` is the window, and `running` the running map."""
+    """What cut-over works from. `sample` is the window, and `running` the running map. The models are `plain`."""
 
     spaces: Spaces
     links: Links
@@ -42,18 +60,25 @@ class Recovery(NamedTuple):
         fields = np.concatenate([fitted_fields, running_fields])[firsts]
         # Raw ids are shared by all fields, so an arriving one may be a carried feature already.
         kept = ~np.isin(keys, carried_keys, assume_unique=True)
+        shared = ~kept & bool(spaces.settings.buckets)
         most = spaces.settings.max_features
         if most is not None and len(carried_keys) + len(keys) > most:
-            arriving_uses = np.where(kept, tables.uses(self.new, keys) * self._history(), -1)
+            counter = self.running if spaces.settings.private else self.new
+            arriving_uses = np.where(kept, tables.uses(counter, keys) * self._history(), -1)
             room = tables.most_used(np.concatenate([tables.uses(self.old, carried_keys), arriving_uses]), most)
             has_room, kept = room[: len(carried_keys)], kept & room[len(carried_keys) :]
             carried_keys, carried_fields = carried_keys[has_room], carried_fields[has_room]
         tables.carry_over(self.old, carried_keys, carried_fields, recovered, origins)
-        keys, fields, firsts, scales = keys[kept], fields[kept], firsts[kept], self._squared_scales(groups)
+        scales, shares = self._squared_scales(groups), self._arriving_shares(keys)
         for piece in tables.pieces(recovered, len(keys)):
             numbers, is_fitted = flattened(stored(self.running, keys[piece]).weights), firsts[piece] < len(fitted)
             numbers[is_fitted] = fitted[firsts[piece][is_fitted]]
-            self._add_arriving(recovered, groups, scales, keys[piece], fields[piece], numbers)
+            weights = self._as_weights(groups, keys[piece], fields[piece], numbers)
+            own, mixed = np.flatnonzero(kept[piece]), np.flatnonzero(shared[piece])
+            self._add_arriving(recovered, scales, keys[piece][own], fields[piece][own], weights.take(own))
+            _blend(recovered, keys[piece][mixed], weights.take(mixed), shares[piece][mixed])
+        if spaces.settings.network:
+            networks.recover(spaces, groups, self.old, recovered, self.sample)
         scores = self.sample.renumbered(renumbering(spaces.both, spaces.old)).raw_scores(self.old)
         arriving = spaces.new_numbers[spaces.arriving].tolist()
         imitation.imitate(recovered, self.sample.renumbered(spaces.new_numbers), scores, arriving)
@@ -81,7 +106,7 @@ class Recovery(NamedTuple):
 
     def _history(self) -> float:
         """How many times longer than the overlap the old model has been learning."""
-        return float(max(self.old.table.totals["rows"] / max(self.overlap_rows, 1), 1))
+        return float(max(self.old.table.rows / max(self.overlap_rows, 1), 1))
 
     def _squared_scales(self, groups: list[Group]) -> Floats:
         """How much larger each new field's values are than those it stands for: AdaGrad's steps must make up for it."""
@@ -96,26 +121,41 @@ class Recovery(NamedTuple):
                 scales[self.spaces.new_numbers[group.arriving]] = np.clip(ratio, 1, 1e15)
         return scales
 
-    def _add_arriving(
-        self, recovered: Parts, groups: list[Group], scales: Floats, keys: Keys, fields: Fields, rows: Floats
-    ) -> None:
-        weights, state, admitted = stored(self.new, keys)
-        kept = admitted | rows.any(axis=1)
+    def _arriving_shares(self, keys: Keys) -> Floats:
+        """Of each bucket's uses in the window, retiring fields aside. The keys rise."""
+        entries, spaces = self.sample.entries, self.spaces
+
+        def uses(of: NDArray[np.bool_]) -> Floats:
+            listed = np.sort(entries["key"][of])
+            return (np.searchsorted(listed, keys, "right") - np.searchsorted(listed, keys)).astype(float)
+
+        arriving = np.maximum(uses(np.isin(entries["field"], spaces.arriving)), 0.5)  # it may have left the window
+        return np.asarray(arriving / (arriving + uses(~np.isin(entries["field"], spaces.arriving + spaces.retiring))))
+
+    def _as_weights(self, groups: list[Group], keys: Keys, fields: Fields, rows: Floats) -> Records:
+        weights = stored(self.running, keys).weights
         weights["vectors"] = tables.bounded(rows[:, :-1]).reshape(weights["vectors"].shape)
         weights["linear"] = tables.bounded(rows[:, -1])
         for group in groups if self.spaces.settings.field_aware else ():
             members = self.spaces.new_numbers[group.arriving]
             for member in members:  # fields that stand for the same one make no pair
                 weights["vectors"][np.ix_(fields == member, members[members != member])] = 0
+        return weights
+
+    def _add_arriving(self, recovered: Parts, scales: Floats, keys: Keys, fields: Fields, weights: Records) -> None:
+        settings, (_, state, admitted) = self.spaces.settings, stored(self.new, keys)
+        kept = admitted | flattened(weights).any(axis=1)
         # The weights sum up the old model's whole life, so they get the small steps of one that has lived it.
         # A feature that was seen once may be very rare, and counts no more than that.
         seen = np.maximum(state["uses"], 1)
         longer = 1 + (self._history() - 1) * (seen - 1) / seen
-        for name, shape in (("linear_sum", (-1,)), ("factor_sum", (-1,)), ("vector_sums", (-1, 1, 1))):
+        for name, shape in () if settings.weight_state == WeightState.MOMENTS else _SUMS:
             scale = scales[fields].reshape(shape)
             state[name] = np.clip(scale * (scale + (state[name] - 1) * longer.reshape(shape)), 1, 1e30)
         state["uses"] = np.minimum(seen * longer, 2**62)
+        state["stamp"][~admitted] = self.old.table.rows
         places = np.flatnonzero(kept)
+        fields = np.full_like(fields, layout.NO_FIELD) if settings.buckets else fields
         tables.add_rows(recovered, keys[kept], fields[kept], weights.take(places), state.take(places))
 
     def dense_map(self) -> Floats | None:
@@ -126,6 +166,7 @@ class Recovery(NamedTuple):
             and len(spaces.retiring) * len(spaces.arriving) <= MOST_DENSE_NUMBERS
             and len(spaces.arriving) <= ridge.MOST_DENSE_FEATURES
             and spaces.settings.rules.linear_terms
+            and takes_dense_map(spaces.settings)
         ):
             return None
         retiring, arriving = self.sample.design(spaces.retiring), self.sample.design(spaces.arriving)

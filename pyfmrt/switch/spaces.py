@@ -27,11 +27,12 @@ Links = Mapping[str, Link]
 
 
 def successor(settings: Settings, old: Schema, retiring: Sequence[str], arriving: Iterable[Field]) -> Schema:
-    """The fields after the switch. Those that are gone leave no gap, unless numbered rows count on their place."""
+    """The fields after the switch. Those that are gone leave no gap, unless their numbers are counted on."""
+    by_number = settings.network is not None and bool(settings.network.unpaired)
     fields = [
-        Field(None if name in retiring else name, kind)
+        Field(None, "id" if kind == "id" else "categorical") if name in retiring else Field(name, kind)
         for name, kind in old.fields
-        if kind == "id" or (name is not None and name not in retiring)
+        if by_number or kind == "id" or (name is not None and name not in retiring)
     ]
     return settings.new_schema([*fields, *arriving])
 

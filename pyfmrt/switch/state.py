@@ -15,7 +15,8 @@ from pyfmrt.caching import cached_property
 from pyfmrt.data.blocks import Floats
 from pyfmrt.errors import CapacityError, InputError
 from pyfmrt.image import Parts
-from pyfmrt.optimizers import SGD
+from pyfmrt.model import Model, assembled
+from pyfmrt.optimizers import SGD, Adam, DPAdam
 from pyfmrt.schema import Field, Schema
 from pyfmrt.settings import Settings
 from pyfmrt.switch import merging, tables
@@ -32,6 +33,7 @@ from pyfmrt.switch.spaces import Links, Reading, Spaces, renumbering, successor
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 _NEVER = 2**62
+_CERTAIN = 1e100  # a lead that gives the old model all the weight
 
 
 def _quietly(fit: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -50,7 +52,22 @@ def _quietly(fit: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
 def map_settings(settings: Settings) -> Settings:
     """The running map is stored as a model that takes no steps of its own."""
-    return replace(settings, optimizer=SGD(0, 0, 0, 0), min_count=1)
+    kind = "fm" if settings.network else settings.kind
+    return replace(settings, kind=kind, network=None, buckets=None, optimizer=SGD(0, 0, 0, 0), min_count=1)
+
+
+def plain(model: Parts) -> Parts:
+    """The same table, for fitting: it is addressed by the keys that it stores, as the window is, and is not private."""
+    optimizer = model.settings.optimizer
+    if model.settings.private:
+        optimizer = Adam() if isinstance(optimizer, DPAdam) else SGD()
+    return model._replace(settings=replace(model.settings, buckets=None, optimizer=optimizer))
+
+
+def learners_of(model: Model) -> dict[int, Any]:
+    """Where a private model keeps the rows that wait for its next step."""
+    learners: dict[int, Any] = vars(model).setdefault("_learners", {}) if model._settings.private else {}
+    return learners
 
 
 @dataclass(frozen=True)
@@ -58,6 +75,9 @@ class State:
     """`models` has "old", "new" and "map" in the overlap, and "old" and "new" after it, when both have the new fields.
 
     A state that only scores has no window, and only the models that it scores with.
+
+    Under privacy only "old" learns, by its own noised steps. "new" stays empty and has no weight, the hedge sees no
+    loss, and the window and the map take only the overlap's rows that have both spaces, which are public.
     """
 
     retiring: tuple[str, ...]
@@ -72,6 +92,7 @@ class State:
     next_linking: int = MOST_ROWS  # in rows that the window has seen
     dense_map: Floats | None = None
     rows_when_frozen: int = 0
+    learners: dict[int, Any] = field(default_factory=dict)  # as `learners_of` gives them; never saved
 
     @property
     def phase_rows(self) -> int:
@@ -100,6 +121,13 @@ class State:
 
     def stage(self, schema: Schema | None = None) -> Stage:
         """`schema` may be that of an earlier stage with the same fields, so that encoded rows stay usable."""
+        stage = self._stage(schema)
+        if self.window is not None and self.settings.private:
+            stage._private = assembled(self.models["old"])
+            vars(stage._private)["_learners"] = self.learners
+        return stage
+
+    def _stage(self, schema: Schema | None) -> Stage:
         old = self.models["old"]
         common = self.settings, schema or self.schema, len(old.schema), old.table
         if self.window is None:
@@ -129,7 +157,7 @@ class State:
         """With links for the fields in the window. The first links start the running map."""
         assert self.window is not None
         sample = self._sample()
-        links = find_links(self.spaces, self.models["old"], sample, self.links)
+        links = find_links(self.spaces, plain(self.models["old"]), sample, self.links)
         state = replace(self, links=links, next_linking=self.window.seen + MOST_ROWS)
         if links and not self.links:
             running = self.models["map"]
@@ -141,24 +169,24 @@ class State:
 
     @_quietly
     def cut_over(self) -> "State":
-        old, new, sample = self.models["old"], self.models["new"], self._sample()
+        old, new, sample = plain(self.models["old"]), plain(self.models["new"]), self._sample()
         links = find_links(self.spaces, old, sample, self.links)
-        overlap_rows = old.table.totals["rows"] - self.rows_before
+        overlap_rows = old.table.rows - self.rows_before
         recovery = Recovery(self.spaces, links, old, new, self.models["map"], sample, overlap_rows)
-        return replace(
-            self,
-            is_cut=True,
-            models={"old": recovery.model(), "new": new},
-            window=sample.renumbered(self.spaces.new_numbers).window(0),
-            links={},
-            dense_map=recovery.dense_map(),
-        )
+        models = {"old": recovery.model()._replace(settings=self.settings), "new": self.models["new"]}
+        state = replace(self, is_cut=True, models=models, links={})
+        if self.settings.private:  # the waiting rows are numbered for the old fields, so they go
+            hedge = Hedge(self.hedge.selects, self.hedge.horizon, self.settings.seed, lead=_CERTAIN, rate=1)
+            return replace(state, window=Window(), hedge=hedge, learners={})
+        window = sample.renumbered(self.spaces.new_numbers).window(0)
+        return replace(state, window=window, dense_map=recovery.dense_map())
 
     @_quietly
     def finished(self) -> Parts:
-        old, new = self.models["old"], self.models["new"]
+        old, new = plain(self.models["old"]), plain(self.models["new"])
         arriving = [new.schema.number_of(name) for name, _ in self.arriving]
-        return merging.merged(old, new, self.hedge.weight, arriving, self._sample())._replace(metadata=self.metadata)
+        model = old if self.settings.private else merging.merged(old, new, self.hedge.weight, arriving, self._sample())
+        return model._replace(settings=self.settings, metadata=self.metadata)
 
     def _with_schemas(self, schemas: Mapping[str, Schema]) -> "State":
         assert self.window is not None
@@ -189,13 +217,18 @@ class State:
 
 
 @_quietly
-def begun(old: Parts, retiring: Sequence[str], arriving: Sequence[Field], hedge: Hedge) -> State:
+def begun(
+    old: Parts, retiring: Sequence[str], arriving: Sequence[Field], hedge: Hedge, learners: dict[int, Any]
+) -> State:
     """The new model starts as the old one without the retiring fields."""
     settings = old.settings
     spaces = Spaces(settings, old.schema, successor(settings, old.schema, retiring, arriving), retiring, arriving)
-    new = tables.emptied(old, spaces.new)
-    tables.carry_over(old, *tables.carried_features(old, spaces.new), new, spaces.origins({}))
+    if settings.private:
+        new = Parts(settings, spaces.new, settings.new_table(), {})
+    else:
+        new = tables.emptied(old, spaces.new)
+        tables.carry_over(old, *tables.carried_features(old, spaces.new), new, spaces.origins({}))
     running = Parts(map_settings(settings), spaces.new, map_settings(settings).new_table(), {})
     models = {"old": old._replace(metadata={}), "new": new, "map": running}
-    rows = old.table.totals["rows"]
-    return State(tuple(retiring), tuple(arriving), False, models, hedge, old.metadata, Window(), rows)
+    sides = tuple(retiring), tuple(arriving)
+    return State(*sides, False, models, hedge, old.metadata, Window(), old.table.rows, learners=learners)

@@ -19,13 +19,16 @@ from pyfmrt.errors import InputError, shown
 from pyfmrt.image import Parts
 from pyfmrt.model import Model, assembled
 from pyfmrt.parallel import ahead, checked_threads
+from pyfmrt.privacy.vocabulary import check_new_field
 from pyfmrt.schema import Field, FieldsArgument, Kind, Schema, named_field, parse_fields
 from pyfmrt.scoring import Prepared
 from pyfmrt.settings import Settings
 from pyfmrt.switch import switchfile
+from pyfmrt.switch._arrays import table_keys
 from pyfmrt.switch._hedge import Hedge
 from pyfmrt.switch._stage import Front, Stage
-from pyfmrt.switch.state import State, begun
+from pyfmrt.switch.eligibility import check_model
+from pyfmrt.switch.state import State, begun, learners_of, plain
 from pyfmrt.switch.switchfile import MODES, PHASES, SwitchImage
 from pyfmrt.training import label_need
 
@@ -86,7 +89,10 @@ class SpaceSwitch(Front):
         try:
             old = Parts(model._settings, model._schema, model._table, model.metadata)
             hedge = Hedge(selects, switchfile.checked_horizon(horizon), old.settings.seed)
-            self._open(begun(old, *checked_sides(old.schema, retiring, arriving), hedge), model)
+            names, fields = checked_sides(old.schema, retiring, arriving)
+            check_model(old, names)
+            with model._between_steps():
+                self._open(begun(old, names, fields, hedge, learners_of(model)), model)
         except BaseException:
             model._take_back()
             raise
@@ -94,7 +100,7 @@ class SpaceSwitch(Front):
 
     def _open(self, state: State, model: Model | None) -> None:
         self._make_locks()
-        self._model, self._ended, self._under_runtime = model, "", False
+        self._model, self._ended = model, ""
         self._views: weakref.WeakKeyDictionary[Prepared, tuple[Schema, tuple[Candidates, Candidates]]]
         self._views = weakref.WeakKeyDictionary()
         self._stage, self._state, self._learns = state.stage(), state, state.window is not None
@@ -133,7 +139,7 @@ class SpaceSwitch(Front):
 
     def _check_free(self, call: str) -> None:
         self._current()
-        if self._under_runtime or self in under_runtime:
+        if self in under_runtime:
             raise InputError(f"this switch belongs to a Runtime: call the Runtime's {call}()")
 
     def _catch_up(self) -> None:
@@ -158,6 +164,7 @@ class SpaceSwitch(Front):
         self._enter(state, Stage(result.settings, state.schema, len(result.schema), result.table))
         self._ended, self._learns, self._model = how, False, None
         model._warned, model._unknown_count = self._stage._warned, self._stage._unknown_count
+        learners_of(model).update(state.learners)
 
     def finish(self) -> Model:
         """One plain model that scores as the pair does, without the retired fields."""
@@ -275,6 +282,7 @@ class SpaceSwitch(Front):
         """Adds a field that carries on. No existing score changes."""
         field = named_field(name, kind)
         with self._changing() as state:
+            check_new_field(state.settings)
             self._enter(state.plus([field]))
 
     def remove_field(self, name: str) -> None:
@@ -291,11 +299,11 @@ class SpaceSwitch(Front):
         """See `Model.forget`. The token also leaves the map, and the rows that the switch keeps."""
         self._check_changeable()
         with self._turn:
-            keys = self._state.schema.keys_of(field, token)
+            keys = table_keys(self._state.schema.keys_of(field, token), self._settings.buckets or 0)
             with self._changing() as state:
                 if (changed := state.forgetting(keys)) is not state:
                     self._enter(changed)
-                engines = [assembled(model) for model in state.models.values() if field in model.schema.numbers]
+                engines = [assembled(plain(model)) for model in state.models.values() if field in model.schema.numbers]
                 return any([engine._erase(key) for engine in engines for key in keys])  # noqa: C419
 
     def _image(self, scoring_only: bool = False) -> SwitchImage:
@@ -319,6 +327,10 @@ class SpaceSwitch(Front):
         """Writes the switch as it is at this instant, for `pyfmrt.load`. Learning goes on meanwhile."""
         with self._image() as image, files.replacing(path) as file:
             image.write(file)
+
+    def privacy_spent(self) -> tuple[float, float]:
+        """See `Model.privacy_spent`. The switch itself spends nothing."""
+        return assembled(self._state.models["old"]).privacy_spent()
 
     @property
     def _settings(self) -> Settings:
@@ -412,6 +424,10 @@ def _add_explanation(whole: dict[str, Any], part: dict[str, Any], weight: float)
 def begun_by_runtime(
     model: Model, retiring: Iterable[str], arriving: FieldsArgument, mode: str, horizon: int | None
 ) -> SpaceSwitch:
+    if model._settings.private:
+        raise InputError(
+            "a Runtime cannot switch a private model: switch a copy outside it, or use add_field and remove_field"
+        )
     switch = SpaceSwitch.__new__(SpaceSwitch)
     switch._begin(model, retiring, arriving, mode, horizon)
     return switch

@@ -12,11 +12,13 @@ from pyfmrt.container import Extent, Reader
 from pyfmrt.errors import InputError
 from pyfmrt.header import SWITCH, Header, check_requirements, field_from_map, field_to_map, plain_metadata
 from pyfmrt.image import Image, Parts
-from pyfmrt.layout import Bytes
+from pyfmrt.layout import ENTRY, Bytes
+from pyfmrt.optimizers import Private
 from pyfmrt.schema import named_field
 from pyfmrt.switch._hedge import Hedge
-from pyfmrt.switch._window import ENTRY, MOST_ENTRIES, MOST_ROWS, Window
-from pyfmrt.switch.recovery import MOST_DENSE_NUMBERS
+from pyfmrt.switch._window import MOST_ENTRIES, MOST_ROWS, Window
+from pyfmrt.switch.eligibility import check_settings
+from pyfmrt.switch.recovery import MOST_DENSE_NUMBERS, takes_dense_map
 from pyfmrt.switch.spaces import Link
 from pyfmrt.switch.state import State, map_settings
 
@@ -24,6 +26,7 @@ MODES = ("combine", "select")
 PHASES = ("overlap", "cut_over")
 MOST_ROUNDS = 2**62
 _LARGEST = 1e300
+_KIND_NAMES = {"fm": "an FM", "ffm": "an FFM", "deepfm": "a DeepFM"}
 
 
 def checked_horizon(horizon: object) -> int:
@@ -133,6 +136,7 @@ def scoring_state(summary: Any, models: Mapping[str, Parts]) -> State:
         is_cut = checks.choice("phase", summary["phase"], PHASES) == "cut_over"
         models = {role: models[role] for role in _scoring_roles(is_cut)}
         old = models["old"]
+        check_settings(old.settings)
         retiring = tuple(str(named_field(name, "categorical").name) for name in summary["retiring"])
         arriving = tuple(named_field(*field_from_map(stored)) for stored in summary["arriving"])
         metadata = plain_metadata(summary["metadata"])
@@ -190,6 +194,7 @@ def _learning_state(state: State, models: dict[str, Parts], learning: Any, reade
     dense = dense.reshape(len(state.arriving) + 2, -1) if len(dense) else None
     if dense is not None and not (
         state.is_cut
+        and takes_dense_map(state.settings)
         and {kind for _, kind in state.arriving} == {"numeric"}
         and (np.abs(dense) <= 1e100).all()
         and (dense[-1] > 0).all()
@@ -257,13 +262,15 @@ def facts(file: BinaryIO) -> Iterator[tuple[str, object]]:
     old, hedge = state.models["old"], state.hedge
     yield "format version", container.VERSION
     yield "bytes", f"{reader.size:,}"
-    yield "model", f"SpaceSwitch of an {old.settings.kind.upper()}, k = {old.settings.k}, {old.settings.task}"
+    yield "model", f"SpaceSwitch of {_KIND_NAMES[old.settings.kind]}, k = {old.settings.k}, {old.settings.task}"
     yield "weights", layout.DTYPES[old.table.storage] + (", with state" if reader.header["learning"] else ", frozen")
     yield "phase", PHASES[state.is_cut]
     yield "mode", MODES[hedge.selects]
     yield "retiring", ", ".join(state.retiring)
     yield "arriving", ", ".join(str(name) for name, _ in state.arriving)
-    yield "rows learned", f"{old.table.totals['rows']:,}"
+    yield "rows learned", f"{old.table.rows:,}"
+    if isinstance(budget := old.settings.optimizer, Private):
+        yield "privacy spent", "epsilon {:g}, delta {:g}".format(*old.table.ledger.spent(budget))
     if state.is_cut:
         yield "rows since cut-over", f"{hedge.rounds:,}"
         yield "old model's weight", f"{hedge.weight:.6g}"

@@ -9,6 +9,7 @@ from pyfmrt import layout
 from pyfmrt.data.blocks import Floats
 from pyfmrt.image import Image, Parts, piece_rows
 from pyfmrt.layout import Records
+from pyfmrt.network_blocks import Blocks
 from pyfmrt.schema import Schema
 from pyfmrt.switch._arrays import set_weights
 from pyfmrt.switch._stage import WEIGHT_LIMIT
@@ -46,10 +47,19 @@ def most_used(counts: Floats, most: int) -> NDArray[np.bool_]:
     return kept
 
 
+def sources(source: Schema, target: Schema) -> Numbers:
+    """Each target field's number in the source, or -1."""
+    return renumbering(target, source)[: len(target)]
+
+
 def emptied(model: Parts, schema: Schema) -> Parts:
-    """A model with these fields and no features, which has the bias and the counters of `model`."""
-    table = model.settings.new_table()
-    table.totals = model.table.totals
+    """A model with these fields and no features, which has the bias, the counters and the network of `model`."""
+    table, totals = model.settings.new_table(), model.table.totals
+    if network := totals.get("network"):
+        numbers = sources(model.schema, schema)
+        known = np.flatnonzero((numbers >= 0) & (numbers < network.fields)).max(initial=0)
+        totals["network"] = Blocks.of(network).taken(numbers[: known + 1].tolist()).joined()  # the rest start at random
+    table.totals = totals
     if table.sightings is not None and model.table.sightings is not None:
         table.sightings[:] = model.table.sightings
     return Parts(model.settings, schema, table, {})
@@ -83,8 +93,10 @@ def carry_over(old: Parts, keys: Keys, fields: Fields, new: Parts, origins: Numb
             taken = places[0], sources[places]
             moved, moved_state, _ = stored(new, keys[piece])  # blank rows
             moved["vectors"][places], moved["linear"] = weights["vectors"][taken], weights["linear"]
-            moved_state["vector_sums"][places] = state["vector_sums"][taken]
-            for name in set(state.dtype.names or ()) - {"vector_sums"}:
-                moved_state[name] = state[name]
+            for name in state.dtype.names or ():
+                if state[name].ndim > 1:  # laid out as the vectors are
+                    moved_state[name][places] = state[name][taken]
+                else:
+                    moved_state[name] = state[name]
             weights, state = moved, moved_state
         add_rows(new, keys[piece], numbers[fields[piece]].astype(np.uint16), weights, state)
