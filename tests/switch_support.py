@@ -8,7 +8,7 @@ from support import ROOT
 
 import pyfmrt
 
-sys.path.append(str(ROOT / "tools"))
+sys.path.insert(0, str(ROOT / "tools"))  # first, as other packages install a "benchmarks" too
 from benchmarks import switch_cases as cases
 from benchmarks import switch_paper as paper
 
