@@ -57,7 +57,7 @@ def with_odd_value(document, random):
 
 
 def in_capped_process(function, folder):
-    """Calls function(folder). It counts what was accepted and refused, by sample, and those counts are returned."""
+    """Calls function(folder). Its result comes back through JSON."""
     code = f"""
         import json, pathlib, sys, warnings
         from {function.__module__} import {function.__name__} as fuzz

@@ -7,7 +7,7 @@ import pytest
 from commands import refusal, succeeds
 from numpy.testing import assert_allclose
 from peer_files import ODD_ROWS, from_libffm, from_libfm, from_xlearn, generated, rows_within
-from support import bytes_of
+from support import bytes_of, file_of
 
 import pyfmrt
 from pyfmrt.convert import export_model, import_model
@@ -23,9 +23,9 @@ def trained(kind, **options):
     return model
 
 
-def named(**options):
+def named(kind=pyfmrt.FFM, **options):
     fields = {"site": "categorical", "gone": "categorical", 'bid "€"\n': "numeric", "age": pyfmrt.Binned([1, 2.5])}
-    model = pyfmrt.FFM(fields, k=3, **options)
+    model = kind(fields, k=3, **options)
     rows = [{"site": f"s{n % 7}", "gone": n % 2, 'bid "€"\n': n / 9, "age": n % 4} for n in range(60)]
     model.learn_many([*rows, {"site": "once"}], [n % 3 == 0 for n in range(61)])
     model.remove_field("gone")
@@ -38,6 +38,30 @@ def imported(tmp_path, data, **options):
     return import_model(tmp_path / "peer", **options)
 
 
+def private(kind, optimizer, **options):
+    model = kind(["site"], k=2, buckets=8, optimizer=optimizer(epsilon=3, delta=1e-6, batch_size=4), **options)
+    model.learn_many([{"site": n} for n in range(9)], [n % 2 for n in range(9)])
+    assert model.privacy_spent() == (3, 1e-6)
+    return model
+
+
+TOOLS = ("libffm", "xlearn", "libfm")
+OWN = {
+    "ffm": named,
+    "capped": lambda: named(min_count=2, max_features=50, optimizer=pyfmrt.SGD()),
+    "sums": lambda: named(optimizer=pyfmrt.AdaGrad(per_weight=True)),
+    "adam": lambda: named(optimizer=pyfmrt.Adam()),
+    "buckets": lambda: named(buckets=16),
+    "deepfm": lambda: named(pyfmrt.DeepFM, hidden=(5, 3)),
+    "deepfm with adam": lambda: named(pyfmrt.DeepFM, hidden=(17,), optimizer=pyfmrt.Adam()),
+    "deepfm with sgd": lambda: named(pyfmrt.DeepFM, hidden=(2, 2, 2), optimizer=pyfmrt.SGD()),
+    "new deepfm": lambda: pyfmrt.DeepFM(["site"]),
+    "private deepfm": lambda: private(pyfmrt.DeepFM, pyfmrt.DPAdam, hidden=(3,)),
+    "private fm": lambda: private(pyfmrt.FM, pyfmrt.DPSGD),
+    "linear": lambda: trained(pyfmrt.FM, k=0),
+    "largest id": lambda: with_id(2**64 - 1),
+    "empty": pyfmrt.FFM,
+}
 OPTIONS = [
     {},
     {"optimizer": pyfmrt.AdaGrad(per_weight=True)},
@@ -131,6 +155,8 @@ def without_a_field():
         (lambda _: trained(pyfmrt.FFM, task="regression"), "libffm", "link is identity"),
         (lambda _: trained(pyfmrt.FFM), "libfm", "a vector for each field"),
         (lambda _: trained(pyfmrt.FM, normalize=True), "libfm", "normalises rows"),
+        *((lambda _: trained(pyfmrt.DeepFM), tool, "network would be lost") for tool in TOOLS),
+        *((lambda _: trained(pyfmrt.FM, buckets=64), tool, "into buckets") for tool in TOOLS),
         (lambda _: without_a_field(), "xlearn", "was removed"),
         (lambda _: with_id(2**40), "libfm", "ids there must be below"),
         (lambda _: with_id(10**8), "xlearn", "the gaps would take"),
@@ -152,29 +178,20 @@ def test_what_a_tool_cannot_express_is_refused_and_the_old_file_stays(tmp_path, 
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
-def test_dtype_gives_what_freezing_does(tmp_path, dtype):
-    model = named()
+@pytest.mark.parametrize("name", OWN)
+def test_dtype_gives_what_freezing_does(tmp_path, name, dtype):
+    model = OWN[name]()
     model.save(tmp_path / "live")
     model.freeze(dtype).save(tmp_path / "frozen")
     assert f"frozen to {dtype}" in succeeds("convert", tmp_path / "live", tmp_path / "out", "--dtype", dtype).err
     assert (tmp_path / "out").read_bytes() == (tmp_path / "frozen").read_bytes()
+    export_model(model, tmp_path / "form.json", dtype=dtype)
+    assert file_of(import_model(tmp_path / "form.json")) == (tmp_path / "frozen").read_bytes()
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        named,
-        lambda: named(min_count=2, max_features=50, optimizer=pyfmrt.SGD()),
-        lambda: named(optimizer=pyfmrt.AdaGrad(per_weight=True)),
-        lambda: named().freeze("float16"),
-        lambda: named().freeze("int8"),
-        lambda: trained(pyfmrt.FM, k=0),
-        lambda: with_id(2**64 - 1),
-        pyfmrt.FFM,
-    ],
-)
-def test_json_reads_back_to_the_same_bytes(tmp_path, make):
-    model, path = make(), tmp_path / "form.json"
+@pytest.mark.parametrize("name", OWN)
+def test_json_reads_back_to_the_same_bytes(tmp_path, name):
+    model, path = OWN[name](), tmp_path / "form.json"
     export_model(model, path)
     assert bytes_of(import_model(path)) == bytes_of(model)
     form = json.loads(path.read_text("utf-8"), parse_constant=pytest.fail)
@@ -212,12 +229,44 @@ def test_json_is_printed_and_can_be_edited(tmp_path):
     ],
 )
 def test_a_bad_edit_of_the_json_is_refused(tmp_path, edit, cause):
-    export_model(named(), path := tmp_path / "form.json")
+    assert_edit_is_refused(named(), tmp_path / "form.json", edit, cause)
+
+
+def assert_edit_is_refused(model, path, edit, cause):
+    export_model(model, path)
     form = json.loads(path.read_text("utf-8"))
     edit(form)
     path.write_text(json.dumps(form))
     with pytest.raises(pyfmrt.ModelFileError, match=cause):
         import_model(path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda form: form.pop("network"), "lacks 'field 0'"),
+        (lambda form: form["network"].pop(), "lacks 'sums'"),
+        (lambda form: form["network"].append(form["network"][0]), "has it twice"),
+        (lambda form: form["network"][0]["numbers"].pop(), "field 0 must be 3 by 5"),
+        (lambda form: form["network"][-1]["numbers"].__setitem__(0, -1), "no model can have"),
+        (lambda form: form["header"]["totals"]["network"].update(fields=10**9), "its network's fields"),
+    ],
+)
+def test_a_bad_edit_of_the_network_is_refused(tmp_path, edit, cause):
+    assert_edit_is_refused(OWN["deepfm"](), tmp_path / "form.json", edit, cause)
+
+
+def test_the_network_is_plain_numbers_that_can_be_edited(tmp_path):
+    model, row = OWN["deepfm"](), {"site": "s1", "age": 2}
+    export_model(model, path := tmp_path / "form.json")
+    form = json.loads(path.read_text("utf-8"))
+    arrays = {item["name"]: item for item in form["network"]}
+    shapes = {name: np.shape(item["numbers"]) for name, item in arrays.items() if name != "sums"}
+    fields = {f"field {number}": (3, 5) for number in range(4)}
+    assert shapes == fields | {"matrix 1": (5, 3), "biases 0": (5,), "biases 1": (3,), "output": (3,)}
+    arrays["output"]["numbers"] = [2 * number for number in arrays["output"]["numbers"]]
+    path.write_text(json.dumps(form))
+    assert import_model(path).explain(row)["network"] == pytest.approx(2 * model.explain(row)["network"]) != 0
 
 
 def test_outputs_that_would_lose_something_are_refused(tmp_path):

@@ -1,4 +1,4 @@
-"""Convert a model from or to libffm, xLearn, libFM or JSON, or change its storage."""
+"""Convert a model from or to libffm, xLearn, libFM or JSON, or from DeepCTR-Torch, or change its storage."""
 
 import argparse
 import os
@@ -16,14 +16,15 @@ from pyfmrt.settings import LINKS
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", metavar="IN", help="the model to read; - is standard input")
     parser.add_argument("output", metavar="OUT", help="the file to write; - prints the JSON form")
-    parser.add_argument("--from", dest="source", choices=formats.FORMATS, help="detected if not given")
-    parser.add_argument("--to", choices=formats.FORMATS, help="by default pyfmrt, or json if OUT ends in .json")
+    parser.add_argument("--from", dest="source", choices=formats.READERS, help="detected if not given")
+    parser.add_argument("--to", choices=formats.WRITERS, help="by default pyfmrt, or json if OUT ends in .json")
     parser.add_argument("--fields", metavar="NAMES", help="names for the numbered fields, in order, comma-separated")
     parser.add_argument("--dtype", choices=layout.DTYPES, help="write a frozen model, which only scores")
     group = parser.add_argument_group("what another tool's file does not record")
     group.add_argument(
         "--no-norm", dest="normalize", action="store_const", const=False, help="xLearn predicted with --no-norm"
     )
+    group.add_argument("--config", metavar="JSON", help="the file that describes a DeepCTR-Torch model's columns")
     group.add_argument("--link", choices=LINKS, help="probit for libFM's als, identity for regression")
     group.add_argument("--clip", nargs=2, type=float, metavar=("LOW", "HIGH"), help="libFM's range of targets")
     for name in RATES:
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _options(given: argparse.Namespace) -> Options:
     fields = None if given.fields is None else [name.strip() for name in given.fields.split(",")]
     rates = {name: rate for name in RATES if (rate := getattr(given, name)) is not None}
-    return Options(fields, given.normalize, given.link, given.clip and tuple(given.clip), rates)
+    return Options(fields, given.normalize, given.link, given.clip and tuple(given.clip), rates, config=given.config)
 
 
 def _target(options: argparse.Namespace) -> formats.Target:
@@ -43,14 +44,15 @@ def _target(options: argparse.Namespace) -> formats.Target:
             raise InputError(f"only JSON goes to standard output: name a file for {options.to}")
         return formats.target("-", "json", options.dtype)
     files.check_replaceable(options.output)
-    if os.path.realpath(files.path_text(options.input)) == os.path.realpath(options.output):
+    inputs = (files.path_text(path) for path in (options.input, options.config) if path is not None)
+    if os.path.realpath(options.output) in map(os.path.realpath, inputs):
         raise InputError(f"{files.printable(options.output)}: the output would overwrite the input")
     return formats.target(options.output, options.to, options.dtype)
 
 
 def _summary(contents: Contents) -> str:
     header, settings = contents.header, contents.header.settings
-    fields = [f"{len(header.schema.numbers):,} fields"] if settings.field_aware else []
+    fields = [f"{len(header.schema.numbers):,} fields"] if settings.field_aware or settings.network else []
     link = f"{settings.rules.link} link"
     return ", ".join([settings.kind.upper(), f"k = {settings.k}", *fields, f"{header.features:,} ids", link])
 

@@ -1,6 +1,7 @@
 """The converter as Python calls on a live model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pyfmrt import files
 from pyfmrt.convert import formats, native
@@ -19,9 +20,11 @@ def import_model(
     link: str | None = None,
     clip: tuple[float, float] | None = None,
     optimizer: AdaGrad | None = None,
+    config: files.PathArgument | Mapping[str, Any] | None = None,
 ) -> Model:
-    """Reads a "libffm", "xlearn", "libfm", "json" or "pyfmrt" file. The format is detected if not given.
+    """Reads a "libffm", "xlearn", "libfm", "deepctr-torch", "json" or "pyfmrt" file, by default as detected.
 
+    `config` describes a DeepCTR-Torch model's columns, as a JSON file or a dict.
     `fields` names the numbered fields, in order. The other options give what the file does not record:
     whether rows were normalised, the link ("logistic", "probit" or "identity"), the range that a regression
     value is clipped to, and the rates to go on learning at. What was assumed in their place is listed in
@@ -30,7 +33,7 @@ def import_model(
     if optimizer is not None and not isinstance(optimizer, AdaGrad):
         raise InputError(f"optimizer must be an AdaGrad(...), not {shown(optimizer)}")
     rates = {} if optimizer is None else {name: getattr(optimizer, name) for name in RATES}
-    options = Options(fields, normalize, link, clip, rates, optimizer is not None and optimizer.per_weight)
+    options = Options(fields, normalize, link, clip, rates, optimizer is not None and optimizer.per_weight, config)
     with formats.opened(path, format, options) as contents:
         return native.model_of(contents)
 

@@ -26,6 +26,10 @@ class Dense:
         self._contents, self._tool = contents, tool
         header = contents.header
         self.rules, self.k = header.settings.rules, header.settings.k
+        if header.settings.network is not None:
+            raise self.refusal("it is a DeepFM, and its network would be lost")
+        if header.settings.buckets is not None:
+            raise self.refusal("it hashes its ids into buckets, and ids there are taken as they stand")
         self._check_fields()
         self._id_columns = [number for number, field in enumerate(header.schema.fields) if field.kind == "id"] or [0]
         self.fields = len(self._id_columns)

@@ -1,34 +1,46 @@
 """The formats by name, and telling which one a file is in."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple, Protocol
 
 from pyfmrt import checks, files, layout
-from pyfmrt.convert import jsonform, libffm, libfm, native, xlearn
+from pyfmrt.convert import deepctr, jsonform, libffm, libfm, native, xlearn
 from pyfmrt.convert.contents import Contents
 from pyfmrt.convert.options import Options
 from pyfmrt.convert.source import Source
 from pyfmrt.errors import InputError
 
 
-class Format(Protocol):
+class Reader(Protocol):
     """What each format's module has."""
 
     def recognises(self, source: Source) -> bool: ...
 
     def read(self, source: Source, options: Options) -> Contents: ...
 
-    def write(self, file: BinaryIO, contents: Contents) -> list[str]:
-        """Returns what the file cannot record and its user must know."""
 
-
-FORMATS: dict[str, Format] = {"pyfmrt": native, "json": jsonform, "xlearn": xlearn, "libfm": libfm, "libffm": libffm}
+READERS: dict[str, Reader] = {
+    "pyfmrt": native,
+    "json": jsonform,
+    "deepctr-torch": deepctr,
+    "xlearn": xlearn,
+    "libfm": libfm,
+    "libffm": libffm,
+}
+# Each returns what the file cannot record and its user must know.
+WRITERS: dict[str, Callable[[BinaryIO, Contents], list[str]]] = {
+    "pyfmrt": native.write,
+    "json": jsonform.write,
+    "xlearn": xlearn.write,
+    "libfm": libfm.write,
+    "libffm": libffm.write,
+}
 _ARCHIVES = (b"\x1f\x8b\x08", b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
 def _format_of(source: Source, given: str | None) -> str:
-    detected = next((name for name, format in FORMATS.items() if format.recognises(source)), None)
+    detected = next((name for name, format in READERS.items() if format.recognises(source)), None)
     if detected is not None:
         if given not in (None, detected):
             raise source.refusal(f"its format is {detected}, not {given}")
@@ -41,14 +53,19 @@ def _format_of(source: Source, given: str | None) -> str:
         return given
     if libffm.resembles(source):
         return "libffm"
-    raise source.refusal("this is not a model of libffm, xLearn, libFM or pyfmrt, or its start is damaged")
+    raise source.refusal(
+        "this is not a model of libffm, xLearn, libFM, DeepCTR-Torch or pyfmrt, or its start is damaged"
+    )
 
 
 @contextlib.contextmanager
 def opened(path: files.PathArgument, format: str | None, options: Options) -> Iterator[Contents]:
-    given = None if format is None else checks.choice("format", format, FORMATS)
+    given = None if format is None else checks.choice("format", format, READERS)
     with Source(path) as source:
-        contents = FORMATS[_format_of(source, given)].read(source, options)
+        name = _format_of(source, given)
+        if options.config is not None and READERS[name] is not deepctr:
+            raise InputError(f"config is for DeepCTR-Torch, and this model's format is {name}: leave the option out")
+        contents = READERS[name].read(source, options)
         yield contents if options.fields is None else contents.named(options.id_fields())
 
 
@@ -57,13 +74,13 @@ class Target(NamedTuple):
     dtype: str | None
 
     def write(self, file: BinaryIO, contents: Contents) -> list[str]:
-        return FORMATS[self.format].write(file, contents if self.dtype is None else contents.frozen(self.dtype))
+        return WRITERS[self.format](file, contents if self.dtype is None else contents.frozen(self.dtype))
 
 
 def target(path: str, format: str | None, dtype: str | None) -> Target:
     if format is None:
         format = "json" if path.lower().endswith(".json") else "pyfmrt"
-    checks.choice("format", format, FORMATS)
+    checks.choice("format", format, WRITERS)
     if dtype is not None:
         checks.choice("dtype", dtype, layout.DTYPES)
         if format not in ("pyfmrt", "json"):

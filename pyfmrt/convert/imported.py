@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from pyfmrt.convert.source import Source
 from pyfmrt.header import Header
 from pyfmrt.layout import Records
 from pyfmrt.optimizers import AdaGrad
-from pyfmrt.schema import Field
+from pyfmrt.schema import Field, Schema
 from pyfmrt.settings import Rules, Settings
 
 METADATA_KEY = "pyfmrt.converted"
@@ -56,19 +57,40 @@ def _uses_padding(model: Foreign) -> bool:
     return any(model.vectors(piece)[:, :, 0, model.k :].any() for piece in pieces)
 
 
-def _optimizer(model: Foreign, options: Options) -> tuple[AdaGrad, list[str]]:
-    defaults = _NORMALIZED_RATES if model.rules.pair_norm_power else _PLAIN_RATES
+def optimizer_for(
+    rules: Rules, options: Options, has_vectors: bool, has_sums: bool = False, has_network: bool = False
+) -> tuple[AdaGrad, list[str]]:
+    """What learning goes on with, and what was assumed for it."""
+    defaults = _NORMALIZED_RATES if rules.pair_norm_power else _PLAIN_RATES
+    applies = {"factor_rate": has_vectors, "factor_l2": has_vectors, "network_rate": has_network}
     left_open = [
         f"--{name.replace('_', '-')} {rate:g}"
         for name, rate in asdict(defaults).items()
-        if name in RATES
-        and name not in options.rates
-        and (model.k > 0 if name.startswith("factor") else model.rules.linear_terms)
+        if name in RATES and name not in options.rates and applies.get(name, rules.linear_terms)
     ]
-    sums = "the file's sums" if model.has_sums else "fresh sums, as the file has none"
+    sums = "the file's sums" if has_sums else "fresh sums, as the file has none"
     assumed = [f"learning goes on by AdaGrad with {' '.join(left_open)}, from {sums}"] if left_open else []
-    per_weight = options.per_weight or (model.has_sums and model.k > 0)
+    per_weight = options.per_weight or (has_sums and has_vectors)
     return replace(defaults, **options.rates, per_weight=per_weight), assumed
+
+
+def checked_header(
+    settings: Settings, schema: Schema, totals: dict[str, Any], features: int, origin: str, assumed: list[str]
+) -> Header:
+    metadata = {METADATA_KEY: {"from": origin, "assumed": assumed}}
+    unchecked = Header(settings, schema, settings.new_table().totals | totals, "float32", True, features, metadata)
+    header = Header.from_map(unchecked.to_map())
+    # As a live model holds them, so that the command and `import_model` lead to the same bytes.
+    table = settings.new_table()
+    table.totals = header.totals
+    return header._replace(totals=table.totals)
+
+
+def fresh_state(header: Header, piece: slice) -> Records:
+    state = np.zeros(piece.stop - piece.start, state_record(header))
+    state["vector_sums"] = state["factor_sum"] = state["linear_sum"] = 1
+    state["uses"] = 1  # every id counts as learned
+    return state
 
 
 class _Rows:
@@ -102,9 +124,7 @@ class _Rows:
         return weights
 
     def state(self, piece: slice) -> Records:
-        state = np.zeros(piece.stop - piece.start, state_record(self._header))
-        state["vector_sums"] = state["factor_sum"] = state["linear_sum"] = 1
-        state["uses"] = 1  # every id counts as learned
+        state = fresh_state(self._header, piece)
         if self._model.has_sums:
             self._fill(state["vector_sums"], state["linear_sum"], piece, slot=1)
         return state
@@ -112,22 +132,13 @@ class _Rows:
 
 def contents_of(source: Source, model: Foreign, options: Options) -> Contents:
     check_shape(source, model.ids, model.columns, model.k)
-    optimizer, assumed_rates = _optimizer(model, options)
+    optimizer, assumed_rates = optimizer_for(model.rules, options, model.k > 0, model.has_sums)
     assumed = [*model.assumed, *assumed_rates]
     k = padded(model.k) if _uses_padding(model) else model.k
     with source.blamed():
         settings = Settings(model.kind, k, model.rules, optimizer, on_unknown_field="add")
-        unchecked = Header(
-            settings,
-            settings.new_schema(Field(str(number), "id") for number in range(model.columns)),
-            {**settings.new_table().totals, "bias": model.bias, "bias_sum": model.bias_sum, "pair_scale": 1.0},
-            "float32",
-            True,
-            model.ids,
-            {METADATA_KEY: {"from": model.origin, "assumed": assumed}},
-        )
-        header = Header.from_map(unchecked.to_map())
-    # As a live model holds it, so that the command and `import_model` lead to the same bytes.
-    header.totals["bias"] = float(np.float32(model.bias))
+        schema = settings.new_schema(Field(str(number), "id") for number in range(model.columns))
+        totals = {"bias": model.bias, "bias_sum": model.bias_sum, "pair_scale": 1.0}
+        header = checked_header(settings, schema, totals, model.ids, model.origin, assumed)
     rows = _Rows(source, model, header)
     return Contents(header, rows.features, rows.weights, rows.state, model.origin, tuple(assumed))

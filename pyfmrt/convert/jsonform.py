@@ -1,4 +1,4 @@
-"""A model as JSON: the header of its file, and a line for each feature. It reads back to the same bytes."""
+"""A model as JSON: its file's header, any network, and a line for each feature. It reads back to the same bytes."""
 
 import itertools
 import json
@@ -11,16 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt import checks, layout, modelfile
-from pyfmrt.convert import jsonstream
+from pyfmrt.convert import jsonnetwork, jsonstream
 from pyfmrt.convert.contents import Contents, state_record, weight_record
+from pyfmrt.convert.jsonarrays import assign, assign_named, shortest
 from pyfmrt.convert.options import Options
 from pyfmrt.convert.source import Source
 from pyfmrt.errors import InputError, shown
-from pyfmrt.header import Header
+from pyfmrt.header import CAPABILITIES, Header, check_requirements
 from pyfmrt.layout import Records
+from pyfmrt.settings import Settings
 
 _SIGNATURE = {"format": "pyfmrt-json", "version": 1}
-_HEAD, _ARRAYS = (*_SIGNATURE, "header"), ("features", "sightings")
+_HEAD, _ARRAYS = (*_SIGNATURE, "header"), ("network", "features", "sightings")
 _START = re.compile(rf'\{{\s*"({"|".join(_HEAD + _ARRAYS)})"')
 _KEY = re.compile(r"[0-9]{1,20}")
 _FEATURE = np.dtype([("key", "u8"), ("field", "u2")])
@@ -61,15 +63,6 @@ def _arrays(header: Header, tables: list[Records]) -> dict[str, NDArray[Any]]:
     return {name: array for name, array in arrays.items() if array.size}
 
 
-def _shortest(numbers: NDArray[Any]) -> Any:
-    """As lists, with no more digits than it takes to read them back."""
-    if numbers.dtype.kind != "f":
-        return numbers.tolist()
-    short = numbers.astype(str).astype(np.float64)
-    # Reading rounds twice, first to a float64, which for a rare number gives its neighbour.
-    return np.where(short.astype(numbers.dtype) == numbers, short, numbers).tolist()
-
-
 def _feature_lines(contents: Contents) -> Iterator[str]:
     header = contents.header
     names = {number: name for name, number in header.schema.numbers.items()}
@@ -79,7 +72,7 @@ def _feature_lines(contents: Contents) -> Iterator[str]:
         tables = [contents.weights(piece), *([contents.state(piece)] if header.has_state else [])]
         # Keys are text because most JSON parsers round an integer above 2^53.
         columns = {"key": map(str, keys.tolist()), "field": map(names.get, fields.tolist())}
-        columns |= {name: _shortest(array) for name, array in _arrays(header, tables).items()}
+        columns |= {name: shortest(array) for name, array in _arrays(header, tables).items()}
         yield from (encode(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True))
 
 
@@ -91,13 +84,31 @@ def _write_array(file: BinaryIO, name: str, lines: Iterator[str]) -> None:
 
 def write(file: BinaryIO, contents: Contents) -> list[str]:
     header = contents.header._replace(metadata=_tagged(contents.header.metadata)).to_map()
+    if network := contents.header.totals.get("network"):
+        header["totals"]["network"] = jsonnetwork.outline(header["totals"]["network"])
     start = json.dumps({**_SIGNATURE, "header": header}, indent=2, ensure_ascii=False).removesuffix("\n}")
     file.write(start.encode())
+    if network:
+        _write_array(file, "network", jsonnetwork.lines(network, contents.header.has_state))
     _write_array(file, "features", _feature_lines(contents))
     if (sightings := contents.sightings) is not None:
         _write_array(file, "sightings", (f"[{place}, {sightings[place]}]" for place in np.flatnonzero(sightings)))
     file.write(b"\n}\n")
     return []
+
+
+def _with_network(source: Source, header: dict[str, Any]) -> dict[str, Any]:
+    with source.blamed(), modelfile.blaming_the_file("a model"):
+        check_requirements(header["requires"], CAPABILITIES)
+        if (plan := Settings.from_map(header["settings"]).network_plan) is None:
+            return header
+        network = jsonnetwork.Filling(plan, header["totals"]["network"])
+    members = itertools.dropwhile(lambda member: member[0] != "network", jsonstream.members(source, _ARRAYS))
+    for _, item in itertools.takewhile(lambda member: member[0] == "network", members):
+        with source.blamed():
+            network.take(item)
+    with source.blamed():
+        return {**header, "totals": {**header["totals"], "network": network.stored()}}
 
 
 def _read_header(source: Source) -> Header:
@@ -116,8 +127,9 @@ def _read_header(source: Source) -> Header:
         metadata = _untagged(found["header"].get("metadata"))
     except (ValueError, TypeError, OverflowError, RecursionError):
         raise source.refusal("its metadata is nested too deep, or has a bad $bytes or $float") from None
+    stored = _with_network(source, {**found["header"], "metadata": metadata})
     with source.blamed():
-        return Header.from_map({**found["header"], "metadata": metadata})
+        return Header.from_map(stored)
 
 
 def _features(source: Source, sightings: NDArray[np.uint32]) -> Iterator[Any]:
@@ -133,20 +145,6 @@ def _features(source: Source, sightings: NDArray[np.uint32]) -> Iterator[Any]:
             with source.blamed():
                 place = checks.whole_number("a sighting's place", value[0], 0, len(sightings) - 1)
                 sightings[place] = checks.whole_number("a sighting's counter", value[1], 0, 2**32 - 1)
-
-
-def _assign(target: NDArray[Any], values: Any) -> bool:
-    """False unless the values have the target's shape and fit its type."""
-    try:
-        numbers = np.array(values)
-    except ValueError:  # ragged
-        return False
-    whole = target.dtype.kind != "f"
-    if numbers.shape != target.shape or numbers.dtype.kind not in ("iu" if whole else "iuf"):
-        return False
-    with np.errstate(over="ignore"):
-        target[...] = numbers
-    return bool((target == numbers).all() if whole else np.isfinite(target).all())
 
 
 def _identity(header: Header, item: Any, members: set[str]) -> tuple[int, int]:
@@ -168,13 +166,9 @@ def _parsed(header: Header, items: list[Any]) -> list[Records]:
     members = {"key", "field", *arrays}
     features = np.array([_identity(header, item, members) for item in items], _FEATURE)
     for name, array in arrays.items():
-        if not _assign(array, [item[name] for item in items]):
+        if not assign(array, [item[name] for item in items]):
             for row, item in enumerate(items):
-                if not _assign(array[row : row + 1], [item[name]]):
-                    shape = " by ".join(map(str, array.shape[1:])) or "one"
-                    raise InputError(
-                        f"key {item['key']}: {name} must be {shape} {array.dtype}, not {shown(item[name])}"
-                    )
+                assign_named(f"key {item['key']}: {name}", array[row, ...], item[name])
     return [features, *map(modelfile.check_numbers, tables)]
 
 

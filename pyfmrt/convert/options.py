@@ -2,9 +2,9 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from pyfmrt import checks
+from pyfmrt import checks, files
 from pyfmrt.errors import InputError, shown
 from pyfmrt.optimizers import AdaGrad, Optimizer
 from pyfmrt.schema import Field, named_field
@@ -24,6 +24,7 @@ class Options:
     clip: tuple[float, float] | None = None
     rates: Mapping[str, float] = dataclasses.field(default_factory=dict)
     per_weight: bool = False  # even if the file has no such sums
+    config: files.PathArgument | Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.fields is not None:

@@ -36,6 +36,17 @@ def _check_size(line: str) -> None:
         raise InputError(f"the JSON is nested more than {limits.MAX_NESTING} deep")
 
 
+def json_value(text: str) -> Any:
+    """Raises JSONDecodeError for bad syntax, and InputError for a repeated key or past a limit."""
+    _check_size(text)
+    try:
+        return _decode(text)
+    except (InputError, json.JSONDecodeError):
+        raise
+    except ValueError:
+        raise InputError("a number has too many digits") from None
+
+
 def json_record(line: str) -> dict[str, Any] | InputError:
     """The error is returned, because the caller may go on to the next line."""
     if line == NOT_TEXT.decode():
@@ -43,12 +54,9 @@ def json_record(line: str) -> dict[str, Any] | InputError:
     if line.lstrip().startswith("["):
         return InputError("this is a JSON array, where each line must be one object: `jq -c '.[]'` writes that")
     try:
-        _check_size(line)
-        record = _decode(line)
+        record = json_value(line)
     except InputError as error:
         return error
     except json.JSONDecodeError as error:
         return InputError(f"a line must be one whole JSON object ({error.msg}, at column {error.colno})")
-    except ValueError:
-        return InputError("a number has too many digits")
     return record if isinstance(record, dict) else InputError(f"a line must be one JSON object, not {shown(record)}")
