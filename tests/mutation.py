@@ -7,7 +7,7 @@ import struct
 
 from support import run_python
 
-ROUNDS = int(os.environ.get("PYFMRT_FUZZ_ROUNDS", "1"))  # multiplies the number of cases
+ROUNDS = int(os.environ.get("PYFMRT_FUZZ", "1"))  # multiplies the number of cases
 _NUMBER = re.compile(rb"-?\d+(\.\d+)?")
 _NUMBERS = [b"0", b"-1", b"1e400", b"1e38", b"1e-46", b"nan", b"inf", b"0.5", b"9" * 19, b"9" * 5000, b"", b"null"]
 _NUMBERS += [b"%d" % (2**bits - less) for bits in (10, 15, 16, 31, 32, 63, 64) for less in (0, 1)]
