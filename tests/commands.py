@@ -44,3 +44,8 @@ def refusal(*arguments):
     assert result.err.count("\n") == 1, result.err
     assert result.err.startswith("pyfmrt")
     return result.err
+
+
+def inspected(path):
+    """The lines that `inspect` prints, without their padding."""
+    return {" ".join(line.split()) for line in succeeds("inspect", path).out.splitlines()}

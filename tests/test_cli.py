@@ -9,7 +9,7 @@ import sys
 import logs
 import numpy as np
 import pytest
-from commands import command, refusal, succeeds
+from commands import command, inspected, refusal, succeeds
 from logs import FIELDS, KINDS, LABELS, ROWS, as_csv, table
 from numpy.testing import assert_allclose, assert_array_equal
 from support import ROOT, bytes_of, run_cli
@@ -40,6 +40,11 @@ def started(*arguments, **streams):
         ("--model fm -k 3 --normalize --seed 5", lambda: pyfmrt.FM(FIELDS, k=3, normalize=True, seed=5)),
         ("--task regression --min-count 2", lambda: pyfmrt.FFM(FIELDS, task="regression", min_count=2)),
         ("--negative-rate 0.1 --max-features 15", lambda: pyfmrt.FFM(FIELDS, negative_rate=0.1, max_features=15)),
+        ("--model deepfm", lambda: pyfmrt.DeepFM(FIELDS)),
+        (
+            "--model deepfm --hidden 8,4,2 --buckets 50 --optimizer adam --network-rate 0.01",
+            lambda: pyfmrt.DeepFM(FIELDS, hidden=(8, 4, 2), buckets=50, optimizer=pyfmrt.Adam(network_rate=0.01)),
+        ),
         ("--optimizer sgd --l2 0.5", lambda: pyfmrt.FFM(FIELDS, optimizer=pyfmrt.SGD(l2=0.5))),
     ],
 )
@@ -66,8 +71,9 @@ def test_libsvm_gets_an_fm(save):
     assert isinstance(pyfmrt.load("out"), pyfmrt.FM)
 
 
-def test_resuming_is_as_never_stopping():
-    train = ["train", "log.csv", *KIND_FLAGS, "-k", 2]
+@pytest.mark.parametrize("flags", ["-k 2", "--model deepfm --hidden 4,2 --buckets 64 --optimizer adam"])
+def test_resuming_is_as_never_stopping(flags):
+    train = ["train", "log.csv", *KIND_FLAGS, *flags.split()]
     succeeds(*train, "-o", "whole", "--epochs", 2)
     succeeds(*train, "-o", "halves")
     succeeds(*train, "-o", "halves", "--resume", "halves")
@@ -153,7 +159,6 @@ def test_inspect_shows_the_file_and_keeps_names_as_text():
     model.learn_many([{"site": "a"}, {"site": "b"}], [1, 0])
     model.metadata["owner"] = "ads"
     model.freeze("int8").save("out")
-    lines = [" ".join(line.split()) for line in succeeds("inspect", "out").out.splitlines()]
     assert {
         "model FFM, k = 3, binary",
         "weights int8, frozen",
@@ -162,7 +167,19 @@ def test_inspect_shows_the_file_and_keeps_names_as_text():
         "metadata owner ads",
         "site categorical, 2 ids",
         "a\\n\\x1b[2J numeric, 0 ids",
-    } <= set(lines)
+    } <= inspected("out")
+
+
+def test_inspect_shows_a_network_and_buckets():
+    succeeds("train", "log.csv", "-o", "out", "--model", "deepfm", "-k", 2, "--hidden", "3,2", "--buckets", 7)
+    weights = len(FIELDS) * 2 * 3 + 3 + 3 * 2 + 2 + 2
+    expected = {
+        "model DeepFM, k = 2, binary",
+        f"network hidden 3, 2; {weights} weights",
+        "buckets 7",
+        "site categorical",
+    }
+    assert expected <= inspected("out")
 
 
 @pytest.mark.parametrize(
@@ -181,6 +198,11 @@ def test_inspect_shows_the_file_and_keeps_names_as_text():
         ("train log.csv -o out --numeric site", "log.csv, line 2: field 'site'"),
         ("train log.csv -o out --format libffm", "log.csv, line 1: "),
         ("train log.csv -o out -k -1", "k must be"),
+        ("train log.csv -o out --hidden 8", "a DeepFM has hidden layers"),
+        ("train log.csv -o out --model deepfm --hidden 8x4", "not whole numbers"),
+        ("train log.csv -o out --model deepfm --hidden ,", "1 to 8 layers"),
+        ("train log.csv -o out --buckets 0", "buckets must be"),
+        ("train log.csv -o out --resume m.fmrt --hidden 8", "its hidden is None"),
         ("train log.csv -o out --epochs 0", "epochs must be"),
         ("train log.csv -o out --threads 0", "threads must be"),
         ("train log.csv -o out --learning-rate nan", "learning_rate must be"),

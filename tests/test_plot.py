@@ -1,6 +1,7 @@
 """`pyfmrt eval --plot`."""
 
 import json
+from functools import partial
 from xml.etree import ElementTree
 
 import numpy as np
@@ -31,12 +32,13 @@ def test_the_name_sets_the_format_and_the_metrics_are_still_printed(folder, caps
 
 
 @pytest.mark.parametrize(("task", "loss"), [("binary", "logloss"), ("regression", "rmse")])
-def test_the_curves_end_at_the_losses_and_the_model_is_left_alone(task, loss):
-    model, data = pyfmrt.FM(FIELDS, task=task), pyfmrt.read("test.csv")
+@pytest.mark.parametrize("kind", [pyfmrt.FM, partial(pyfmrt.DeepFM, buckets=999, optimizer=pyfmrt.Adam())])
+def test_the_curves_end_at_the_losses_and_the_model_is_left_alone(kind, task, loss):
+    model, data = kind(FIELDS, task=task), pyfmrt.read("test.csv")
     model.learn_many(*AdLog().rows(5000))
     before = bytes_of(model)
     saved, learning = (line.get_xydata()[-1] for line in plot.chart("m", model, data).axes[1].lines)
-    scores, labels = pyfmrt.FM(FIELDS, task=task).learn_many(data), data.labels
+    scores, labels = kind(FIELDS, task=task).learn_many(data), data.labels
     assert saved == pytest.approx([3000, pyfmrt.evaluate(model, data)[loss]])
     if task == "binary":
         assert learning[1] == pytest.approx(-np.log(np.where(labels, scores, 1 - scores)).mean())
@@ -59,6 +61,12 @@ def test_a_switch_and_a_single_row_can_be_drawn(folder):
     (folder / "one.csv").write_text(f"{header},topic\n{row},golf\n")
     assert main(["eval", "switch.fmrt", "one.csv", "--plot", "a.png"]) == 0
     assert (folder / "a.png").stat().st_size > 10_000
+
+
+def test_a_private_model_has_only_its_own_curve():
+    model = pyfmrt.FM(FIELDS, buckets=64, optimizer=pyfmrt.DPAdam(3, 1e-6))
+    (curve,) = plot.chart("m", model, pyfmrt.read("test.csv")).axes[1].lines
+    assert (curve.get_label(), model.privacy_spent()) == ("this model, as saved", (0, 0))
 
 
 def test_the_models_name_stays_text(folder):

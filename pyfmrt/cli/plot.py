@@ -15,7 +15,6 @@ from pyfmrt.data.sources import open_source
 from pyfmrt.errors import Error, InputError
 from pyfmrt.extras import missing
 from pyfmrt.image import Parts
-from pyfmrt.merging.eligibility import check_known
 from pyfmrt.model import Model, assembled
 from pyfmrt.scoring import scored_blocks
 from pyfmrt.switch import SpaceSwitch
@@ -57,11 +56,9 @@ def _scored(model: Model | SpaceSwitch, data: Dataset) -> _Scored:
     return _Scored(*np.concatenate(parts, axis=1))
 
 
-def _learner_like(model: Any) -> Model | None:
+def _learner_like(model: Model | SpaceSwitch) -> Model | None:
     """An empty model of the same settings, for rows that were not down-sampled. None for a switch or a private one."""
-    try:
-        check_known(model, "the model", "a learning curve")
-    except InputError:
+    if not isinstance(model, Model) or model._settings.private:
         return None
     settings = dataclasses.replace(model._settings, negative_rate=1.0, on_unknown_field="ignore")
     return assembled(Parts(settings, settings.new_schema(model._schema.fields), settings.new_table(), {}))

@@ -15,7 +15,7 @@ from pyfmrt.switch import SpaceSwitch
 METADATA_KEY = "pyfmrt.columns"
 
 
-def _names(text: str) -> list[str]:
+def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser, kinds: bool = False) -> None:
     if kinds:
         columns |= {"numeric": "are numbers that multiply a feature", "binned": "are counts, to be binned"}
     for option, meaning in columns.items():
-        group.add_argument(f"--{option}", metavar="COLS", type=_names, action="extend", help=f"columns that {meaning}")
+        group.add_argument(f"--{option}", metavar="COLS", type=names, action="extend", help=f"columns that {meaning}")
     group.add_argument("--multi-separator", metavar="CHAR", default="|", help="between those tokens (default |)")
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or , where the file leaves it open")
     group.add_argument("--skip-bad-rows", action="store_true", help="count and report bad rows, and go on")

@@ -40,10 +40,12 @@ class ProgressBar:
     def seconds(self) -> float:
         return time.perf_counter() - self._start
 
-    def show(self, title: str, share: float, rows: int) -> None:
+    def show(self, title: str, share: float, rows: int | None) -> None:
         if self._shown:
             bar = ("#" * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
-            line = f"{title} [{bar}] {share:4.0%}  {rows:,} rows  {rows / max(self.seconds, 1e-9):,.0f} a second"
+            line = f"{title} [{bar}] {share:4.0%}"
+            if rows is not None:
+                line += f"  {rows:,} rows  {rows / max(self.seconds, 1e-9):,.0f} a second"
             print(_CLEAR_LINE + line[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)
 
     def clear(self) -> None:

@@ -21,6 +21,7 @@ _COUNTERS = frozenset(
         *join.COUNTERS,
         *("refused_impressions", "skipped_negatives", "unknown_fields", "events", "dropped_events", "checkpoints"),
         *("write_errors", "damaged_checkpoints", "torn_journals", "event_errors", "feed_errors"),
+        *("dropped_rows", "skipped_calls"),
     }
 )
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")

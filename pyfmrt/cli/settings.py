@@ -1,0 +1,93 @@
+"""The options of `train` that are a model's settings: they make a new model, and must agree with a resumed one."""
+
+import argparse
+import dataclasses
+from typing import Any
+
+from pyfmrt.cli import private, reading
+from pyfmrt.data.dataset import Dataset
+from pyfmrt.errors import InputError, shown
+from pyfmrt.model import CLASSES, Model
+from pyfmrt.optimizers import OPTIMIZERS, Optimizer, Private
+
+_OPTIMIZER_OPTIONS = [*(field.name for field in dataclasses.fields(Optimizer)), *private.OPTIONS]
+_MODEL_OPTIONS = ["k", "hidden", "task", "normalize", "seed", "negative_rate", "max_features", "min_count", "buckets"]
+
+
+def _sizes(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, reading.names(text)))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{shown(text)} is not whole numbers between commas") from None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("a new model")
+    group.add_argument("--model", choices=CLASSES, help="by default ffm, or fm for libsvm data, which has no fields")
+    group.add_argument(
+        "-k", type=int, metavar="N", help="the vectors' length: by default 4 for ffm, else 8; 0 is linear"
+    )
+    group.add_argument("--hidden", type=_sizes, metavar="N,N", help="the sizes of a deepfm's layers (default 64,32)")
+    group.add_argument("--task", choices=("binary", "regression"))
+    group.add_argument("--normalize", action="store_const", const=True, help="scale each row to unit length")
+    group.add_argument("--seed", type=int, metavar="N")
+    group.add_argument("--negative-rate", type=float, metavar="R", help="the share of negatives that the log kept")
+    group.add_argument("--max-features", type=int, metavar="N", help="evict rare and stale ids beyond this many")
+    group.add_argument("--min-count", type=int, metavar="N", help="give an id weights at its Nth sighting")
+    group.add_argument(
+        "--buckets", type=int, metavar="N", help=f"all ids share N sets of weights; {private.BUCKETS} with --epsilon"
+    )
+    group.add_argument("--optimizer", choices=OPTIMIZERS, help="by default adagrad, or dp-adam with --epsilon")
+    group.add_argument("--learning-rate", type=float, metavar="X", help="of the bias and the linear weights")
+    group.add_argument("--factor-rate", type=float, metavar="X", help="of the vectors")
+    group.add_argument("--network-rate", type=float, metavar="X", help="of a deepfm's layers")
+    group.add_argument("--l2", type=float, metavar="X", help="on the linear weights")
+    group.add_argument("--factor-l2", type=float, metavar="X", help="on the vectors")
+    private.add_arguments(parser)
+
+
+def _given(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def _optimizer(options: argparse.Namespace) -> Optimizer:
+    asked = private.is_asked_for(options)
+    kind = OPTIMIZERS[options.optimizer or ("dp-adam" if asked else "adagrad")]
+    if asked and not issubclass(kind, Private):
+        raise InputError(f"{options.optimizer} is not private: use --optimizer dp-adam or dp-sgd")
+    if issubclass(kind, Private) and None in (options.epsilon, options.delta):
+        raise InputError("a private model needs both --epsilon and --delta")
+    return kind(**_given(options, _OPTIMIZER_OPTIONS))
+
+
+def new_model(options: argparse.Namespace, data: Dataset) -> Model:
+    kind = CLASSES[options.model or ("ffm" if data._readers[0].has_fields else "fm")]
+    optimizer, arguments = _optimizer(options), _given(options, _MODEL_OPTIONS)
+    if isinstance(optimizer, Private):
+        private.check_fields_declared(data)
+        if "ids" not in optimizer.public:
+            arguments.setdefault("buckets", private.BUCKETS)
+    if not (fields := data.fields):
+        raise InputError(f"{data._readers[0].origin.name}: there are no features to learn from")
+    return kind(fields, optimizer=optimizer, **arguments)
+
+
+def check_resumable(options: argparse.Namespace, model: Model, data: Dataset) -> None:
+    """An option that agrees with the model is harmless, so the first command can be repeated with --resume."""
+    if private.is_asked_for(options) and not model._settings.private:
+        raise InputError("--resume keeps the model's settings, and it is not private: nothing can make it so now")
+    stored = model._settings.to_map()
+    settings = {**stored, **stored["optimizer"], "model": stored["kind"], "optimizer": stored["optimizer"]["name"]}
+    settings |= {"task": model._settings.task, "normalize": stored["rules"]["pair_norm_power"] > 0}
+    settings["hidden"] = stored["network"] and stored["network"]["hidden"]
+    given = _given(options, ["model", "optimizer", *_MODEL_OPTIONS, *_OPTIMIZER_OPTIONS])
+    if "public" in given:
+        given["public"] = tuple(sorted(set(given["public"])))
+    for name, value in given.items():
+        if value != settings[name]:
+            raise InputError(f"--resume keeps the model's settings, and its {name} is {settings[name]}, not {value}")
+    for name, kind in data.fields.items() if options.numeric or options.binned else ():
+        if kind != "categorical" and model.fields.get(name, kind) != kind:
+            raise InputError(
+                f"--resume keeps the model's fields, and {shown(name)} is {model.fields[name]}, not {kind}"
+            )
