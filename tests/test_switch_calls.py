@@ -140,6 +140,7 @@ def test_a_refused_switch_leaves_the_model_free(arguments, cause):
 def test_only_a_model_that_learns_can_be_switched():
     for model, cause in (
         (trained().freeze(), "frozen"),
+        (trained("fm", optimizer=pyfmrt.SGD(adaptive_l2=True)), "adaptive_l2"),
         (switch_in("overlap"), "takes a model"),
         (None, "takes a model"),
     ):
@@ -262,6 +263,22 @@ def test_numbered_rows_keep_their_positions_and_may_reuse_the_retired_ids():
     assert switch.finish().score(new[0]) == pytest.approx(expected, abs=0.03)
 
 
+def test_lists_and_vectors_switch_with_the_fields_that_they_need():
+    fields = {"seen": "mean:count", "count": "length", "image": "vector:4/2", "more": "continued", "ad": "categorical"}
+    rows = [{"seen": [n % 5 + 1, 7], "count": 1 + n % 2, "image": [1, n % 3, 2, 0.5], "ad": n % 4} for n in range(60)]
+    model = pyfmrt.DeepFM(fields, k=2)
+    model.learn_many(rows, [n % 2 for n in range(60)])
+    for needed in ("count", "more"):
+        with pytest.raises(InputError, match="needs the"):
+            SpaceSwitch(model, [needed], ["login"])
+    switch = SpaceSwitch(model, ["seen", "count", "image", "more"], {"recent": "sum", "picture": "vector:2"})
+    rows = [{**row, "recent": row["seen"][: row["count"]], "picture": row["image"][:2]} for row in rows]
+    switch.learn_many(rows, [n % 2 for n in range(60)])
+    switch.cut_over()
+    expected = copy.deepcopy(switch).score_many(rows)
+    assert switch.finish().score_many(without(rows, fields.keys() - {"ad"})) == pytest.approx(expected, abs=0.05)
+
+
 def test_an_imported_model_can_be_switched(shared):
     folder = shared / "golden" / "libffm"
     model = pyfmrt.convert.import_model(folder / "k3-nosse.model", optimizer=pyfmrt.AdaGrad(per_weight=True))
@@ -359,6 +376,16 @@ def test_a_row_that_cuts_over_while_it_is_read_is_not_misread():
     switch = switch_in("overlap")
     with pytest.raises(InputError, match="was changed"):
         switch.learn_many([Cutting(ROWS[0])], [1])
+
+
+def test_a_bucket_that_is_forgotten_leaves_the_window_and_the_map():
+    switch = switch_in("overlap", "deepfm", overlap=4200, buckets=10**6)
+    kept = switch._state.window.rows, switch._state.models["map"].table.count
+    assert switch.forget("login", -3)
+    assert switch._state.window.rows < kept[0]
+    assert switch._state.models["map"].table.count == kept[1] - 1
+    switch.cut_over()
+    assert switch.explain({"login": -3})["unseen"] == ["login"]
 
 
 def test_a_signal_handler_that_interrupts_a_step_can_save_and_score_but_not_change():

@@ -113,7 +113,7 @@ def test_the_file_is_plain_msgpack_and_readers_of_models_say_what_it_is(tmp_path
     assert stored["header"]["requires"] == ["switch"]
     assert {name.split("/")[0] for name in stored["data"]} == {"old", "new", "map", "window", "dense_map"}
     with pytest.raises(ModelFileError, match="holds a SpaceSwitch"):
-        pyfmrt.model.load(tmp_path / "switch.fmrt")
+        pyfmrt.loading.load_model(tmp_path / "switch.fmrt")
 
 
 def test_a_file_that_is_cut_or_flipped_anywhere_is_refused():

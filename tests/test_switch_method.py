@@ -2,12 +2,30 @@
 
 import copy
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
-from switch_support import ARRIVING, KINDS, RETIRING, both_spaces, cases, one_model, paper, switch_in, trained, without
+from switch_support import (
+    ARRIVING,
+    KINDS,
+    OLD,
+    RETIRING,
+    both_spaces,
+    cases,
+    one_model,
+    paper,
+    switch_in,
+    trained,
+    without,
+)
 
 import pyfmrt
+from pyfmrt.image import Parts
+from pyfmrt.model import assembled
+from pyfmrt.schema import parse_fields
+from pyfmrt.switch import imitation
 from pyfmrt.switch._hedge import Hedge
 
 MODES = ["combine", "select"]
@@ -220,6 +238,57 @@ def test_an_ffm_recovers_60_percent_where_the_signal_lies_in_the_pairs(change):
     trial, linear = cases.Trial(log, changes[change]), cases.Trial(log, changes[change], pyfmrt.FM, 0)
     assert worse_share(trial) >= 0.6
     assert cases.recovered_share(trial.no_switch(), trial.carry_on(), linear.no_switch()) < 0.6
+
+
+OTHER_KINDS = {
+    "deepfm": pyfmrt.DeepFM,
+    "deepfm, adam": partial(pyfmrt.DeepFM, optimizer=pyfmrt.Adam()),
+    "ffm, adam": partial(pyfmrt.FFM, optimizer=pyfmrt.Adam(0.003, 0.01)),
+    "ffm, crowded buckets": partial(pyfmrt.FFM, buckets=1024),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_KINDS)
+@pytest.mark.parametrize("change", ["rekeyed", "merged"])
+def test_other_kinds_recover_60_percent_too_and_finish_as_good_as_the_pair(change, kind):
+    log = cases.pair_stream(40_000)
+    changes = {"rekeyed": cases.rekeyed(log, cases.PAIRED), "merged": cases.merged(["device", "country"])}
+    trial = cases.Trial(log, changes[change], OTHER_KINDS[kind])
+    assert cases.recovered_share(trial.no_switch(), trial.carry_on(), trial.switched()) >= 0.6
+    assert np.abs(trial.finishing_costs([100])).max() <= 0.002
+
+
+def deep(**architecture):
+    """A DeepFM whose network does much of the work."""
+    settings = pyfmrt.DeepFM(OLD, optimizer=pyfmrt.AdaGrad(network_rate=0.2))._settings
+    settings = replace(settings, network=replace(settings.network, **architecture))
+    model = assembled(Parts(settings, settings.new_schema(parse_fields(OLD)), settings.new_table(), {}))
+    rows, labels = both_spaces(6000, seed=1)
+    model.learn_many(without(rows, ARRIVING), labels)
+    return model
+
+
+@pytest.mark.parametrize("architecture", [{}, {"pooled": True, "unpaired": [1, 4]}], ids=["own", "imported"])
+@pytest.mark.parametrize("retiring", [["cookie"], ["cookie", "ad"]], ids=str)
+def test_the_network_gives_what_it_gave_with_the_retired_fields(monkeypatch, retiring, architecture):
+    monkeypatch.setattr(imitation, "imitate", lambda *_: None)  # which would hide a fault by fitting the score
+    rows, labels = both_spaces(1000, seed=2, cookies=5)
+    rows = [{**row, "login": repr([row[name] for name in retiring])} for row in without(rows, ARRIVING)]
+    switch = pyfmrt.SpaceSwitch(deep(**architecture), retiring, ["login"])
+    switch.learn_many(rows, labels)
+    before = np.array([switch.explain(row)["network"] for row in rows[:50]])
+    switch.cut_over()
+    model = one_model(switch, "old")
+    after = np.array([model.explain(row)["network"] for row in without(rows[:50], retiring)])
+    # One vector of k numbers cannot hold all that two fields fed to the network.
+    assert np.abs(after - before).mean() < (1e-4 if len(retiring) == 1 else 0.2) * before.std()
+    pairs = switch.finish().explain(without(rows, retiring)[0])["pairs"]
+    assert any("visits" in pair for pair in pairs) != bool(architecture)
+
+
+def test_a_field_that_feeds_only_the_network_cannot_retire():
+    with pytest.raises(pyfmrt.InputError, match="'price' feeds only the network"):
+        pyfmrt.SpaceSwitch(deep(pooled=True, unpaired=[1]), RETIRING, ARRIVING)
 
 
 @pytest.mark.parametrize("mode", MODES)

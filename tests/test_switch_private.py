@@ -123,8 +123,11 @@ def test_waiting_rows_stay_through_the_overlap_and_an_abandoned_switch():
     assert model.privacy_spent() == (3, 1e-6)
 
 
-def test_a_fixed_vocabulary_takes_no_other_field_and_a_runtime_takes_no_private_switch(tmp_path):
+def test_a_fixed_vocabulary_takes_no_other_field():
     with pytest.raises(InputError, match="vocabulary is fixed"):
         SpaceSwitch(private(ids="vocabulary"), RETIRING, ARRIVING).add_field("weather")
+
+
+def test_a_switch_that_is_not_private_claims_no_bound():
     with pytest.raises(InputError, match="not private"):
         SpaceSwitch(KINDS["fm"](), RETIRING, ARRIVING).privacy_spent()

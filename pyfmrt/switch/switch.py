@@ -424,10 +424,6 @@ def _add_explanation(whole: dict[str, Any], part: dict[str, Any], weight: float)
 def begun_by_runtime(
     model: Model, retiring: Iterable[str], arriving: FieldsArgument, mode: str, horizon: int | None
 ) -> SpaceSwitch:
-    if model._settings.private:
-        raise InputError(
-            "a Runtime cannot switch a private model: switch a copy outside it, or use add_field and remove_field"
-        )
     switch = SpaceSwitch.__new__(SpaceSwitch)
     switch._begin(model, retiring, arriving, mode, horizon)
     return switch
