@@ -15,7 +15,7 @@ from typing import Any
 
 from pyfmrt import files
 from pyfmrt.errors import InputError, ModelFileError, PrivacyBudgetError, shown
-from pyfmrt.loading import load
+from pyfmrt.loading import load_scorer
 from pyfmrt.runtime import blocks, journal, served, shapes, system
 from pyfmrt.runtime.journal import Place
 from pyfmrt.runtime.problems import Problems
@@ -40,7 +40,7 @@ def _load_learnable(path: str) -> Served:
     if not os.path.isfile(path):
         raise ModelFileError(f"{files.printable(path)}: it is missing, or not a regular file")
     try:
-        return served.learnable("what it holds", load(path))
+        return served.learnable("what it holds", load_scorer(path))
     except InputError as error:
         raise ModelFileError(f"{files.printable(path)}: {error}") from None
     except ModelFileError as error:
