@@ -61,3 +61,23 @@ def test_a_replica_scores_as_the_frozen_learner_after_every_version(tmp_path, ki
             assert np.array_equal(replica.score_candidates(ROWS[0], prepared), frozen.score_candidates(ROWS[0], ads))
             assert (replica.explain(PRICED[0]), replica.n_features) == (frozen.explain(PRICED[0]), frozen.n_features)
     assert len(list(feed.glob("delta-*"))) == len(CHANGES) - 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_switch_is_replayed_and_published_in_every_phase(tmp_path, kind, dtype):
+    rows, feed = [{**row, "domain": f"www.{row['site']}"} for row in ROWS[:120]], tmp_path / "feed"
+    with Runtime(tmp_path / "state", teach(MODELS[kind](), 0, 100)) as runtime:
+        replica = Replica(feed)
+        calls = [lambda: runtime.begin_switch(["site"], ["domain"]), runtime.cut_over, runtime.finish_switch]
+        for number, call in enumerate(calls):
+            call()
+            for part in (rows[:60], rows[60:]):
+                for at, row in enumerate(part):
+                    runtime.learn(row, at % 3 == 0)
+                runtime.publish(feed, dtype)
+                assert replica.refresh() and scores(replica, rows) == scores(runtime.model.freeze(dtype), rows)
+            runtime.flush()
+            with Runtime(crashed_copy(tmp_path / "state", str(number))) as again:
+                assert state_of(again) == state_of(runtime)
+            runtime.checkpoint()
+    assert len(list(feed.glob("delta-*"))) == len(calls)

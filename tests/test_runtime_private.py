@@ -276,6 +276,46 @@ def test_down_sampling_is_left_to_the_source(folder, tmp_path, stepped):
     assert not (tmp_path / "new").exists()
 
 
+def give_both_spaces(runtime, start, stop):
+    for number in range(start, stop):
+        runtime.learn({"row": number, "site": number % 3, "domain": number % 3}, number % 2)
+
+
+def test_a_switch_follows_the_same_rule_in_every_phase(folder, tmp_path, stepped):
+    calls = [lambda runtime: runtime.begin_switch(["site"], ["domain"]), Runtime.cut_over, Runtime.finish_switch]
+    model, feed = private_model(public=["overlap"], on_unknown_field="ignore"), tmp_path / "feed"
+    with Runtime(folder, model) as runtime:
+        runtime.flush(position=0)
+    for number, call in enumerate(calls):
+        with Runtime(folder) as runtime:
+            call(runtime)
+            give_both_spaces(runtime, runtime.position, 20 * number + 19)
+            folder = crashed_copy(folder, f"crash {number}")
+        with Runtime(folder) as runtime:
+            assert runtime.model.privacy_spent() == BUDGET
+            assert runtime.stats()["switch_phase"] == ["overlap", "cut_over", None][number]
+            give_both_spaces(runtime, runtime.position, 20 * number + 20)
+            runtime.flush(position=20 * number + 20)
+            runtime.publish(feed)
+            assert scores(Replica(feed), PROBES) == scores(runtime, PROBES)
+    assert stepped == list(range(56)) and counts(runtime)[:3] == [8, 4, 48] and not list(feed.glob("delta-*"))
+
+
+def test_only_rows_of_the_overlap_teach_the_map_and_a_replayed_cut_over_has_them(folder, stepped):
+    with Runtime(folder, private_model(public=["overlap"], on_unknown_field="ignore"), click_window=0) as runtime:
+        give_both_spaces(runtime, 0, 5)
+        runtime.impression("early", {"row": 5, "site": 1, "domain": 1}, time=0)
+        runtime.begin_switch(["site"], ["domain"])
+        runtime.poll()
+        give_both_spaces(runtime, 6, 16)
+        assert runtime.stats()["switch_rows"] == 10
+        runtime.cut_over()
+        expected = scores(runtime, [{"domain": 1}])
+        give_both_spaces(runtime, 16, 24)
+        with Runtime(crashed_copy(folder)) as again:
+            assert scores(again, [{"domain": 1}]) == expected and again.stats()["dropped_rows"] == BATCH
+
+
 class Source:
     """Step n gives row 3n to `learn`, and row 3n + 1 as an impression. Workers have sent the rows 3n + 2."""
 

@@ -426,7 +426,7 @@ def test_a_runtime_goes_on_with_a_copy_of_a_saved_switch(tmp_path):
 
 def test_a_checkpoint_that_holds_neither_a_model_nor_a_switch_is_refused(tmp_path, monkeypatch):
     Runtime(tmp_path, pyfmrt.FM()).close()
-    monkeypatch.setattr(folder, "load", lambda _: object())
+    monkeypatch.setattr(folder, "load_scorer", lambda _: object())
     with pytest.raises(ModelFileError, match="must be a model"):
         Runtime(tmp_path)
 
@@ -436,3 +436,32 @@ def test_a_switch_cannot_take_the_runtimes_model_from_under_it(tmp_path):
         with pytest.raises(pyfmrt.InputError, match="begin_switch"):
             pyfmrt.SpaceSwitch(runtime.model, ["site"], ["domain"])
         assert runtime.learn({"site": "a"}, 1) < runtime.score({"site": "a"})
+
+
+def _spent_by_fit():
+    pytest.importorskip("dp_accounting")
+    model = pyfmrt.FM(["site"], buckets=8, optimizer=pyfmrt.DPAdam(1, 1e-6, public=["overlap"], sampling_rate=1))
+    model.fit([{"site": "a"}] * 4, [0, 1] * 2, epochs=1)
+    return model
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pyfmrt.FM(["site"], optimizer=pyfmrt.SGD(adaptive_l2=True)),
+        lambda: pyfmrt.FM(["site"], buckets=8, optimizer=pyfmrt.DPAdam(1, 1e-6)),
+        lambda: pyfmrt.FM(["site"], vocabulary={"site": ["a"]}, optimizer=pyfmrt.DPAdam(1, 1e-6)),
+        _spent_by_fit,
+    ],
+    ids=["adaptive", "private", "vocabulary", "no budget"],
+)
+def test_a_model_that_a_switch_refuses_is_refused_alike_with_nothing_journalled(tmp_path, make):
+    model = make()
+    with pytest.raises(pyfmrt.Error) as alone:
+        pyfmrt.SpaceSwitch(model, ["site"], ["domain"])
+    with Runtime(tmp_path, model) as runtime:
+        runtime.flush()
+        with pytest.raises(alone.type) as refused:
+            runtime.begin_switch(["site"], ["domain"])
+        assert str(refused.value) == str(alone.value) and runtime.stats()["unwritten_bytes"] == 0
+        runtime.remove_field("site")
