@@ -166,6 +166,7 @@ class Noised(pyfmrt.AdaGrad):
         ([pyfmrt.FM()], pyfmrt.FM(k=2), "k is 8"),
         ([pyfmrt.FM(optimizer=pyfmrt.SGD(adaptive_l2=True))], None, "adaptive_l2"),
         ([pyfmrt.Recommender()], None, "an FM, an FFM or a DeepFM"),
+        ([pyfmrt.SpaceSwitch(pyfmrt.FM(["a"]), ["a"], ["b"])], None, "finish or abandon the switch first"),
         ([pyfmrt.FM().freeze()], None, "frozen"),
         ([pyfmrt.FM(optimizer=Noised())], None, "has Noised"),
         ([pyfmrt.FM({"a": "numeric"}), pyfmrt.FM({"a": "binned"})], None, "'a' is numeric and also binned"),

@@ -141,7 +141,7 @@ def test_only_a_model_that_learns_can_be_switched():
     for model, cause in (
         (trained().freeze(), "frozen"),
         (trained("fm", optimizer=pyfmrt.SGD(adaptive_l2=True)), "adaptive_l2"),
-        (switch_in("overlap"), "takes a model"),
+        (switch_in("overlap"), "finish or abandon the switch first"),
         (None, "takes a model"),
     ):
         with pytest.raises(InputError, match=cause):

@@ -3,9 +3,12 @@
 from pyfmrt.errors import InputError, shown
 from pyfmrt.model import Model
 from pyfmrt.optimizers import SGD, AdaGrad, Adam
+from pyfmrt.switch import SpaceSwitch
 
 
 def check_known(model: object, name: str, job: str) -> None:
+    if isinstance(model, SpaceSwitch):
+        raise InputError(f"{job} takes plain models, and {name} is a SpaceSwitch: finish or abandon the switch first")
     if not isinstance(model, Model) or model._settings.kind not in ("fm", "ffm", "deepfm"):
         raise InputError(f"{job} takes an FM, an FFM or a DeepFM, and {name} is {shown(model)}")
 

@@ -75,6 +75,8 @@ class SpaceSwitch(Front):
     ) -> None:
         if hasattr(self, "_state"):
             raise InputError("a switch cannot be initialised twice")
+        if isinstance(model, SpaceSwitch):
+            raise InputError("a switch takes a model, and this is a SpaceSwitch: finish or abandon the switch first")
         if not isinstance(model, Model):
             raise InputError(f"a switch takes a model first, not {shown(model)}")
         if model in under_runtime:
