@@ -10,6 +10,7 @@ from pyfmrt.convert import formats
 from pyfmrt.convert.contents import Contents
 from pyfmrt.convert.options import RATES, Options
 from pyfmrt.errors import InputError
+from pyfmrt.model import CLASSES
 from pyfmrt.settings import LINKS
 
 
@@ -54,7 +55,7 @@ def _summary(contents: Contents) -> str:
     header, settings = contents.header, contents.header.settings
     fields = [f"{len(header.schema.numbers):,} fields"] if settings.field_aware or settings.network else []
     link = f"{settings.rules.link} link"
-    return ", ".join([settings.kind.upper(), f"k = {settings.k}", *fields, f"{header.features:,} ids", link])
+    return ", ".join([CLASSES[settings.kind].__name__, f"k = {settings.k}", *fields, f"{header.features:,} ids", link])
 
 
 def run(options: argparse.Namespace) -> None:

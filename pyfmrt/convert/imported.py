@@ -22,6 +22,8 @@ METADATA_KEY = "pyfmrt.converted"
 _NORMALIZED_RATES = AdaGrad(learning_rate=0.2, factor_rate=0.2, l2=2e-5, factor_l2=2e-5)
 # Without the norm a step moves the score many times as far, and those rates would undo what the model knows.
 _PLAIN_RATES = AdaGrad(learning_rate=0.05, factor_rate=0.01, l2=2e-5, factor_l2=2e-5)
+# A DeepFM starts from fresh sums, and at the plain rate it scores worse for its first thousands of rows.
+_NETWORK_RATES = replace(_PLAIN_RATES, learning_rate=0.01)
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def optimizer_for(
     rules: Rules, options: Options, has_vectors: bool, has_sums: bool = False, has_network: bool = False
 ) -> tuple[AdaGrad, list[str]]:
     """What learning goes on with, and what was assumed for it."""
-    defaults = _NORMALIZED_RATES if rules.pair_norm_power else _PLAIN_RATES
+    defaults = _NETWORK_RATES if has_network else _NORMALIZED_RATES if rules.pair_norm_power else _PLAIN_RATES
     applies = {"factor_rate": has_vectors, "factor_l2": has_vectors, "network_rate": has_network}
     left_open = [
         f"--{name.replace('_', '-')} {rate:g}"
