@@ -20,8 +20,8 @@ else:
     FLAGS += ["-O3", "-g0", "-DCYTHON_INLINE=inline __attribute__((always_inline))"]
 # PYFMRT_QUICK=1 optimises only the kernels fully, for builds that check compatibility and not speed.
 QUICK = ["-O1"] if os.environ.get("PYFMRT_QUICK") == "1" else []
-# To save time, a checked build compiles Cython's own helpers once, and not into each module.
-HELPERS = "pyfmrt._cython_helpers" if CHECKED else None
+# Cython's own helpers are compiled once. A copy in each module would make the build half as long again.
+HELPERS = "pyfmrt._cython_helpers"
 JOBS = int(os.environ.get("PYFMRT_JOBS") or os.cpu_count() or 1)
 DIRECTIVES = {
     "language_level": 3,
@@ -64,9 +64,7 @@ def modules() -> list[Extension]:
     kernels = Path("pyfmrt/_kernels.pyx")
     sources = {".".join(path.with_suffix("").parts): path for path in sorted(Path("pyfmrt").rglob("*.pyx"))}
     common = [extension(name, source, QUICK) for name, source in sources.items() if source != kernels]
-    if HELPERS:
-        common.append(extension(HELPERS, Path("pyfmrt/_cython_helpers.c"), []))
-    found = translated(common, "common")
+    found = translated([extension(HELPERS, Path("pyfmrt/_cython_helpers.c"), QUICK), *common], "common")
     for name, flags in INSTRUCTION_SETS.items():
         found += translated([extension(f"pyfmrt._kernels_{name}", kernels, flags)], name)
     return found
