@@ -44,6 +44,7 @@ packaging:
 # xLearn's build script is older than current CMake accepts by default.
 bench: build .venv/.group-bench
 	CMAKE_POLICY_VERSION_MINIMUM=3.5 $(BIN)/pip install --quiet --no-build-isolation xlearn || echo "xLearn did not build, so it is left out"
+	$(BIN)/pip install --quiet torch==2.13.0 && $(BIN)/pip install --quiet opacus onnx onnxruntime || echo "PyTorch, Opacus or ONNX Runtime did not install, so what is missing is left out"
 	$(BIN)/python tools/bench
 
 clean:
