@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import ray
 from support import ROOT, bytes_of, run_cli, run_python
-from test_merge import Noised, features
+from test_merge import features
 
 import pyfmrt
 from pyfmrt.data.generated import FIELDS, AdLog
@@ -56,6 +56,10 @@ def test_without_a_cluster_none_is_started(logs):
     assert not ray.is_initialized()
 
 
+def private():
+    return pyfmrt.FM(FIELDS, buckets=64, optimizer=pyfmrt.DPAdam(3, 1e-6, batch_size=100))
+
+
 def merged_by_hand(model, logs, epochs):
     for _ in range(epochs):
         copies = [copy.deepcopy(model) for _ in logs]
@@ -72,6 +76,13 @@ def test_it_equals_merging_whole_models_in_each_round(cluster, logs, make):
     history = on_ray.fit(model, pyfmrt.read(logs), epochs=2, shards=4)
     assert bytes_of(model) == bytes_of(expected)
     assert [(epoch["rows"], epoch["shards"], epoch["kept"]) for epoch in history] == [(8000, 4, False), (8000, 4, True)]
+
+
+def test_so_it_does_with_adam_and_buckets(cluster, logs):
+    model = pyfmrt.DeepFM(FIELDS, hidden=(4,), buckets=5000, optimizer=pyfmrt.Adam())
+    expected = merged_by_hand(model, logs, 2)
+    on_ray.fit(model, pyfmrt.read(logs), epochs=2, shards=4)
+    assert bytes_of(model) == bytes_of(expected)
 
 
 def test_only_the_rows_that_a_shard_touches_travel(cluster, logs):
@@ -170,7 +181,9 @@ def test_one_block_is_split_and_weights_count(cluster, logs):
 
 def test_files_are_scored_in_order(cluster, logs):
     model = merged_by_hand(pyfmrt.FFM(FIELDS), logs[:1], 1)
-    for scorer in (model, model.freeze("int8")):
+    deep, noised = merged_by_hand(pyfmrt.DeepFM(FIELDS), logs[:1], 1), private()
+    noised.learn_many(*AdLog().rows(200))
+    for scorer in (model, model.freeze("int8"), deep, noised):
         assert on_ray.score(scorer, pyfmrt.read(logs)).tolist() == scorer.score_many(pyfmrt.read(logs)).tolist()
 
 
@@ -205,9 +218,9 @@ def test_a_bad_row_is_named_and_nothing_is_learned(cluster, logs, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model": pyfmrt.FM(optimizer=Noised())}, "no private ones"),
+        ({"model": private()}, "which is private"),
         ({"model": pyfmrt.FM().freeze()}, "frozen"),
-        ({"model": "ctr.fmrt"}, "an FM or an FFM"),
+        ({"model": "ctr.fmrt"}, "an FFM or a DeepFM"),
         ({"rows": [{"site": "a"}]}, "or a Ray dataset"),
         ({"labels": [0, 1]}, "name of a column"),
         ({"shards": 0}, "shards must"),

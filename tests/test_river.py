@@ -9,20 +9,36 @@ from samples import FIELDS, mixed_rows
 from support import bytes_of
 
 import pyfmrt
-from pyfmrt.integrations.river import FFMClassifier, FFMRegressor, FMClassifier, FMRegressor
+from pyfmrt.integrations.river import (
+    DeepFMClassifier,
+    DeepFMRegressor,
+    FFMClassifier,
+    FFMRegressor,
+    FMClassifier,
+    FMRegressor,
+)
 from pyfmrt.metrics import log_losses
 
 
-@pytest.mark.parametrize("kind", [FMClassifier, FFMClassifier, FMRegressor, FFMRegressor])
+@pytest.mark.parametrize(
+    "kind", [FMClassifier, FFMClassifier, FMRegressor, FFMRegressor, DeepFMClassifier, DeepFMRegressor]
+)
 def test_rivers_checks(kind):
     assert not kind()._unit_test_skips()
     checks.check_estimator(kind())
 
 
-@pytest.mark.parametrize(("adapter", "kind"), [(FMClassifier, pyfmrt.FM), (FFMClassifier, pyfmrt.FFM)])
-def test_progressive_validation_gives_the_models_own_loss(adapter, kind):
+@pytest.mark.parametrize(
+    ("adapter", "kind", "options"),
+    [
+        (FMClassifier, pyfmrt.FM, {}),
+        (FFMClassifier, pyfmrt.FFM, {}),
+        (DeepFMClassifier, pyfmrt.DeepFM, {"hidden": (4, 2), "buckets": 16, "optimizer": pyfmrt.Adam()}),
+    ],
+)
+def test_progressive_validation_gives_the_models_own_loss(adapter, kind, options):
     rows, labels = mixed_rows(500)
-    estimator, model = adapter(FIELDS), kind(FIELDS, on_unknown_field="ignore")
+    estimator, model = adapter(FIELDS, **options).clone(), kind(FIELDS, on_unknown_field="ignore", **options)
     loss = evaluate.progressive_val_score(zip(rows, map(bool, labels), strict=True), estimator, metrics.LogLoss())
     expected = log_losses(model.learn_many(rows, labels), np.array(labels)).mean()
     assert loss.get() == pytest.approx(expected)
@@ -57,6 +73,11 @@ def test_a_refused_row_adds_no_field(arguments):
     with pytest.raises(pyfmrt.InputError):
         estimator.learn_one(*arguments)
     assert pickle.dumps(estimator) == before
+
+
+def test_a_private_optimizer_is_refused():
+    with pytest.raises(pyfmrt.InputError, match="learn a row more than once"):
+        FMClassifier(FIELDS, buckets=16, optimizer=pyfmrt.DPSGD(3, 1e-6))
 
 
 def test_memory_usage_counts_the_weights():

@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
@@ -15,9 +16,16 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 from support import bytes_of
 
 import pyfmrt
-from pyfmrt.integrations.sklearn import FFMClassifier, FFMRegressor, FMClassifier, FMRegressor
+from pyfmrt.integrations.sklearn import (
+    DeepFMClassifier,
+    DeepFMRegressor,
+    FFMClassifier,
+    FFMRegressor,
+    FMClassifier,
+    FMRegressor,
+)
 
-KINDS = [FMClassifier, FFMClassifier, FMRegressor, FFMRegressor]
+KINDS = [FMClassifier, FFMClassifier, FMRegressor, FFMRegressor, DeepFMClassifier, DeepFMRegressor]
 ONE_STEP = "a row of weight 2 is one step of twice the gradient, and the row repeated is two steps"
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": ONE_STEP,
@@ -67,6 +75,23 @@ def test_a_matrix_gives_an_ffm_its_columns_by_field():
     stored_twice = scipy.sparse.csr_matrix(([0.5, 0.5, 2.0], [0, 0, 2], [0, 3]), shape=(1, 3))
     assert estimator.predict(stored_twice)[0] == model.score(rows[0])
     assert stored_twice.nnz == 3
+
+
+def test_a_deepfm_takes_its_settings_and_a_matrix_by_field():
+    options = {"hidden": (4, 2), "buckets": 16, "optimizer": pyfmrt.Adam()}
+    estimator = clone(DeepFMClassifier(["ad", "ad", "site"], **options))
+    estimator.partial_fit(np.array([[1, 0, 2.0], [0, 3, 1]] * 10), [1, 0] * 10)
+    model = pyfmrt.DeepFM({"0": "id", "1": "id"}, **options)
+    model.learn_many([[(0, 0, 1), (1, 2, 2)], [(0, 1, 3), (1, 2, 1)]] * 10, [1, 0] * 10)
+    assert bytes_of(estimator.model_) == bytes_of(model)
+
+
+@pytest.mark.parametrize("call", ["fit", "partial_fit"])
+def test_a_private_optimizer_is_refused(call):
+    estimator = DeepFMClassifier(buckets=16, optimizer=pyfmrt.DPAdam(3, 1e-6))
+    with pytest.raises(pyfmrt.InputError, match="would spend the budget again"):
+        getattr(estimator, call)(*pairs(50))
+    assert not hasattr(estimator, "classes_")
 
 
 @pytest.mark.parametrize("estimator", [FMClassifier(), FFMClassifier([0] * 4 + [1] * 4)])

@@ -15,6 +15,8 @@ try:
 except ImportError as error:
     raise ImportError(missing("prometheus", __name__)) from error
 
+__all__ = ["Collector"]
+
 # "rows" and "evictions" belong to the model, and so go down after a rollback or `replace_model`: they are gauges.
 _COUNTERS = frozenset(
     {

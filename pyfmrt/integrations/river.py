@@ -1,6 +1,6 @@
-"""FM and FFM as River estimators."""
+"""FM, FFM and DeepFM as River estimators."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -10,8 +10,8 @@ from pyfmrt._batch import Batch
 from pyfmrt._engine import checked_label, checked_weight
 from pyfmrt.errors import InputError, shown
 from pyfmrt.extras import missing
-from pyfmrt.model import FFM, FM, Model
-from pyfmrt.optimizers import Optimizer
+from pyfmrt.model import FFM, FM, DeepFM, Model
+from pyfmrt.optimizers import Optimizer, Private
 from pyfmrt.schema import FieldsArgument, named_field
 
 try:
@@ -19,7 +19,7 @@ try:
 except ImportError as error:
     raise ImportError(missing("river", __name__)) from error
 
-__all__ = ["FFMClassifier", "FFMRegressor", "FMClassifier", "FMRegressor"]
+__all__ = ["DeepFMClassifier", "DeepFMRegressor", "FFMClassifier", "FFMRegressor", "FMClassifier", "FMRegressor"]
 
 
 def _is_missing(value: Any) -> bool:
@@ -33,15 +33,23 @@ class _Estimator(base.Estimator):
     def __init__(
         self,
         fields: FieldsArgument = None,
+        *,
         k: int | None = None,
+        hidden: Sequence[int] | None = None,
         optimizer: Optimizer | None = None,
         normalize: bool = False,
         max_features: int | None = None,
         min_count: int = 1,
+        buckets: int | None = None,
         seed: int = 0,
     ) -> None:
-        self.fields, self.k, self.optimizer, self.normalize = fields, k, optimizer, normalize
-        self.max_features, self.min_count, self.seed = max_features, min_count, seed
+        if isinstance(optimizer, Private):
+            raise InputError(
+                "a River estimator cannot be private: ensembles and clones learn a row more than once, "
+                f"and fields are added as the rows bring them. Use pyfmrt.{self._kind.__name__}"
+            )
+        self.fields, self.k, self.hidden, self.optimizer, self.normalize = fields, k, hidden, optimizer, normalize
+        self.max_features, self.min_count, self.buckets, self.seed = max_features, min_count, buckets, seed
         self.model = self._kind(
             fields,
             k=k,
@@ -51,6 +59,8 @@ class _Estimator(base.Estimator):
             seed=seed,
             max_features=max_features,
             min_count=min_count,
+            buckets=buckets,
+            hidden=hidden,
             on_unknown_field="ignore",
         )
 
@@ -126,6 +136,12 @@ class FFMClassifier(_Classifier):
     _kind = FFM
 
 
+class DeepFMClassifier(_Classifier):
+    """A DeepFM, like `FFMClassifier`. `hidden` gives the sizes of its layers."""
+
+    _kind = DeepFM
+
+
 class FMRegressor(_Regressor):
     """A factorization machine for squared error, with the parameters of `FMClassifier`. Scale targets to about 1."""
 
@@ -136,3 +152,9 @@ class FFMRegressor(_Regressor):
     """A field-aware factorization machine for squared error, with the parameters of `FMClassifier`."""
 
     _kind = FFM
+
+
+class DeepFMRegressor(_Regressor):
+    """A DeepFM for squared error, with the parameters of `DeepFMClassifier`."""
+
+    _kind = DeepFM

@@ -1,4 +1,4 @@
-"""FM and FFM as scikit-learn estimators."""
+"""FM, FFM and DeepFM as scikit-learn estimators."""
 
 import copy
 import itertools
@@ -16,8 +16,8 @@ from pyfmrt.data.tables import Frame, library_of
 from pyfmrt.data.targets import checked_weights
 from pyfmrt.errors import InputError, shown
 from pyfmrt.extras import missing
-from pyfmrt.model import FFM, FM, Model
-from pyfmrt.optimizers import Optimizer
+from pyfmrt.model import FFM, FM, DeepFM, Model
+from pyfmrt.optimizers import Optimizer, Private
 from pyfmrt.parallel import checked_threads
 from pyfmrt.schema import Kind
 from pyfmrt.scoring import scored_blocks
@@ -31,7 +31,7 @@ try:
 except ImportError as error:
     raise ImportError(missing("sklearn", __name__)) from error
 
-__all__ = ["FFMClassifier", "FFMRegressor", "FMClassifier", "FMRegressor"]
+__all__ = ["DeepFMClassifier", "DeepFMRegressor", "FFMClassifier", "FFMRegressor", "FMClassifier", "FMRegressor"]
 
 _Self = TypeVar("_Self", bound="_Estimator")
 _MATRIX: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
@@ -103,16 +103,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         fields: Any = None,
         *,
         k: int | None = None,
+        hidden: Sequence[int] | None = None,
         epochs: int = 3,
         optimizer: Optimizer | None = None,
         normalize: bool = False,
         max_features: int | None = None,
         min_count: int = 1,
+        buckets: int | None = None,
         threads: int = 1,
         random_state: Any = 0,
     ) -> None:
         self.fields, self.k, self.epochs, self.optimizer, self.normalize = fields, k, epochs, optimizer, normalize
-        self.max_features, self.min_count = max_features, min_count
+        self.hidden, self.max_features, self.min_count, self.buckets = hidden, max_features, min_count, buckets
         self.threads, self.random_state = threads, random_state
 
     def __sklearn_tags__(self) -> Any:
@@ -122,15 +124,20 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _start(self, X: Any) -> Any:
         """Makes `model_` for these columns, and returns the rows."""
+        if isinstance(self.optimizer, Private):
+            raise InputError(
+                "a scikit-learn estimator cannot be private: each clone and refit would spend the budget again, "
+                f"and the classes and the columns' kinds are read from the rows. Use pyfmrt.{self._kind.__name__}"
+            )
         is_table = library_of(X) is not None and (isinstance(self.fields, Mapping) or not _is_bare_matrix(X))
         X = validate_data(self, X, skip_check_array=is_table, **_MATRIX)
         self._column_fields = None if is_table else _column_fields(self.fields, X.shape[1])
         if self._column_fields is None:
             fields = _table_kinds(X, self.fields)
         else:
-            count = self._column_fields.max() + 1 if self._kind is FFM else 1
+            count = self._column_fields.max() + 1 if self._kind is not FM else 1
             if count > limits.MAX_FFM_FIELDS:
-                raise InputError(f"an FFM can have {limits.MAX_FFM_FIELDS:,} fields: group the columns with fields")
+                raise InputError(f"this model can have {limits.MAX_FFM_FIELDS:,} fields: group the columns with fields")
             fields = {str(number): "id" for number in range(count)}
         seed = self.random_state
         self.model_ = self._kind(
@@ -142,6 +149,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             seed=int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)),
             max_features=self.max_features,
             min_count=self.min_count,
+            buckets=self.buckets,
+            hidden=self.hidden,
         )
         return X if is_table else self._numbered(X)
 
@@ -151,7 +160,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if not matrix.has_canonical_format:  # a cell that is stored twice means the sum, and is no pair
             matrix = matrix.copy()
             matrix.sum_duplicates()
-        if not self.model_._settings.field_aware:
+        if not (self.model_._settings.field_aware or self._kind is DeepFM):
             return matrix
         return [
             _MatrixRow(matrix, self._column_fields, slice(*ends)) for ends in itertools.pairwise(matrix.indptr.tolist())
@@ -275,6 +284,12 @@ class FFMClassifier(_Classifier):
     _kind = FFM
 
 
+class DeepFMClassifier(_Classifier):
+    """A DeepFM for two classes, with the parameters of `FFMClassifier`. `hidden` gives the sizes of its layers."""
+
+    _kind = DeepFM
+
+
 class FMRegressor(_Regressor):
     """A factorization machine for squared error, with the parameters of `FMClassifier`. Scale targets to about 1."""
 
@@ -285,3 +300,9 @@ class FFMRegressor(_Regressor):
     """A field-aware factorization machine for squared error, with the parameters of `FFMClassifier`."""
 
     _kind = FFM
+
+
+class DeepFMRegressor(_Regressor):
+    """A DeepFM for squared error, with the parameters of `DeepFMClassifier`."""
+
+    _kind = DeepFM

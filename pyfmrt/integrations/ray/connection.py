@@ -9,14 +9,24 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import ray
+from ray._private import ray_constants
 from ray.exceptions import RayError, RayTaskError
 
 from pyfmrt.errors import Error, InputError, shown
 
-_USAGE = "RAY_USAGE_STATS_ENABLED"
+
+@contextlib.contextmanager
+def _environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values.keys() - before.keys():
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def _link_entries(source: Path, target: Path) -> None:
@@ -44,12 +54,14 @@ def _home() -> tempfile.TemporaryDirectory[str]:
 
 
 def _start_local(options: dict[str, Any]) -> None:
-    environment = {"HOME": _home().name}
     # Ray swaps a loopback address for the machine's own, and listens on every interface, unless told that no other
     # machine will join. This process read that setting when it imported Ray.
-    environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    with mock.patch.dict(os.environ, environment), mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
-        ray.init("local", **{"include_dashboard": False, **options})
+    others_may_join, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        with _environment(HOME=_home().name, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"):
+            ray.init("local", **{"include_dashboard": False, **options})
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = others_may_join
 
 
 @contextlib.contextmanager
@@ -63,22 +75,18 @@ def cluster(address: str = "local", **options: Any) -> Iterator[None]:
     if ray.is_initialized():
         raise InputError("this process is connected to a Ray cluster already")
     options = {"logging_level": logging.ERROR, **options}
-    usage = os.environ.get(_USAGE)
-    try:
+    with contextlib.ExitStack() as stack:
+        if address == "local":  # for the whole block: Ray's datasets read it in this process, as they run
+            stack.enter_context(_environment(RAY_USAGE_STATS_ENABLED="0"))
+        stack.callback(ray.shutdown)
         try:
             if address == "local":
-                os.environ[_USAGE] = "0"  # for the whole block: Ray's datasets read it in this process, as they run
                 _start_local(options)
             else:
                 ray.init(address, **options)
         except (OSError, ValueError, RuntimeError, RayError) as error:
             raise Error(f"Ray did not connect to {shown(address)}: {_first_line(error)}") from error
         yield
-    finally:
-        ray.shutdown()
-        os.environ.pop(_USAGE, None)
-        if usage is not None:
-            os.environ[_USAGE] = usage
 
 
 def _first_line(error: BaseException) -> str:

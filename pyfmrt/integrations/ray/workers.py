@@ -40,7 +40,9 @@ def _one_epoch(model: Model, shard: Shard, threads: int) -> Iterator[Epoch]:
 
 def survey_shard(settings: Settings, fields: tuple[Field, ...], shard: Shard, threads: int) -> Survey:
     """Checks every row, and finds the keys. A linear model meets the same ones, at a fraction of the cost."""
-    linear = dataclasses.replace(settings, k=0, optimizer=SGD(), max_features=None, min_count=1)
+    linear = dataclasses.replace(
+        settings, kind="fm", k=0, network=None, optimizer=SGD(), max_features=None, min_count=1
+    )
     model = assembled(Parts(linear, settings.new_schema(fields), linear.new_table(), {}))
     rows = sum(epoch["rows"] for epoch in _one_epoch(model, shard, threads))
     with model._image() as image:
