@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shlex
 import subprocess
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +25,7 @@ _FLAGS = {
 def floor_job(workload: Workload, folder: Path) -> Callable[[], object]:
     """One pass, on huge pages and with the best of several prefetch distances."""
     source, library = Path(__file__).with_suffix(".c"), folder / "floor.so"
-    compiler = [os.environ.get("CC", "cc"), "-O3", "-shared", "-fPIC", *_FLAGS[pyfmrt.simd()]]
+    compiler = [*shlex.split(os.environ.get("CC", "cc")), "-O3", "-shared", "-fPIC", *_FLAGS[pyfmrt.simd()]]
     subprocess.run([*compiler, str(source), "-o", str(library)], check=True)
     read_rows = ctypes.CDLL(str(library)).read_rows
     read_rows.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]

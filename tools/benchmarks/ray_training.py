@@ -2,7 +2,6 @@
 
 import copy
 import gzip
-import importlib.util
 import time
 from pathlib import Path
 from typing import Any
@@ -76,8 +75,7 @@ def _costs(mixed: pyfmrt.Model, train: pyfmrt.Dataset, rounds: list[dict[str, An
 
 
 def run(report: Report) -> None:
-    if importlib.util.find_spec("ray") is None:
-        report.note("Skipped: this needs the extra ray.")
+    if not report.has("Training on Ray", "ray"):
         return
     from pyfmrt.integrations import ray as on_ray
 

@@ -1,5 +1,7 @@
 """What a section of the benchmark is given, and where its results go."""
 
+import importlib.util
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,12 @@ class Report:
 
     def note(self, text: str) -> None:
         print(f"{text}\n", flush=True)
+
+    def has(self, subject: str, *modules: str) -> bool:
+        """Whether the modules are installed. If not, it says so."""
+        if absent := [module for module in modules if importlib.util.find_spec(module) is None]:
+            self.note(f"{subject} is left out: it needs {' and '.join(absent)}.")
+        return not absent
 
     def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Prints Markdown, as the docs hold it."""
@@ -36,4 +44,30 @@ class Report:
         axes.set(title=title, xlabel=unit)
         axes.margins(x=0.1)
         axes.invert_yaxis()
+        figure.savefig(self.charts / f"{name}.png", dpi=100)
+
+    def curves(
+        self,
+        name: str,
+        title: str,
+        units: tuple[str, str],
+        points: Sequence[float],
+        curves: Mapping[str, Sequence[float]],
+        levels: Mapping[str, float],
+    ) -> None:
+        """Curves over a logarithmic axis, and level lines to judge them by."""
+        if self.charts is None:
+            return
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(7, 4), layout="constrained")
+        axes = figure.subplots()
+        for (label, level), style in zip(levels.items(), itertools.cycle(("--", ":"))):
+            axes.axhline(level, color="tab:gray", linestyle=style, label=label)
+        for label, values in curves.items():
+            axes.semilogx(points, values, "o-", label=label)
+        axes.set_xticks(points, [f"{point:g}" for point in points])
+        axes.minorticks_off()
+        axes.set(title=title, xlabel=units[0], ylabel=units[1])
+        axes.legend(loc="lower right")
         figure.savefig(self.charts / f"{name}.png", dpi=100)

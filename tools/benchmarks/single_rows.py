@@ -1,21 +1,15 @@
 """One row at a time from Python, beside Vowpal Wabbit's linear model."""
 
-import importlib.util
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from benchmarks.report import Report
-from benchmarks.timing import call_micros, fastest, stream
+from benchmarks.timing import Calls, call_micros, fastest, stream
 from benchmarks.workloads import Workload, criteo
-
-Calls = tuple[Any, ...]  # a function, then a list for each of its arguments
 
 
 def _vowpal_wabbit(workload: Workload) -> dict[str, Calls]:
-    if not importlib.util.find_spec("vowpalwabbit"):
-        return {}
     from vowpalwabbit import Workspace
 
     space = Workspace("--loss_function logistic --link logistic -b 22 --quiet")
@@ -27,7 +21,7 @@ def _vowpal_wabbit(workload: Workload) -> dict[str, Calls]:
 
 def run(report: Report) -> None:
     workload = criteo(report)
-    model, peer = workload.trained(), _vowpal_wabbit(workload)
+    model, peer = workload.trained(), _vowpal_wabbit(workload) if report.has("Vowpal Wabbit", "vowpalwabbit") else {}
     ours: dict[str, Calls] = {
         "score": (model.score, workload.rows),
         "learn": (model.learn, workload.rows, workload.labels),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Calls = tuple[Any, ...]  # a function, then a list for each of its arguments
 Jobs = Mapping[str, Callable[[], object]]
 
 
