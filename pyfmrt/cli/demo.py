@@ -35,7 +35,12 @@ def _train(log: AdLog, folder: str) -> str:
             log.write_csv(file, count, start)
         data.append(pyfmrt.read(file.name, numeric=["bid"], binned=["visits"]))
     train, valid = data
-    for title, model in (("linear", pyfmrt.FM(train.fields, k=0)), ("FFM", pyfmrt.FFM(train.fields))):
+    fields = train.fields
+    for title, model in (
+        ("linear", pyfmrt.FM(fields, k=0)),
+        ("DeepFM", pyfmrt.DeepFM(fields)),
+        ("FFM", pyfmrt.FFM(fields)),
+    ):
         epochs = len(model.fit(train, valid=valid))
         result = pyfmrt.evaluate(model, valid)
         print(f"   {title:7} valid log loss {result['logloss']:.4f}, AUC {result['auc']:.4f}, after {epochs} epochs")
@@ -44,7 +49,7 @@ def _train(log: AdLog, folder: str) -> str:
     small = os.path.join(folder, "small.fmrt")
     model.freeze("int8").save(small)
     full_bytes, small_bytes = os.path.getsize(path), os.path.getsize(small)
-    print(f"   {model.n_features:,} ids in {full_bytes:,} bytes, or {small_bytes:,} frozen to int8.")
+    print(f"   The FFM has {model.n_features:,} ids in {full_bytes:,} bytes, or {small_bytes:,} frozen to int8.")
     return path
 
 
