@@ -38,7 +38,7 @@ class AdaGrad(Optimizer):
     factor_rate: float = 0.7
     l2: float = 0.0
     factor_l2: float = 3e-5
-    network_rate: float = field(default=0.02, kw_only=True)
+    network_rate: float = field(default=0.05, kw_only=True)
     per_weight: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -58,7 +58,7 @@ class SGD(Optimizer):
     factor_rate: float = 0.2
     l2: float = 0.0
     factor_l2: float = 2e-5
-    network_rate: float = field(default=0.002, kw_only=True)
+    network_rate: float = field(default=0.005, kw_only=True)
     adaptive_l2: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -71,7 +71,7 @@ class Adam(Optimizer):
     """Adam on the weights that a row uses. The rates and L2 are as for AdaGrad. Its moments triple the memory."""
 
     learning_rate: float = 0.001
-    factor_rate: float = 0.001
+    factor_rate: float = 0.002
     l2: float = 0.0
     factor_l2: float = 0.0
     network_rate: float = field(default=0.0001, kw_only=True)
@@ -88,10 +88,11 @@ class Private(Optimizer):
     factor_rate: float
     l2: float
     factor_l2: float
-    clip: float = 5.0
+    clip: float | None = None
     sampling_rate: float = 0.05
     batch_size: int = 2048
     online_share: float = 0.0
+    shrinkage: float = 0.15
     public: Collection[str] = ()
 
     def __post_init__(self) -> None:
@@ -103,7 +104,8 @@ class Private(Optimizer):
             self,
             epsilon=checks.number("epsilon", self.epsilon, 0.01, 1e6),
             delta=checks.number("delta", self.delta, 1e-12, 0.1),
-            clip=checks.number("clip", self.clip, 1e-6, 1e6),
+            clip=None if self.clip is None else checks.number("clip", self.clip, 1e-6, 1e6),
+            shrinkage=checks.number("shrinkage", self.shrinkage, 0, LARGEST_SETTING),
             sampling_rate=checks.number("sampling_rate", self.sampling_rate, 1e-6, 1),
             batch_size=checks.whole_number("batch_size", self.batch_size, 1, limits.MAX_BATCH_SIZE),
             online_share=share and checks.number("online_share, unless it is 0,", share, 0.01, 0.99),
@@ -115,18 +117,21 @@ class Private(Optimizer):
 class DPAdam(Private):
     """Adam under (`epsilon`, `delta`) differential privacy for each row. docs/privacy.md states the guarantee.
 
-    Each row's gradient is clipped to the norm `clip`. A step of `fit` takes each row with the chance `sampling_rate`.
-    Online, a step takes `batch_size` rows, and `online_share` of the budget is kept from `fit` for that. `public`
-    declares inputs that need no protection: "valid", "ids" or "overlap". `correct_noise` takes the noise's variance
-    out of the second moment. The rates are as for AdaGrad, and L2 decays every weight at every step.
+    Each row's gradient is clipped to the norm `clip`, which by default follows from the number of fields. A step of
+    `fit` takes each row with the chance `sampling_rate`. Online, a step takes `batch_size` rows, and `online_share`
+    of the budget is kept from `fit` for that. `public` declares inputs that need no protection: "valid", "ids" or
+    "overlap". `correct_noise` takes the noise's variance out of the second moment.
+
+    The rates are as for AdaGrad. L2 decays every weight at every step, and `factor_l2` is also the network's.
+    `shrinkage` holds near zero the linear weights whose gradients are below about that share of the noise.
     """
 
     _: KW_ONLY
-    learning_rate: float = 0.01
-    factor_rate: float = 0.003
+    learning_rate: float = 0.02
+    factor_rate: float = 0.07
     l2: float = 0.0
-    factor_l2: float = 0.0
-    network_rate: float = 0.001
+    factor_l2: float = 0.2
+    network_rate: float = 0.002
     correct_noise: bool = False
 
     def __post_init__(self) -> None:
@@ -139,11 +144,11 @@ class DPSGD(Private):
     """Plain steps on the noised gradient over `batch_size`. The settings are as for DPAdam."""
 
     _: KW_ONLY
-    learning_rate: float = 0.5
-    factor_rate: float = 0.5
+    learning_rate: float = 5.0
+    factor_rate: float = 20.0
     l2: float = 0.0
-    factor_l2: float = 0.0
-    network_rate: float = 0.1
+    factor_l2: float = 3e-4
+    network_rate: float = 0.2
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {

@@ -10,6 +10,7 @@ UNITS: int
 
 @final
 class Gradient:
+    def __new__(cls, gain: float) -> Gradient: ...
     @property
     def width(self) -> int: ...
     @property
@@ -32,6 +33,7 @@ class Gradient:
         linear: dict[str, float],
         bias: dict[str, float],
         layers: dict[str, float],
+        shrinkage: float,
         real_vectors: NDArray[np.float32],
         real_layers: NDArray[np.float32],
         rows: int,

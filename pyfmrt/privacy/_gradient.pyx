@@ -5,7 +5,7 @@ threads from changing the table between `begin` and `apply`.
 """
 
 cimport cython
-from libc.math cimport copysign, fabs, sqrt
+from libc.math cimport copysign, copysignf, fabs, fabsf, sqrt, sqrtf
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memset
 
@@ -32,6 +32,9 @@ cdef enum:
     GATHERED = 256
 
 cdef double MARGIN = 0.999  # more than float32 can lose of a norm
+# Clipping alone cuts the rare label's gradients most, and so skews the scores. A row whose gradient would be clipped
+# at a smaller error than this is first given less weight, whatever its label.
+cdef double LEAST_CLIPPED_ERROR = 0.9
 
 UNITS = WHOLE_UNITS
 
@@ -43,7 +46,10 @@ cdef inline bint _is_live(const Owner* owner) noexcept nogil:
 @cython.final
 @cython.auto_pickle(False)
 cdef class Gradient:
-    """Its coordinates are each feature's vectors, then the linear weights, the bias and the network."""
+    """Its coordinates are each feature's vectors, then the linear weights, the bias and the network.
+
+    The vectors' part of each row's gradient is multiplied by `gain` before the whole is clipped.
+    """
 
     cdef Engine _engine
     cdef Table _table
@@ -52,6 +58,7 @@ cdef class Gradient:
     cdef readonly int64_t width  # of a feature's vectors
     cdef readonly int64_t network_fields
     cdef int64_t _count, _linear_at, _bias_at, _network_at, _size
+    cdef double _gain
     cdef int _chunks
     cdef int64_t[::1] _chunk_starts
     cdef int32_t[::1] _places  # each slot's number among the features
@@ -63,7 +70,8 @@ cdef class Gradient:
     cdef float[::1] _vectors
     cdef double[::1] _linear
 
-    def __cinit__(self):
+    def __cinit__(self, double gain):
+        self._gain = gain
         self._space, self._sums = Workspace(), np.zeros(0, np.int64)
 
     def begin(self, Engine engine not None) -> None:
@@ -208,7 +216,7 @@ cdef class Gradient:
         cdef int32_t* recent = &self._recent[0]
         cdef Sums sums = sums_of(core, entries, count, work)
         cdef double error = weight * (linked(core.rules, raw_score(core, sums)) - label)
-        cdef double scale = linear_scale(core, sums.squares), squares = 1  # the bias's slope
+        cdef double scale = linear_scale(core, sums.squares), gain = self._gain, squares = 1  # the bias's slope
         cdef int64_t i, width = self.width, distinct = self._merge_terms(entries, count, scale, work)
         cdef Step step = Step(
             slope=pair_scale(core, sums.squares), rate=0, l2=0, limit=0, share=0, adaptive=False, per_weight=GRADIENTS
@@ -225,14 +233,15 @@ cdef class Gradient:
             )
             squares += core.kernels.network_squares(&work.scratch.run)
         for i in range((distinct * width + 4095) // 4096):  # float32 sums stay short
-            squares += core.kernels.squares_of(vectors + 4096 * i, min(4096, distinct * width - 4096 * i))
+            squares += gain * gain * core.kernels.squares_of(vectors + 4096 * i, min(4096, distinct * width - 4096 * i))
         for i in range(distinct):
             squares += self._linear[i] * self._linear[i]
         if not squares < 1e30 or error != error:
             return
-        cdef double factor = copysign(min(fabs(error) / clip, MARGIN / sqrt(squares)), error) * WHOLE_UNITS
+        cdef double norm = sqrt(squares), share = fabs(error) / max(clip, LEAST_CLIPPED_ERROR * norm)
+        cdef double factor = copysign(min(share, MARGIN / norm), error) * WHOLE_UNITS
         for i in range(distinct):
-            core.kernels.add_whole(recent + self._features[i] * width, vectors + i * width, width, factor)
+            core.kernels.add_whole(recent + self._features[i] * width, vectors + i * width, width, factor * gain)
             recent[self._linear_at + self._features[i]] += <int32_t>(factor * self._linear[i])
         recent[self._bias_at] += <int32_t>factor
         if network != NULL:
@@ -240,9 +249,12 @@ cdef class Gradient:
 
     def apply(
         self, const float[::1] noised, NoisedStep vectors, NoisedStep linear, NoisedStep bias, NoisedStep layers,
-        const float[::1] real_vectors, const float[::1] real_layers, int64_t rows,
+        float shrinkage, const float[::1] real_vectors, const float[::1] real_layers, int64_t rows,
     ) -> None:
-        """Steps every weight, and stamps every feature with `rows`. The masks are 0 for padding, and else 1."""
+        """Steps every weight, and stamps every feature with `rows`. The masks are 0 for padding, and else 1.
+
+        Each linear weight then moves towards zero, as far as a gradient of `shrinkage` would at a rate of 1.
+        """
         cdef Store* store = self._core.store
         cdef Network* network
         if (
@@ -255,7 +267,7 @@ cdef class Gradient:
         with nogil:
             if self.width:
                 self._step_vectors(&noised[0], &real_vectors[0], &vectors)
-            self._step_scalars(&noised[0], &linear, &bias, rows)
+            self._step_scalars(&noised[0], &linear, &bias, shrinkage, rows)
             if network != NULL:
                 self._core.kernels.follow_noised(
                     network.weights, network.state if moments else NULL,
@@ -282,7 +294,7 @@ cdef class Gradient:
             )
 
     cdef void _step_scalars(
-        self, const float* noised, const NoisedStep* linear, const NoisedStep* bias, int64_t rows
+        self, const float* noised, const NoisedStep* linear, const NoisedStep* bias, float shrinkage, int64_t rows
     ) noexcept nogil:
         """The linear weights and the bias."""
         cdef Store* store = self._core.store
@@ -300,9 +312,17 @@ cdef class Gradient:
                 usage.stamp = rows
                 weights[i], moments[i] = <float*>weights_of(store, slot) + columns * store.k, &usage.factor_sum
             _follow_apart(&self._core, weights, moments, noised + self._linear_at + first, size, linear)
+            for i in range(size):
+                _shrink(weights[i], moments[i] if store.has_sums == MOMENTS else NULL, shrinkage, linear)
             first += size
         weights[0], moments[0] = &store.totals.bias, store.totals.bias_moments
         _follow_apart(&self._core, weights, moments, noised + self._bias_at, 1, bias)
+
+
+cdef inline void _shrink(float* weight, const float* moments, float pull, const NoisedStep* step) noexcept nogil:
+    if moments != NULL:
+        pull /= sqrtf(max(moments[1] - step.noise_square, step.least_square))
+    weight[0] = copysignf(max(fabsf(weight[0]), pull) - pull, weight[0])
 
 
 cdef void _follow_apart(

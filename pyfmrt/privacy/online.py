@@ -1,5 +1,6 @@
 """Private learning from a stream, in disjoint batches. Each row is in one step, so all steps cost as much as one."""
 
+import math
 import threading
 
 import numpy as np
@@ -10,8 +11,11 @@ from pyfmrt.data.blocks import Floats
 from pyfmrt.optimizers import Private
 from pyfmrt.privacy import accounting
 from pyfmrt.privacy._ids import admit, copy_rows
-from pyfmrt.privacy.steps import Rows, Stepper
+from pyfmrt.privacy.steps import Rows, Schedule, Stepper
 from pyfmrt.settings import Settings
+
+_BRISK_STEPS = 50  # later ones shrink, so that their noise averages out
+_LEAST_PACE = 0.2  # but the model never stops following drift
 
 
 class Learner:
@@ -33,14 +37,14 @@ class Learner:
         while start < len(scores):
             with self.lock:
                 engine._table.ledger.share_online(self.optimizer)
+                self._step_if_full(engine)  # as Ctrl-C may have left it
                 at = self.waiting
                 stop = min(len(scores), start + self.optimizer.batch_size - at)
                 engine._score_slice(rows.batch, fields, scores, False, start, stop)
                 self._labels[at : at + stop - start] = rows.labels[start:stop]
                 self._weights[at : at + stop - start] = rows.weights[start:stop]
                 copy_rows(rows.batch, start, stop, self._waiting)
-                if self.waiting == self.optimizer.batch_size:
-                    self._step(engine)
+                self._step_if_full(engine)
             start = stop
         return scores
 
@@ -52,8 +56,10 @@ class Learner:
             engine._table.ledger = ledger._replace(online_share=share)
         return share
 
-    def _step(self, engine: Engine) -> None:
+    def _step_if_full(self, engine: Engine) -> None:
         """The rows leave the waiting batch first: whatever goes wrong, they are never used again."""
+        if self.waiting < self.optimizer.batch_size:
+            return
         optimizer, share = self.optimizer, self.charge(engine)
         rows, self._waiting = Rows(self._waiting, self._labels.copy(), self._weights.copy()), Batch()
         noise = accounting.noise_for_one_release(share * optimizer.epsilon, share * optimizer.delta)
@@ -61,4 +67,8 @@ class Learner:
         if "ids" in optimizer.public:
             admit(engine, rows.batch, rows.weights, True)
             count = 0
-        self.stepper.step(engine, rows, np.arange(optimizer.batch_size), noise, 1.0, count)
+        ledger = engine._table.ledger
+        calm = max(_LEAST_PACE, math.sqrt(_BRISK_STEPS / max(ledger.steps, _BRISK_STEPS)))
+        if ledger.fit_share:  # what a quiet fit has learned must outlast loud steps
+            calm *= min(ledger.fit_noise / noise, 1)
+        self.stepper.step(engine, rows, np.arange(optimizer.batch_size), Schedule(noise, calm, calm), count)

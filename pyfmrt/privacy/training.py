@@ -1,6 +1,7 @@
 """`learn_many` and `fit` for a private model."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from pyfmrt.errors import InputError
 from pyfmrt.privacy import accounting, randomness
 from pyfmrt.privacy._ids import admit
 from pyfmrt.privacy.online import Learner
-from pyfmrt.privacy.steps import Rows
+from pyfmrt.privacy.steps import Rows, Schedule
 from pyfmrt.settings import Settings
 from pyfmrt.training import Epoch, Kept, Observer, Passes, Trainer
 
 EPOCHS = 5
 _MOST_STEPS = 10**6
+_BRISK_STEPS = 100  # a fit of more takes smaller ones, or their noise would add up
 
 
 class PrivateTrainer(Trainer):
@@ -78,11 +80,13 @@ class PrivateTrainer(Trainer):
         """Nothing is told of the rows: not their loss, nor how many there are."""
         rows = self._rows = self._rows or self._begin(train)
         optimizer, first, last = self._optimizer, self._steps_until(number - 1), self._steps_until(number)
+        calm = min(1.0, math.sqrt(_BRISK_STEPS / self._steps))
         for step in range(first, last):
             chosen = randomness.poisson_sample(rows.batch.rows, optimizer.sampling_rate)
-            pace = min(1.0, 2 * (1 - step / self._steps))  # the later steps average out the noise
+            pace = calm * min(1.0, 2 * (1 - step / self._steps))  # the later steps average out the noise
+            schedule = Schedule(self._noise, pace, calm)
             with self._learner.lock:
-                self._learner.stepper.step(self._engine, rows, chosen, self._noise, pace, optimizer.batch_size)
+                self._learner.stepper.step(self._engine, rows, chosen, schedule, optimizer.batch_size)
             observer.progress(number, (step + 1 - first) / (last - first), (step + 1 - first) * optimizer.batch_size)
         return {"epoch": number, "rows": None, "train_loss": None}
 
