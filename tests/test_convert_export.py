@@ -277,3 +277,5 @@ def test_outputs_that_would_lose_something_are_refused(tmp_path):
     assert "leave those options out" in refusal("convert", path, tmp_path / "out", "--no-norm")
     with pytest.raises(pyfmrt.InputError, match="must be a model"):
         export_model(path, named())
+    with pytest.raises(pyfmrt.InputError, match="finish or abandon the switch first"):
+        export_model(pyfmrt.SpaceSwitch(pyfmrt.FM(["a"]), ["a"], ["b"]), tmp_path / "out")

@@ -9,6 +9,7 @@ from pyfmrt.convert.options import RATES, Options
 from pyfmrt.errors import InputError, shown
 from pyfmrt.model import Model
 from pyfmrt.optimizers import AdaGrad
+from pyfmrt.switch import SpaceSwitch
 
 
 def import_model(
@@ -46,6 +47,8 @@ def export_model(
     The default is "json" for a path that ends in .json, and otherwise "pyfmrt". `dtype` freezes those two.
     Returns what the file cannot record and its user must know, such as the flags to predict with.
     """
+    if isinstance(model, SpaceSwitch):
+        raise InputError("export takes a plain model, and this is a SpaceSwitch: finish or abandon the switch first")
     if not isinstance(model, Model):
         raise InputError(f"the first argument must be a model, not {shown(model)}")
     target = formats.target(files.path_text(path), format, dtype)
