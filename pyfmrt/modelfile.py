@@ -102,13 +102,19 @@ def check_numbers(records: Records) -> Records:
     return records
 
 
+def _check_padding(records: Records, k: int) -> None:
+    """Learning would spread a number there to the padding of other features, and of a network."""
+    if any(records[name][..., k:].any() for name in records.dtype.names or () if name in ("vectors", "vector_means")):
+        raise ModelFileError("its vectors' padding is not zero")
+
+
 def _checked_pieces(reader: Reader, header: Header, names: list[str]) -> Iterator[tuple[slice, list[layout.Bytes]]]:
     records = _records(header)
     step = piece_rows(records["weights"].itemsize)
     for first in range(0, header.features, step):
         arrays = [reader.rows(name, first, step) for name in names]
         for name, rows in zip(names, arrays, strict=True):
-            check_numbers(rows.view(records[name])[:, 0])
+            _check_padding(check_numbers(rows.view(records[name])[:, 0]), header.settings.k)
         yield slice(first, first + step), arrays
 
 

@@ -172,7 +172,8 @@ class Weights(NamedTuple):
         divisors, least = (state[len(state) // 2 :], 0) if plan.has_moments else (state, 1e-30)
         if not (np.isfinite(numbers).all() and np.isfinite(state).all() and (divisors >= least).all()):
             raise InputError("its network holds numbers that no model can have")
-        if numbers[plan.real(fields) == 0].any():
+        means = [state[: len(numbers)]] if plan.has_moments and len(state) else []
+        if any(array[plan.real(fields) == 0].any() for array in (numbers, *means)):
             raise InputError("its network's padding is not zero")
         return cls(plan, fields, numbers.tobytes(), state.tobytes())
 

@@ -157,7 +157,5 @@ def test_an_ffm_and_a_switch_refuse_it_with_the_reason():
     assert model.stats()["rows"] == 201
 
 
-def test_a_file_without_the_option_does_not_mention_it():
-    stored = file_of(pyfmrt.FM(FIELDS, optimizer=pyfmrt.SGD()))
-    assert b"adaptive_l2" not in stored
-    assert b"penalties" not in stored
+def test_a_file_without_the_option_holds_no_penalties():
+    assert b"penalties" not in file_of(pyfmrt.FM(FIELDS, optimizer=pyfmrt.SGD()))

@@ -5,6 +5,7 @@ import pickle
 import msgpack
 import numpy as np
 import pytest
+from model_fuzzer import rewritten
 from samples import FIELDS, mixed_rows, trained
 from support import file_of
 
@@ -92,3 +93,12 @@ def test_bad_options_are_refused(options, cause):
 def test_only_a_deepfm_has_layers(kind):
     with pytest.raises(pyfmrt.InputError, match="no other kind of model"):
         kind(FIELDS, hidden=(8,))
+
+
+def test_a_file_with_a_number_in_its_padding_is_refused(tmp_path):
+    def spoil(_, arrays):
+        arrays["weights"].view("<f4")[3] = 1
+
+    (tmp_path / "model.fmrt").write_bytes(rewritten(file_of(trained(pyfmrt.DeepFM, fields=FIELDS, k=3)), spoil))
+    with pytest.raises(pyfmrt.ModelFileError, match="padding is not zero"):
+        pyfmrt.load(tmp_path / "model.fmrt")

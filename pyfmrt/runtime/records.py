@@ -121,7 +121,7 @@ def portable_row(model: Served, row: Any) -> Any:
     """The row in msgpack's types, with the same meaning to a model."""
     check_row(model, row)
     if isinstance(row, Mapping):
-        return {str.encode(name, errors="replace").decode(): _portable_value(value) for name, value in row.items()}
+        return {str.encode(name, errors="replace").decode(): portable_value(value) for name, value in row.items()}
     items = (_listed(item) for item in _listed(row))
     return [[*map(_token, address), _multiplier(value)] for *address, value in items]
 
@@ -141,7 +141,7 @@ def packed_impression(model: Served, row: Any) -> bytes:
     return packed
 
 
-def _portable_value(value: Any) -> Any:
+def portable_value(value: Any) -> Any:
     value = _listed(value)
     if isinstance(value, list | tuple | set | frozenset):
         return [_token(token) for token in value]

@@ -156,7 +156,8 @@ class Runtime(Durable):
         """`Model.forget`, journalled."""
         known = self.model._schema
         name, kind = known.fields[known.number_of(field)]
-        plain = None if kind == "numeric" else records.portable_row(self.model, {name: token})[name]
+        known.keys_of(name, token)
+        plain = None if kind == "numeric" else records.portable_value(token)
         return bool(self._change(Kind.FORGET, name, plain))
 
     def replace_model(self, model: Served) -> None:
