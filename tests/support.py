@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+_SLOWDOWN = 5 if os.environ.get("PYFMRT_CHECKED") == "1" else 1
 
 
 def bytes_of(model):
@@ -51,6 +52,7 @@ def run(*arguments, stdin=None, env=None, timeout=120):
     """A new Python process that imports this checkout's pyfmrt and test helpers."""
     environment = {**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}", **(env or {})}
     command = [sys.executable, *map(str, arguments)]
+    timeout *= _SLOWDOWN
     return subprocess.run(command, input=stdin, capture_output=True, text=True, env=environment, timeout=timeout)
 
 
