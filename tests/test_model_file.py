@@ -14,7 +14,7 @@ from samples import KINDS, mixed_rows, trained
 from support import ROOT, bytes_of, file_of, run_python
 
 import pyfmrt
-from pyfmrt import container
+from pyfmrt import container, layout
 
 ROWS, LABELS = mixed_rows(50, seed=1)
 
@@ -174,6 +174,22 @@ def set_float(array, at, value):
 def test_wrong_contents_under_right_checksums_are_refused(change, cause, path):
     path.write_bytes(rewritten(file_of(tiny()), change))
     with pytest.raises(pyfmrt.ModelFileError, match=cause):
+        pyfmrt.load(path)
+
+
+@pytest.mark.parametrize("place", ["vectors", "vector_means", "weights", "state"])
+def test_numbers_in_the_padding_are_refused(place, path):
+    def fill(header, arrays):
+        if place == "vectors":
+            arrays["weights"].view(layout.weight_record(1, 4))[place] = 1
+        elif place == "vector_means":
+            arrays["state"].view(layout.state_record(1, 4, layout.WeightState.MOMENTS))[place] = 1
+        else:
+            network = header["totals"]["network"]
+            network[place] = np.ones(len(network[place]) // 4, np.float32).tobytes()
+
+    path.write_bytes(rewritten(file_of(trained(KINDS["deepfm"], k=3, optimizer=pyfmrt.Adam())), fill))
+    with pytest.raises(pyfmrt.ModelFileError, match="padding"):
         pyfmrt.load(path)
 
 

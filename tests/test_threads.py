@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 from runtime_support import in_child
-from samples import mixed_rows, trained
+from samples import KINDS, mixed_rows, trained
 from support import ROOT, repeating, run_python
 
 import pyfmrt
@@ -147,9 +147,20 @@ def test_no_signal_is_swallowed_while_fractions_become_tokens():
     assert printed.split() == ["caught"] * 10
 
 
-def test_a_storm_of_every_call_at_once(make, tmp_path):
-    cap, rounds = 1500, 6
-    model = trained(make, max_features=cap, on_unknown_field="ignore")
+CAP = 1500
+BUDGET = {"epsilon": 3, "delta": 1e-6, "batch_size": 300}
+STORMS = {
+    **{kind: (kind, {"max_features": CAP}) for kind in KINDS},
+    "adam": ("deepfm", {"max_features": CAP, "optimizer": pyfmrt.Adam()}),
+    "buckets": ("ffm", {"buckets": CAP}),
+    "private": ("deepfm", {"buckets": CAP, "optimizer": pyfmrt.DPAdam(**BUDGET)}),
+    "public_ids": ("ffm", {"max_features": CAP, "optimizer": pyfmrt.DPSGD(**BUDGET, public=["ids"])}),
+}
+
+
+@pytest.mark.parametrize(("kind", "options"), STORMS.values(), ids=STORMS)
+def test_a_storm_of_every_call_at_once(kind, options, tmp_path):
+    rounds, model = 6, trained(KINDS[kind], **options, on_unknown_field="ignore")
     rows = [{**row, **{f"late{number}": place % 7 for number in range(rounds)}} for place, row in enumerate(ROWS)]
     prepared, learned, turns = model.prepare(rows), [300], itertools.count()
 
@@ -172,7 +183,7 @@ def test_a_storm_of_every_call_at_once(make, tmp_path):
     def save(name):
         model.save(tmp_path / name)
         saved = pyfmrt.load(tmp_path / name)
-        assert 0 < saved.n_features <= cap
+        assert 0 < saved.n_features <= CAP
         scoring(lambda: saved.score_many(rows))()
 
     def in_the_child():
@@ -200,6 +211,7 @@ def test_a_storm_of_every_call_at_once(make, tmp_path):
             if number % 2:
                 model.remove_field(f"late{number - 1}")
     stats = model.stats()
-    assert stats["rows"] == sum(learned) and stats["evictions"] > 0
+    waiting = sum(learned) % getattr(options.get("optimizer"), "batch_size", 1)
+    assert stats["rows"] == sum(learned) - waiting and (stats["evictions"] > 0) == ("max_features" in options)
     save("last.fmrt")
     assert pyfmrt.load(tmp_path / "last.fmrt").n_features == stats["features"]
