@@ -41,7 +41,8 @@ def test_two_threads_score_the_same_and_learn_as_well(tmp_path):
 
 
 def test_scores_stand_still_while_others_grow_the_table_and_add_fields(make):
-    model = trained(make, optimizer=pyfmrt.AdaGrad(learning_rate=0))  # so that lone new ids change nothing else
+    still = pyfmrt.AdaGrad(learning_rate=0, network_rate=0)  # so that lone new ids change nothing else
+    model = trained(make, optimizer=still)
     expected, prepared = model.score_many(ROWS), model.prepare(ROWS)
 
     def checking(call):
