@@ -1,5 +1,9 @@
 """Click prediction with factorization machines: microsecond scoring, and learning in place."""
 
+# NumPy imports these when they are first used. A child forked just then would wait for that import for ever.
+import numpy.ma
+import numpy.random  # noqa: F401
+
 from pyfmrt import convert
 from pyfmrt._dispatch import simd
 from pyfmrt.data.dataset import Dataset, read

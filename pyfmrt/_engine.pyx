@@ -21,6 +21,7 @@ from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport (
     DONE, Outcome, Store, Table, chunk_of, copy_weights, erase, is_slot, patched_slot, weight_stride, weights_of,
 )
+from pyfmrt._types cimport NO_FIELD, RAW_ID, Entry
 
 import warnings
 
@@ -156,6 +157,25 @@ cdef class Engine:
             table.raise_for(outcome)
         give_back(self, space)
         return output(core.rules, result, False)
+
+    def _score_without(self, Batch batch not None, int64_t row, int fields) -> float:
+        """A row's score as it was when the model had only its first `fields` fields."""
+        cdef Batch alone = Batch()
+        cdef Entry entry
+        cdef int64_t i
+        if not 0 <= row < batch.rows:
+            raise IndexError(row)
+        alone.reserve(batch.longest)
+        for i in range(batch.starts[row], batch.starts[row + 1]):
+            entry = batch.entries[i]
+            if entry.field >= fields:
+                entry.field = NO_FIELD
+            alone.entries[alone.size] = entry
+            alone.size += entry.field != NO_FIELD or entry.flags & RAW_ID and not batch.has_named_rows
+        alone.end_row()
+        score = np.empty(1)
+        self._score_slice(alone, fields, score, False, 0, 1)
+        return float(score[0])
 
     def _score_slice(
         self, Batch batch not None, int fields, double[::1] out, bint raw, int64_t start, int64_t stop

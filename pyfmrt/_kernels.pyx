@@ -120,19 +120,25 @@ cdef inline float _long_dot(const float* a, const char* weights, int storage, in
     return vec_sum(even + odd + _dot(a, weights, storage, i, size))
 
 
+cdef inline float _drawn(uint64_t seed, uint32_t place) noexcept nogil:
+    """Uniform within 2^31 of zero."""
+    cdef uint32_t bits = <uint32_t>seed + place * <uint32_t>0x9E3779B9U
+    bits = (bits ^ (bits >> 16)) * <uint32_t>0x85EBCA6BU + <uint32_t>(seed >> 32)
+    bits = (bits ^ (bits >> 13)) * <uint32_t>0xC2B2AE35U
+    return <float><int32_t>(bits ^ (bits >> 16))
+
+
 cdef void randomize(float* weights, int columns, int k, int padded_k, uint64_t seed, float reach) noexcept nogil:
     """Starting vectors, uniform within `reach` of zero: the same bits on every instruction set."""
-    cdef uint32_t bits, low = <uint32_t>seed, high = <uint32_t>(seed >> 32)
     cdef float unit = reach / <float>2147483648.0
     cdef int i, column
-    for i in range(columns * padded_k):
-        bits = low + <uint32_t>i * <uint32_t>0x9E3779B9U
-        bits = (bits ^ (bits >> 16)) * <uint32_t>0x85EBCA6BU + high
-        bits = (bits ^ (bits >> 13)) * <uint32_t>0xC2B2AE35U
-        weights[i] = <float><int32_t>(bits ^ (bits >> 16)) * unit
-    for i in range(k, padded_k):
-        for column in range(columns):
-            weights[column * padded_k + i] = 0
+    if k == padded_k:
+        for i in range(columns * k):
+            weights[i] = _drawn(seed, i) * unit
+        return
+    for column in range(columns):  # padding is never anything but zero, as a save may be reading it
+        for i in range(padded_k):
+            weights[column * padded_k + i] = _drawn(seed, column * padded_k + i) * unit if i < k else <float>0
 
 
 include "kernels/pairs.pxi"

@@ -86,13 +86,14 @@ cdef class NetworkMemory:
         fields = self.network.started
         return 4 * (self.plan.size(fields) + (0 if self.network.state == NULL else self.plan.state_size(fields)))
 
-    def read(self) -> Weights:
+    def read(self, bint with_state) -> Weights:
         cdef const Network* network = &self.network
         cdef int64_t fields = load_ordered(&network.started), size = 4 * self.plan.size(fields)
         weights, state = (<char*>network.weights)[:size], b""
-        if network.state != NULL and self.plan.has_moments:
+        with_state &= network.state != NULL
+        if with_state and self.plan.has_moments:
             state = (<char*>network.state)[:size] + (<char*>(network.state + network.room))[:size]
-        elif network.state != NULL:
+        elif with_state:
             state = (<char*>network.state)[:4 * (FIELD_BLOCKS + fields)]
         return Weights(self.plan, fields, weights, state)
 

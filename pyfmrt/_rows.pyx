@@ -340,7 +340,7 @@ cdef class Codec:
         if not self._takes_numbered:
             raise InputError('numbered rows address fields of the kind "id", and this model has none: give named rows')
         if pairs and not self._takes_pairs:
-            raise InputError("an FFM needs each id's field, as in (field, id, value): use an FM for (id, value) pairs")
+            raise InputError("this model needs each id's field, as in (field, id, value): use an FM for (id, value)")
         return 0
 
     cdef int add_id(self, int64_t position, uint64_t key, float value, Batch batch) except -1 nogil:

@@ -222,6 +222,13 @@ cdef bint erase(Store* store, uint64_t key, bint holds_gil) noexcept nogil:
     return slot != NO_SLOT
 
 
+cdef dict _scalars_of(const Totals* totals):
+    return {
+        "bias": totals.bias, "bias_sum": totals.bias_sum, "pair_scale": totals.pair_scale, "rows": totals.rows,
+        "evictions": totals.evictions,
+    }
+
+
 cdef int _open_flat(Index* index, const unsigned char[::1] buckets) except -1:
     if buckets.shape[0] < <int64_t>sizeof(Bucket) or <uint64_t>&buckets[0] % CACHE_LINE:
         raise ValueError("an index must be aligned, and not empty")
@@ -419,17 +426,24 @@ cdef class Table:
     def storage(self) -> int:
         return self.store.storage
 
+    @property
+    def scalars(self) -> dict:
+        """The totals that are single numbers, without the cost of copying a network."""
+        return _scalars_of(&self.store.totals)
+
+    @property
+    def network(self):
+        """A copy of its weights, without optimiser state; or None."""
+        return None if self._network is None else self._network.read(False)
+
     cdef dict totals_with(self, Totals* own):
-        totals = {
-            "bias": own.bias, "bias_sum": own.bias_sum, "pair_scale": own.pair_scale, "rows": own.rows,
-            "evictions": own.evictions,
-        }
+        totals = _scalars_of(own)
         if own.penalties.in_use:
             totals["penalties"] = own.penalties
         if self.store.has_sums == MOMENTS:
             totals["bias_moments"] = own.bias_moments
         if self._network is not None:
-            totals["network"] = self._network.read()
+            totals["network"] = self._network.read(True)
         if self.ledger is not None:
             totals["ledger"] = self.ledger
         return totals
@@ -447,9 +461,9 @@ cdef class Table:
             memory.write(weights)
             self._network = memory
             self.store.network = &self._network.network
-        totals = {**self.totals, **totals}
-        self.ledger = totals.get("ledger")
-        own.bias_moments[0], own.bias_moments[1] = totals.get("bias_moments", (0, 0))
+        totals = {**self.scalars, **totals}
+        self.ledger = totals.get("ledger", self.ledger)
+        own.bias_moments[0], own.bias_moments[1] = totals.get("bias_moments", own.bias_moments)
         own.bias, own.bias_sum, own.pair_scale = totals["bias"], totals["bias_sum"], totals["pair_scale"]
         own.rows, own.evictions = totals["rows"], totals["evictions"]
         if penalties := totals.get("penalties"):

@@ -55,14 +55,15 @@ def explain(engine: Engine, settings: Settings, row: Any) -> dict[str, Any]:
     def name(field: int) -> str:
         return _STRAY if field == layout.NO_FIELD else str(schema.fields[field].name)
 
-    norm, totals = squares or 1.0, table.totals
+    norm, totals = squares or 1.0, table.scalars
     linear_scale = norm**-0.5 if rules.normalize_linear else 1.0
     pair_scale = totals["pair_scale"] / norm**rules.pair_norm_power
     bias = totals["bias"] + settings.offset
     features = {name(field): total * linear_scale for field, total in linear.items()}
     named_pairs = {(name(first), name(second)): total * pair_scale for (first, second), total in sorted(pairs.items())}
     inputs = {field: linear_scale * total[0] for field, total in sums.items()}
-    network = totals["network"].output(inputs) if settings.network else 0.0
+    layers = table.network
+    network = 0.0 if layers is None else layers.output(inputs)
     return {
         "raw": bias + sum(features.values()) + sum(named_pairs.values()) + network,
         "bias": bias,

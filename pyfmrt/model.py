@@ -188,7 +188,7 @@ class Model(Engine):
         return explanation.explain(self, self._settings, row)
 
     def add_field(self, name: str, kind: Kind = "categorical") -> None:
-        """Adds a field. No existing score changes, beyond rounding."""
+        """Adds a field. No score changes, beyond rounding, but for rows that have it in a model with `buckets`."""
         self._check_writable()
         check_new_field(self._settings)
         field = named_field(name, kind)
@@ -249,7 +249,7 @@ class Model(Engine):
             "features": table.count,
             "fields": len(self._schema.numbers),
             "unknown_fields": self._unknown_count,
-            "evictions": table.totals["evictions"],
+            "evictions": table.scalars["evictions"],
             "bytes": table.bytes,
         }
 

@@ -18,6 +18,7 @@ _FIELD_BLOCKS = 2 * limits.MAX_LAYERS  # as in _types.pxd
 
 
 def _listed(name: str, values: Any) -> list[Any]:
+    values = values.tolist() if isinstance(values, np.ndarray) else values
     if isinstance(values, str | bytes | dict | set) or not isinstance(values, Iterable):
         raise InputError(f"{name} must be a sequence of numbers, not {shown(values)}")
     return list(itertools.islice(values, limits.MAX_FFM_FIELDS + 1))

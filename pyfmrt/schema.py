@@ -103,10 +103,15 @@ class Schema:
     optional: frozenset[str] = frozenset()  # fields that a file may lack without a warning
 
     def __init__(
-        self, fields: Iterable[Field], most: int = limits.MAX_FIELDS, field_aware: bool = False, grows: bool = False
+        self,
+        fields: Iterable[Field],
+        most: int = limits.MAX_FIELDS,
+        field_aware: bool = False,
+        grows: bool = False,
+        has_network: bool = False,
     ) -> None:
         self.fields = tuple(fields)
-        self.grows, self._options = grows, (most, field_aware, grows)
+        self.grows, self._options = grows, (most, field_aware, grows, has_network)
         self._check_count(len(self.fields))
         self.numbers: dict[str, int] = {}
         for number, (name, _) in enumerate(self.fields):
@@ -114,13 +119,14 @@ class Schema:
                 raise InputError(f"there is already a field {shown(name)}")
         self.id_count = sum(kind == "id" for _, kind in self.fields)
         takes_numbered = grows or self.id_count > 0 or not self.fields
-        self.signature = (self.fields, takes_numbered, field_aware)  # equal where rows are encoded alike
+        takes_pairs = not (field_aware or (has_network and self.id_count > 1))
+        self.signature = (self.fields, takes_numbered, takes_pairs)  # equal where rows are encoded alike
         self._listings = list(map(self._listing, range(len(self.fields))))
         self.codec = Codec(
             list(map(_for_codec, self.fields, self._listings)),
             self._listings if any(listing.role != "plain" for listing in self._listings) else (),
             takes_numbered=takes_numbered,
-            takes_pairs=not field_aware,
+            takes_pairs=takes_pairs,
         )
 
     def _listing(self, number: int) -> _Listing:

@@ -178,7 +178,7 @@ class Settings:
         most = limits.MAX_FIELDS if self.network_plan is None else self.network_plan.most_fields
         if self.field_aware:
             most = min(limits.MAX_FFM_FIELDS, limits.MAX_ROW_FLOATS // self.padded_k)
-        return Schema(fields, most, self.field_aware, grows=self.on_unknown_field == "add")
+        return Schema(fields, most, self.field_aware, self.on_unknown_field == "add", self.network is not None)
 
     def new_table(self) -> Table:
         table = Table(self.padded_k, self.weight_state.floats)

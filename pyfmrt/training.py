@@ -121,6 +121,7 @@ class Trainer:
         engine._check_writable()
         self._engine, self._settings, self._threads = engine, settings, checked_threads(threads)
         self._need = label_need(settings)
+        self._fields = len(engine._schema)  # as of the last row learned
 
     def _is_new(self, table: Table) -> bool:
         return table.count == 0 and table.totals == self._settings.new_table().totals
@@ -140,6 +141,7 @@ class Trainer:
         unchecked = source.lazy and not (adds or self._settings.private) and self._is_new(table)
         while True:
             before = schema = engine._schema
+            self._fields = len(before)
             train, field_counts = Passes(source, schema, self._need, self._threads), {0: len(schema)}
             unknown = {} if unchecked else train.check()
             if unknown and adds:
@@ -168,8 +170,12 @@ class Trainer:
         labels, scores = self._targets(block), np.empty(batch.rows)
         starts = [min(max(start, 0), batch.rows) for start in field_counts]
         for start, stop, fields in zip(starts, [*starts[1:], batch.rows], field_counts.values(), strict=True):
+            adds = start < stop and fields > self._fields and order is None
+            before = self._engine._score_without(batch, start, self._fields) if adds else None
             work = partial(self._engine._learn_slice, batch, fields, labels, block.weights, order, scores)
             run_slices(work, start, stop, block.slice_rows, self._threads)
+            if before is not None:  # a new field's tokens may have weights already: a bucket's, or a known id's
+                scores[start], self._fields = before, fields
         return scores
 
     def learn_many(self, rows: Any, labels: Any, weights: Any) -> Floats:

@@ -182,6 +182,20 @@ def test_fields_are_added_as_learn_meets_them_if_none_were_declared(make):
     assert model.fields == {"site": "categorical", "ad": "categorical"}
 
 
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [
+        ({"buckets": 1}, [{"a": "x"}, {"a": "x", "b": "y"}, {"b": "y", "c": "z"}]),
+        ({"normalize": True}, [[(0, 1, 1), (0, 2, 1)], [(0, 1, 1), (1, 2, 1)], [(1, 1, 1), (3, 2, 1)]]),
+    ],
+)
+def test_the_row_that_adds_a_field_returns_its_score_from_before(make, options, rows):
+    model = make(None, **options)
+    scores = [(model.score(row), model.learn(row, 1)) for row in rows]
+    assert all(before == returned for before, returned in scores)
+    assert make(None, **options).learn_many(rows, [1] * 3).tolist() == [before for before, _ in scores]
+
+
 def test_each_policy_for_unknown_fields(make):
     model = trained(make)
     with pytest.warns(UserWarning, match="no field 'typo'") as caught:
@@ -279,6 +293,29 @@ def test_importing_needs_only_numpy_and_msgpack():
         print(*{name.split(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names))
     """)
     assert {name for name in loaded.split() if "cython" not in name} <= {"pyfmrt", "numpy", "msgpack"}
+
+
+def test_no_call_imports_a_module(tmp_path):
+    """A child that is forked during an import waits for it for ever."""
+    script = """
+        import pickle, sys, pyfmrt, samples
+        rows, labels = samples.mixed_rows(50)
+        before = set(sys.modules)
+        open(f"{sys.argv[1]}/log.csv", "w").write("label,site\\n1,a\\n")
+        model = pyfmrt.DeepFM(samples.FIELDS)
+        model.fit(rows, labels, valid=(rows, labels))
+        pyfmrt.evaluate(pyfmrt.FM(), pyfmrt.read(f"{sys.argv[1]}/log.csv"))
+        pyfmrt.merge([pickle.loads(pickle.dumps(model))] * 2, model).explain(rows[0])
+        pyfmrt.FM(["a"], buckets=8, optimizer=pyfmrt.DPAdam(1, 1e-6, batch_size=1)).learn({}, 1)
+        with pyfmrt.Runtime(f"{sys.argv[1]}/state", model) as runtime:
+            for row in rows[:2]:
+                runtime.learn(row, 1)
+                runtime.publish(f"{sys.argv[1]}/feed")
+        pyfmrt.Replica(f"{sys.argv[1]}/feed").close()
+        pyfmrt.SpaceSwitch(model, ["site"], ["topic"]).cut_over()
+        print(*set(sys.modules) - before)
+    """
+    assert run_python(script, tmp_path) == ""
 
 
 def test_a_subclass_survives_copying():

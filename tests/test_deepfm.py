@@ -62,6 +62,12 @@ def test_no_accepted_row_makes_a_weight_infinite(optimizer, task):
     assert np.isfinite(pickle.loads(pickle.dumps(model)).score_many(ROWS)).all()
 
 
+def test_ids_without_fields_are_taken_only_where_there_is_one_field():
+    assert pyfmrt.DeepFM().learn([(1, 1.0), (2, 1.0)], 1) == 0.5
+    with pytest.raises(pyfmrt.InputError, match="needs each id's field"):
+        pyfmrt.DeepFM(dict.fromkeys("ab", "id")).score([(1, 1.0), (2, 1.0)])
+
+
 def test_freezing_drops_the_state_of_the_network():
     model = trained(pyfmrt.DeepFM, fields=FIELDS, optimizer=pyfmrt.Adam())
     full, frozen = (msgpack.unpackb(file_of(kept))["header"]["totals"]["network"] for kept in (model, model.freeze()))
@@ -74,6 +80,7 @@ def test_freezing_drops_the_state_of_the_network():
         ({"hidden": ()}, "1 to 8 layers"),
         ({"hidden": [4] * 9}, "1 to 8 layers"),
         ({"hidden": 64}, "a sequence of numbers"),
+        ({"hidden": np.array(4)}, "a sequence of numbers"),
         ({"hidden": "64"}, "a sequence of numbers"),
         ({"hidden": [0]}, "from 1 to 4,096"),
         ({"hidden": [4096, 4096]}, "4,000,000 weights"),

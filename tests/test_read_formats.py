@@ -130,7 +130,7 @@ def test_numbered_rows_without_labels_can_be_scored_but_not_learned(save):
 
 
 def test_a_numbered_file_that_does_not_suit_the_model(save):
-    with pytest.raises(pyfmrt.InputError, match="an FFM needs each id's field"):
+    with pytest.raises(pyfmrt.InputError, match="this model needs each id's field"):
         pyfmrt.FFM({"0": "id"}).score_many(pyfmrt.read(save("1 7:1\n")))
     with pytest.raises(pyfmrt.InputError, match="this format has none"):
         pyfmrt.read(save("1 7:1\n"), label="click")

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import shutil
 import types
 from decimal import Decimal
 
@@ -291,3 +292,13 @@ def test_the_working_directory_may_change(tmp_path, monkeypatch):
 def test_importing_starts_no_thread_and_needs_no_extra():
     code = "import sys, threading, pyfmrt; print(threading.active_count(), 'prometheus_client' in sys.modules)"
     assert run_python(code) == "1 False"
+
+
+def test_a_token_of_a_padded_list_is_forgotten_for_good(tmp_path):
+    row = {"seen": [1, 2], "count": 2}
+    with Runtime(tmp_path / "state", pyfmrt.FM({"seen": "sum:count", "count": "length"})) as runtime:
+        runtime.learn(row, 1)
+        assert runtime.forget("seen", 1)
+        runtime.flush()
+        with Runtime(shutil.copytree(tmp_path / "state", tmp_path / "crashed")) as replayed:
+            assert replayed.n_features == runtime.n_features == 1

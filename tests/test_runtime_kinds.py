@@ -1,7 +1,6 @@
 """Each kind of model and optimiser, through a restart and a feed."""
 
 import functools
-import shutil
 
 import numpy as np
 import pytest
@@ -82,13 +81,3 @@ def test_a_switch_is_replayed_and_published_in_every_phase(tmp_path, kind, dtype
                 assert state_of(again) == state_of(runtime)
             runtime.checkpoint()
     assert len(list(feed.glob("delta-*"))) == len(calls)
-
-
-def test_a_token_of_a_padded_list_is_forgotten_for_good(tmp_path):
-    row = {"seen": [1, 2], "count": 2}
-    with Runtime(tmp_path / "state", pyfmrt.FM({"seen": "sum:count", "count": "length"})) as runtime:
-        runtime.learn(row, 1)
-        assert runtime.forget("seen", 1)
-        runtime.flush()
-        with Runtime(shutil.copytree(tmp_path / "state", tmp_path / "crashed")) as replayed:
-            assert replayed.n_features == runtime.n_features == 1

@@ -156,7 +156,7 @@ class Runtime(Durable):
         """`Model.forget`, journalled."""
         known = self.model._schema
         name, kind = known.fields[known.number_of(field)]
-        known.keys_of(name, token)
+        known.keys_of(field, token)
         plain = None if kind == "numeric" else records.portable_value(token)
         return bool(self._change(Kind.FORGET, name, plain))
 

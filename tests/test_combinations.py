@@ -1,0 +1,89 @@
+"""The table of docs/combinations.md, cell by cell: each pair works, or is refused with the reason that it gives."""
+
+import re
+
+import numpy as np
+import pytest
+from support import ROOT
+
+import pyfmrt
+
+FIELDS = dict.fromkeys("ab", "id")
+IDS = np.random.default_rng(0).integers(6, size=(200, 2)).tolist()
+ROWS, LABELS = [{"a": a, "b": 10 + b} for a, b in IDS], [int(a < 2) for a, _ in IDS]
+OPTIONS = {
+    "capped": {"max_features": 10},
+    "private": {"optimizer": pyfmrt.DPAdam(8, 1e-6, batch_size=50), "buckets": 64},
+    "DeepFM": {"kind": pyfmrt.DeepFM},
+}
+
+
+def made(kind=pyfmrt.FFM, **options):
+    model = kind(FIELDS, **options)
+    model.learn_many(ROWS, LABELS)
+    return model
+
+
+def frozen(model, _):
+    return model.freeze()
+
+
+def mapped(model, folder):
+    model.save(folder / "mapped.fmrt")
+    return pyfmrt.load(folder / "mapped.fmrt", mmap=True)
+
+
+def converted(model, folder):
+    pyfmrt.convert.export_model(model, folder / "peer.model", "xlearn")
+    return pyfmrt.convert.import_model(folder / "peer.model", fields=list(FIELDS), normalize=False)
+
+
+def switching(model, _):
+    switch = pyfmrt.SpaceSwitch(model, ["b"], {"c": "categorical"})
+    switch.learn({**ROWS[0], "c": "new"}, 1, weight=0)
+    return switch
+
+
+def published(model, folder):
+    with pyfmrt.Runtime(folder / "state", initial=model) as runtime:
+        runtime.publish(folder / "feed")
+    with pyfmrt.Replica(folder / "feed") as replica:
+        return replica.model
+
+
+def merged(model, _):
+    return pyfmrt.merge([model, model], base=model)
+
+
+ACTIONS = {action.__name__: action for action in (frozen, mapped, converted, switching, published, merged)}
+PAGE = (ROOT / "docs" / "combinations.md").read_text()
+HEAD, _, *BODY = ([cell.strip() for cell in line.split("|")[1:-1]] for line in PAGE.splitlines() if line[:1] == "|")
+CELLS = [(row[0], second, cell) for row in BODY for second, cell in zip(HEAD[1:], row[1:], strict=True) if cell]
+REASONS = dict(re.findall(r'^(\d+)\. .*?"(.*?)"', PAGE, re.MULTILINE | re.DOTALL))
+
+
+def combined(first, second, folder):
+    """A model with both features, and the scores that it should give."""
+    if second in OPTIONS:
+        model = made(**OPTIONS[first], **OPTIONS[second])
+        return mapped(model, folder), model.score_many(ROWS)
+    (folder / "first").mkdir()
+    model = made(**OPTIONS[first]) if first in OPTIONS else ACTIONS[first](made(), folder / "first")
+    scores = model.score_many(ROWS)
+    return ACTIONS[second](model, folder), scores
+
+
+def test_the_table_has_every_pair():
+    features = [*ACTIONS, *OPTIONS]
+    assert {frozenset(cell[:2]) for cell in CELLS} >= {frozenset((a, b)) for a in features for b in features if a != b}
+
+
+@pytest.mark.parametrize(("first", "second", "cell"), CELLS)
+def test_a_pair(first, second, cell, tmp_path):
+    if cell == "yes":
+        model, scores = combined(first, second, tmp_path)
+        assert np.ptp(scores) > 0
+        np.testing.assert_allclose(model.score_many(ROWS), scores, atol=1e-6)
+    else:
+        with pytest.raises(pyfmrt.Error, match=re.escape(" ".join(REASONS[cell.strip("no ()")].split()))):
+            combined(first, second, tmp_path)
