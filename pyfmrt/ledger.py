@@ -47,6 +47,8 @@ class Ledger(NamedTuple):
         online = budget.online_share if ledger.fit_share else 1
         if ledger.fit_share not in (0, 1 - budget.online_share) or ledger.online_share not in (0, online):
             raise InputError("its privacy ledger does not fit its budget")
+        if bool(ledger.fit_share) != bool(ledger.fit_noise):
+            raise InputError("its privacy ledger has a fit without noise, or noise without a fit")
         if ledger.steps and not (ledger.fit_share or ledger.online_share):
             raise InputError("its privacy ledger has steps that were never charged")
         return ledger

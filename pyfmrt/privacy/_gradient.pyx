@@ -149,7 +149,7 @@ cdef class Gradient:
     ) -> None:
         """Adds these rows of a batch whose labels and weights are checked, each clipped to `clip`, which is UNITS."""
         cdef Work* work = &self._space.work
-        cdef int64_t i, row, most = min(batch.longest, self._count) + 1
+        cdef int64_t i, row, size, most = min(batch.longest, self._count) + 1
         cdef Ticket ticket
         if self._engine is None or not batch.rows == labels.shape[0] == weights.shape[0]:
             raise ValueError("the sum has not begun, or the rows do not match their labels")
@@ -163,7 +163,9 @@ cdef class Gradient:
             ticket = enter(&self._core.store.readers, False)
             for i in range(rows.shape[0]):
                 row = rows[min(i + 1, rows.shape[0] - 1)]
-                fetch(<char*>(batch.entries + batch.starts[row]), (batch.starts[row + 1] - batch.starts[row]) * 16)
+                size = (batch.starts[row + 1] - batch.starts[row]) * sizeof(Entry)
+                if size:
+                    fetch(<char*>(batch.entries + batch.starts[row]), size)
                 row = rows[i]
                 self._add_row(
                     batch.entries + batch.starts[row], batch.starts[row + 1] - batch.starts[row], labels[row],
