@@ -26,9 +26,9 @@ build-sanitized: .venv/.group-build
 sanitize: build .venv/.group-test
 	$(SANITIZE) $(IN_PARALLEL)
 
-# Leaves out what tests/unsanitized.txt lists, so that the CI stays under 15 minutes.
+# Only what tests/sanitized.txt lists, so that the CI stays under 15 minutes.
 sanitize-quick: build .venv/.group-test
-	$(SANITIZE) $(IN_PARALLEL) $(addprefix --deselect=,$(shell grep -v '^\#' tests/unsanitized.txt))
+	$(SANITIZE) $(IN_PARALLEL) $$(grep -v '^#' tests/sanitized.txt)
 
 lint: build .venv/.group-test .venv/.group-lint
 	$(BIN)/ruff check .
