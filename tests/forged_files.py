@@ -1,4 +1,4 @@
-"""Files whose checksums are right and whose contents are wrong, for the tests of switches and recommenders."""
+"""Files whose checksums are right and whose contents are wrong."""
 
 import copy
 import io
@@ -37,6 +37,14 @@ def sealed(header, arrays):
     pieces = {name: (container.Extent(**sizes[name]), [np.frombuffer(arrays[name], np.uint8)]) for name in arrays}
     container.write(file := io.BytesIO(), header, pieces)
     return file.getvalue()
+
+
+def rewritten(data, change):
+    """A file with wrong contents and right checksums."""
+    header, arrays = opened(data)
+    arrays = {name: np.frombuffer(content, np.uint8).copy() for name, content in arrays.items()}
+    change(header, arrays)
+    return sealed(header, arrays)
 
 
 def _paths(value, path=()):

@@ -5,7 +5,7 @@ import pickle
 import msgpack
 import numpy as np
 import pytest
-from model_fuzzer import rewritten
+from forged_files import rewritten
 from samples import FIELDS, mixed_rows, trained
 from support import file_of
 

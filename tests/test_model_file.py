@@ -8,7 +8,7 @@ import zlib
 import msgpack
 import numpy as np
 import pytest
-from forged_files import opened, sealed
+from forged_files import rewritten
 from portable import PortableModel
 from samples import KINDS, mixed_rows, trained
 from support import ROOT, bytes_of, file_of, run_python
@@ -28,14 +28,6 @@ def tiny():
     model = pyfmrt.FFM(["site", "ad"])
     model.learn_many([{"site": "s1", "ad": "a1"}, {"site": "s2"}], [1, 0])
     return model
-
-
-def rewritten(data, change):
-    """A file with wrong contents and right checksums."""
-    header, arrays = opened(data)
-    arrays = {name: np.frombuffer(content, np.uint8).copy() for name, content in arrays.items()}
-    change(header, arrays)
-    return sealed(header, arrays)
 
 
 @pytest.mark.parametrize("dtype", [None, "float32", "float16", "int8"])
