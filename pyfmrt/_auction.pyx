@@ -11,24 +11,18 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
-from pyfmrt._batch cimport Batch
+from pyfmrt._batch cimport Batch, no_memory
 from pyfmrt._deep_auction cimport score_with_network
 from pyfmrt._forward cimport Core, Sums, Work, fetch, fill_term, look_up, output, raw_score, reserve, sums_of
 from pyfmrt._platform cimport load_ordered, prefetch, swap_ordered
 from pyfmrt._table cimport chunk_of, is_slot, weights_of
 from pyfmrt._types cimport ABSENT, FLOAT32, NO_FIELD, RAW_ID, Entry, Shape, Term, partner_stride, plain_shape, tail_of
 
-from pyfmrt.errors import CapacityError
-
 
 cdef enum:
     ROUND_ENTRIES = 8192  # candidates are taken in rounds that keep the memo in cache
     ROUND_FLOATS = 1 << 20
     AHEAD = 6
-
-
-cdef int _no_memory(int64_t size) except -1 with gil:
-    raise CapacityError(f"out of memory: these candidates need {size:,} bytes to work in")
 
 
 cdef int _open_memo(Memo* memo, int64_t capacity, int64_t kept_floats, int64_t partner_floats) except -1 nogil:
@@ -41,7 +35,7 @@ cdef int _open_memo(Memo* memo, int64_t capacity, int64_t kept_floats, int64_t p
     )
     memo.features = <Entry*>malloc(size + 64)
     if memo.features == NULL:
-        _no_memory(size)
+        no_memory("these candidates", size)
     memo.shares = <Share*>(memo.features + capacity)
     memo.partners = <float*>((<uint64_t>(memo.shares + capacity) + 63) & ~<uint64_t>63)
     memo.kept = memo.partners + partner_floats
@@ -153,7 +147,7 @@ cdef class Candidates:
         self._plain = <uint8_t*>malloc(batch.rows + 1)
         self._own = <float*>malloc((batch.rows + 1) * sizeof(float))
         if self._namers == NULL or self._plain == NULL or self._own == NULL:
-            _no_memory(5 * batch.rows)
+            no_memory("these candidates", 5 * batch.rows)
         self._seats, self._columns = self._namers + fields + 1, self._namers + 2 * (fields + 1)
         for row in range(batch.rows):
             previous, plain = -1, True

@@ -27,3 +27,6 @@ cdef class Batch:
     cdef void drop_row(self) noexcept nogil
     cdef int note_unknown(self, object name) except -1
     cdef int note_stray(self, int64_t field_number) except -1 nogil
+
+
+cdef int no_memory(const char* user, int64_t size) except -1 nogil

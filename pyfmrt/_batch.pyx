@@ -17,8 +17,9 @@ cdef enum:
 cdef int64_t MAX_TOKENS = limits.MAX_TOKENS
 
 
-cdef int _no_memory(int64_t size) except -1 with gil:
-    raise CapacityError(f"out of memory: these rows need {size:,} bytes")
+cdef int no_memory(const char* user, int64_t size) except -1 nogil:
+    with gil:
+        raise CapacityError(f"out of memory: {size:,} bytes are needed for {user.decode()}")
 
 
 cdef int _too_long() except -1 with gil:
@@ -54,7 +55,8 @@ cdef class Batch:
         self._highest_stray = -1
         self._row_capacity = 1
         self.starts = <int64_t*>calloc(2, sizeof(int64_t))
-        if self.starts == NULL:
+        self.entries = <Entry*>calloc(1, sizeof(Entry))  # memcpy must not be given NULL, even for no bytes
+        if self.starts == NULL or self.entries == NULL:
             raise MemoryError
 
     def __dealloc__(self):
@@ -76,7 +78,7 @@ cdef class Batch:
         cdef int64_t capacity = max(self.size + more, self.capacity * 2)
         cdef void* entries = realloc(self.entries, capacity * sizeof(Entry))
         if entries == NULL:
-            _no_memory(capacity * sizeof(Entry))
+            no_memory("these rows", capacity * sizeof(Entry))
         self.entries, self.capacity = <Entry*>entries, capacity
         return 0
 
@@ -87,7 +89,7 @@ cdef class Batch:
         if self.rows == self._row_capacity:
             starts = realloc(self.starts, (2 * self.rows + 1) * sizeof(int64_t))
             if starts == NULL:
-                _no_memory(2 * self.rows * sizeof(int64_t))
+                no_memory("these rows", 2 * self.rows * sizeof(int64_t))
             self.starts, self._row_capacity = <int64_t*>starts, 2 * self.rows
         self.longest = max(self.longest, self.size - self.starts[self.rows])
         self.rows += 1

@@ -7,17 +7,11 @@ from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport calloc, free, qsort
 from libc.string cimport memcpy
 
-from pyfmrt._batch cimport Batch
+from pyfmrt._batch cimport Batch, no_memory
 from pyfmrt._forward cimport (
     Core, Sums, Work, gather, linear_scale, output, raw_score, reserve, take_turn, with_linear_terms,
 )
 from pyfmrt._types cimport ABSENT, NO_FIELD, Entry, Network, Pass, Term
-
-from pyfmrt.errors import CapacityError
-
-
-cdef int _no_memory(int64_t size) except -1 with gil:
-    raise CapacityError(f"out of memory: these candidates need {size:,} bytes to work in")
 
 
 cdef Sums _add_entries(
@@ -68,7 +62,7 @@ cdef int score_with_network(
     reserve(work, &core.shape, most)
     cdef float* projection = <float*>calloc(needed, 1)
     if projection == NULL:
-        _no_memory(needed)
+        no_memory("these candidates", needed)
     cdef float* context_total = projection + width
     cdef float* total = context_total + k
     cdef Entry* entries = <Entry*>(total + k)

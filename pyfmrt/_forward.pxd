@@ -89,6 +89,8 @@ cdef inline uint16_t column_mask(const Core* core) noexcept nogil:
 
 cdef inline void fetch(const char* row, int64_t size) noexcept nogil:
     cdef const char* last = row + size - 1
+    if size == 0:
+        return
     while row + 256 <= last:
         prefetch(row)
         prefetch(row + 64)

@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
-from pyfmrt._batch cimport Batch
+from pyfmrt._batch cimport Batch, no_memory
 from pyfmrt._index cimport Probe, probe_in, search
 from pyfmrt._platform cimport load_u64, prefetch
 from pyfmrt._table cimport MOST_CHUNKS, Chunk, Store, is_slot, patched_slot
@@ -13,8 +13,6 @@ from pyfmrt._types cimport (
     FIELD_BLOCKS, NO_FIELD, RAW_ID, Block, Coming, Earlier, Entry, Move, Network, Pass, Shape, Term, fetch_coming,
     partner_stride, tail_of, vector_bytes,
 )
-
-from pyfmrt.errors import CapacityError
 
 
 cdef enum:
@@ -31,10 +29,6 @@ cdef class Workspace:
 
     def __dealloc__(self):
         free(self.work.area)
-
-
-cdef int _no_memory(int64_t size) except -1 with gil:
-    raise CapacityError(f"out of memory: this row needs {size:,} bytes to work in")
 
 
 cdef inline void* _carve(char** at, int64_t size) noexcept nogil:
@@ -95,7 +89,7 @@ cdef int reserve(Work* work, const Shape* shape, int64_t count) except -1 nogil:
     cdef int64_t size = _lay_out(&grown, NULL) + 64
     grown.area = calloc(size, 1)
     if grown.area == NULL:
-        _no_memory(size)
+        no_memory("this row", size)
     _lay_out(&grown, <char*>grown.area)
     free(work.area)
     work[0] = grown

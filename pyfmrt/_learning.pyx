@@ -311,7 +311,7 @@ cdef Outcome _learn_gathered(
         limit=<float>min(GRADIENT_LIMIT * max(example.weight, 1) * max(fabs(example.label), 1), LARGEST_GRADIENT),
         share=<float>1 / max(core.shape.columns * training.k, 1),
         adaptive=training.adaptive,
-        per_weight=store.has_sums,
+        per_weight=store.planes,
     )
     if training.adaptive_l2:
         _step_adapting_l2(core, training, work, step, error, sums.squares, stamp)

@@ -133,7 +133,7 @@ cdef class Snapshot:
         """Those slots' weights, or their state, as rows of bytes of this width."""
         cdef Store* store = &self.table.store
         cdef int64_t i, floats = columns * store.k
-        cdef int64_t stride = state_stride(floats, store.has_sums) if state else weight_stride(floats, store.storage)
+        cdef int64_t stride = state_stride(floats, store.planes) if state else weight_stride(floats, store.storage)
         cdef unsigned char[:, ::1] rows = np.zeros((slots.shape[0], stride), np.uint8)
         cdef int had
         if state and store.read_only:

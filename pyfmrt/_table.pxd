@@ -71,7 +71,7 @@ cdef struct Store:
     int chunk_bits
     int k
     int storage
-    int has_sums  # floats of state for each weight: its AdaGrad sum, its previous value, or Adam's two moments
+    int planes  # floats of state for each weight: its AdaGrad sum, its previous value, or Adam's two moments
     Network* network  # or NULL
     bint read_only
     uint8_t* removed  # a flag for each field
@@ -115,7 +115,7 @@ cdef class Table:
 
 
 cpdef int64_t weight_stride(int64_t floats, int storage) noexcept nogil
-cpdef int64_t state_stride(int64_t floats, int has_sums) noexcept nogil
+cpdef int64_t state_stride(int64_t floats, int planes) noexcept nogil
 cdef Outcome take_slot(Store* store, int columns, bint holds_gil, uint32_t* slot) noexcept nogil
 cdef Outcome publish(
     Store* store, uint64_t key, uint16_t field, uint32_t slot, uint32_t replaced, bint holds_gil
@@ -163,4 +163,4 @@ cdef inline Owner* owner_of(const Store* store, uint32_t slot) noexcept nogil:
 
 
 cdef inline Usage* usage_in(const Store* store, const char* state, int columns) noexcept nogil:
-    return <Usage*>(<float*>state + columns * store.k * store.has_sums)
+    return <Usage*>(<float*>state + columns * store.k * store.planes)

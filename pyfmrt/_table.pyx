@@ -44,8 +44,8 @@ cpdef int64_t weight_stride(int64_t floats, int storage) noexcept nogil:
     return _padded(vector_bytes(floats, storage) + (4 if storage == FLOAT32 else 8))
 
 
-cpdef int64_t state_stride(int64_t floats, int has_sums) noexcept nogil:
-    return _padded(4 * floats * has_sums + sizeof(Usage))
+cpdef int64_t state_stride(int64_t floats, int planes) noexcept nogil:
+    return _padded(4 * floats * planes + sizeof(Usage))
 
 
 cdef void copy_weights(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil:
@@ -61,9 +61,9 @@ cdef void copy_state(const Store* store, const char* source, int had, char* targ
     """The same for a state row. A NULL source gives the state of a new feature."""
     cdef Usage* usage = usage_in(store, target, columns)
     cdef float* numbers
-    cdef float fresh = store.has_sums != MOMENTS
+    cdef float fresh = store.planes != MOMENTS
     cdef int plane, i, kept = 0 if source == NULL else min(had, columns) * store.k
-    for plane in range(store.has_sums):
+    for plane in range(store.planes):
         numbers = <float*>target + plane * columns * store.k
         if kept:
             memcpy(numbers, <const float*>source + plane * had * store.k, kept * sizeof(float))
@@ -99,7 +99,7 @@ cdef Outcome _add_chunk(Store* store, int columns) noexcept nogil:
     cdef Chunk* previous
     chunk.columns = columns
     chunk.weight_stride = weight_stride(columns * store.k, FLOAT32)
-    chunk.state_stride = state_stride(columns * store.k, store.has_sums)
+    chunk.state_stride = state_stride(columns * store.k, store.planes)
     cdef int64_t slot_bytes = chunk.weight_stride + chunk.state_stride + sizeof(Owner)
     # The first chunk of a width is small: one more field may follow, and leave the rest of it unused.
     cdef bint wider = store.chunk_count and <int>store.chunks[store.chunk_count - 1].columns < columns
@@ -242,8 +242,8 @@ cdef int _open_flat(Index* index, const unsigned char[::1] buckets) except -1:
 cdef class Table:
     """Owns one Store. `k` is already padded."""
 
-    def __cinit__(self, int k, int has_sums=0, int storage=FLOAT32):
-        self.store.k, self.store.has_sums, self.store.storage = k, has_sums, storage
+    def __cinit__(self, int k, int planes=0, int storage=FLOAT32):
+        self.store.k, self.store.planes, self.store.storage = k, planes, storage
         self.store.chunk_bits, self.store.epoch, self.store.most_ids = CHUNK_BITS, 1, limits.MAX_IDS
         self.store.retired.first = self.store.waiting.first = self.store.free.first = NO_SLOT
         self.store.totals.bias_sum, self.store.serial = 1, add_ordered(&_tables_made, 1)
@@ -294,7 +294,7 @@ cdef class Table:
     @staticmethod
     def flat(int k, int columns, int storage, const unsigned char[::1] index, list chunks, int64_t chunk_rows):
         """A read-only table over a model file's arrays, as bytes. The index's contents are not trusted."""
-        cdef Table table = Table(k, False, storage)
+        cdef Table table = Table(k, 0, storage)
         cdef Store* store = &table.store
         store.read_only, store.chunk_bits, table._buffers = True, (<object>chunk_rows).bit_length() - 1, [index]
         table._add_flat_chunks(chunks, columns)
@@ -308,7 +308,7 @@ cdef class Table:
         cdef Store* base = &self.store
         if not base.read_only or base.patched:
             raise ValueError("only a read-only table without a patch can be patched")
-        cdef Table table = Table(base.k, False, base.storage)
+        cdef Table table = Table(base.k, 0, base.storage)
         cdef Store* store = &table.store
         cdef int64_t i
         store.read_only, store.patched, store.chunk_bits, table._buffers = True, True, base.chunk_bits, [self, index]
@@ -359,7 +359,7 @@ cdef class Table:
             store.read_only or fields.shape[0] != count or weights.shape[0] != count
             or weights.shape[1] != weight_stride(columns * store.k, FLOAT32)
             or has_state and state.shape[0] != count
-            or has_state and state.shape[1] != state_stride(columns * store.k, store.has_sums)
+            or has_state and state.shape[1] != state_stride(columns * store.k, store.planes)
         ):
             raise ValueError("these rows do not fit this table")
         with nogil:
@@ -440,7 +440,7 @@ cdef class Table:
         totals = _scalars_of(own)
         if own.penalties.in_use:
             totals["penalties"] = own.penalties
-        if self.store.has_sums == MOMENTS:
+        if self.store.planes == MOMENTS:
             totals["bias_moments"] = own.bias_moments
         if self._network is not None:
             totals["network"] = self._network.read(True)

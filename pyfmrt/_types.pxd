@@ -9,7 +9,7 @@ cdef enum:
     NO_FIELD = 0xFFFF
     BLOCK = 16  # floats in a cache line
     MOST_LAYERS = 8  # limits.MAX_LAYERS
-    MOST_INPUTS = 1024  # fields of a network: limits.MAX_FFM_FIELDS
+    MOST_INPUTS = 1024  # fields of a network: limits.MAX_WEIGHTED_FIELDS
     FIELD_BLOCKS = 2 * MOST_LAYERS  # the number of the first field's block of weights
 
 cdef extern from *:
@@ -17,8 +17,7 @@ cdef extern from *:
     const float SQUARE_RATE "0.001f"
     const float LEAST_SQUARE "1e-16f"
 
-cdef enum:  # Step.per_weight: what the state holds for each weight, if anything
-    SUMS = 1  # AdaGrad's
+cdef enum:  # Step.per_weight is a table's planes of state: 0, 1 for AdaGrad's sums, or 2. Or else it is GRADIENTS
     MOMENTS = 2  # Adam's means, and then its squares
     GRADIENTS = 3  # no step is taken: the gradient is added to the state
 
@@ -122,7 +121,7 @@ cdef struct Scratch:  # working memory; `_lay_out` in _forward.pyx gives the siz
     Pass run
 
 cdef struct Step:  # one gradient step
-    double slope  # of the loss, by the sum of the pair terms; kernels only
+    double slope  # of the loss, by the sum of the pair terms, or in a DeepFM by the raw score; kernels only
     float rate
     float l2
     float limit  # on a gradient, or on the root mean square of a feature's gradients

@@ -21,16 +21,17 @@ _INT8_PEAK = 127
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-class WeightState(enum.IntEnum):
+class WeightState(enum.Enum):
     """What an optimiser keeps for each weight of the vectors."""
 
-    NONE = 0
-    SUM = 1  # AdaGrad(per_weight=True)
-    PREVIOUS = 2  # SGD(adaptive_l2=True)
-    MOMENTS = 3  # Adam and DPAdam
+    NONE = enum.auto()
+    SUM = enum.auto()  # AdaGrad(per_weight=True)
+    PREVIOUS = enum.auto()  # SGD(adaptive_l2=True)
+    MOMENTS = enum.auto()  # Adam and DPAdam
 
     @property
-    def floats(self) -> int:
+    def planes(self) -> int:
+        """How many floats that is."""
         return 2 if self == WeightState.MOMENTS else int(self != WeightState.NONE)
 
 
@@ -55,7 +56,7 @@ def state_record(columns: int, padded_k: int, kept: WeightState) -> np.dtype[np.
         parts += [("linear_mean", "<f4"), ("linear_square", "<f4")]
     else:
         parts += [("factor_sum", "<f4"), ("linear_sum", "<f4")]
-    return _record([*parts, ("uses", "<u8"), ("stamp", "<u8")], state_stride(columns * padded_k, kept.floats))
+    return _record([*parts, ("uses", "<u8"), ("stamp", "<u8")], state_stride(columns * padded_k, kept.planes))
 
 
 def as_bytes(records: Records) -> Bytes:

@@ -1,7 +1,7 @@
 """The stated limits. docs/reference.md lists them for users, and docs/data.md those of data files."""
 
 MAX_FIELDS = 32_768
-MAX_FFM_FIELDS = 1_024
+MAX_WEIGHTED_FIELDS = 1_024  # of an FFM or a DeepFM, which keep weights for each field
 MAX_K = 1_024
 MAX_ROW_FLOATS = 65_536  # fields times k, which bounds the scratch memory of one FFM row
 MAX_TOKENS = 1_000_000  # in one row

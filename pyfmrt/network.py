@@ -21,7 +21,7 @@ def _listed(name: str, values: Any) -> list[Any]:
     values = values.tolist() if isinstance(values, np.ndarray) else values
     if isinstance(values, str | bytes | dict | set) or not isinstance(values, Iterable):
         raise InputError(f"{name} must be a sequence of numbers, not {shown(values)}")
-    return list(itertools.islice(values, limits.MAX_FFM_FIELDS + 1))
+    return list(itertools.islice(values, limits.MAX_WEIGHTED_FIELDS + 1))
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Architecture:
             raise InputError(f"hidden must give the sizes of 1 to {limits.MAX_LAYERS} layers, not {shown(hidden)}")
         leaks = [checks.number("a leak", leak, -1000, 1000) for leak in _listed("leaks", self.leaks)]
         unpaired = {
-            checks.whole_number("an unpaired field", field, 0, limits.MAX_FFM_FIELDS - 1)
+            checks.whole_number("an unpaired field", field, 0, limits.MAX_WEIGHTED_FIELDS - 1)
             for field in _listed("unpaired", self.unpaired)
         }
         if len(leaks) not in (0, len(hidden)):
@@ -100,7 +100,7 @@ class Plan:
     @property
     def most_fields(self) -> int:
         room = (limits.MAX_NETWORK_WEIGHTS - self.size(0)) // (self.padded_k * self.widths[0])
-        return min(limits.MAX_FFM_FIELDS, room)
+        return min(limits.MAX_WEIGHTED_FIELDS, room)
 
     def views(self, numbers: Matrix) -> Layers:
         hidden, widths, starts = self.architecture.hidden, self.widths, self.starts

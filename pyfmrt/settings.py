@@ -153,7 +153,7 @@ class Settings:
 
     @property
     def weight_state(self) -> WeightState:
-        """What the optimiser keeps for each weight of the vectors; false if nothing."""
+        """What the optimiser keeps for each weight of the vectors."""
         if isinstance(self.optimizer, AdaGrad) and self.optimizer.per_weight:
             return WeightState.SUM
         if isinstance(self.optimizer, Adam | DPAdam):
@@ -177,11 +177,11 @@ class Settings:
     def new_schema(self, fields: Iterable[Field]) -> Schema:
         most = limits.MAX_FIELDS if self.network_plan is None else self.network_plan.most_fields
         if self.field_aware:
-            most = min(limits.MAX_FFM_FIELDS, limits.MAX_ROW_FLOATS // self.padded_k)
+            most = min(limits.MAX_WEIGHTED_FIELDS, limits.MAX_ROW_FLOATS // self.padded_k)
         return Schema(fields, most, self.field_aware, self.on_unknown_field == "add", self.network is not None)
 
     def new_table(self) -> Table:
-        table = Table(self.padded_k, self.weight_state.floats)
+        table = Table(self.padded_k, self.weight_state.planes)
         table.limit(self.max_features, self.min_count, self.sighting_count)
         if self.adaptive_l2:
             linear, factors = self.optimizer.l2, [self.optimizer.factor_l2] * self.k

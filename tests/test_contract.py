@@ -85,6 +85,12 @@ def test_an_empty_row_scores_the_bias_wherever_it_stands(make):
     assert model.score_many([]).shape == model.learn_many([], []).shape == (0,)
 
 
+def test_rows_that_are_all_empty_teach_the_bias(make):
+    model = make()
+    model.fit([{}] * 100, [1] * 100)
+    assert model.score_candidates({}, [[]] * 100, select=range(100)).min() > 0.9
+
+
 def test_raw_is_the_logit(make):
     model = trained(make)
     assert model.score(ROWS[0]) == pytest.approx(1 / (1 + math.exp(-model.score(ROWS[0], raw=True))))

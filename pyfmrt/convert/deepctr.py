@@ -127,8 +127,10 @@ def _parts(state: _State, config: Config) -> tuple[list[_Part], int]:
             parts.append(_indexed(column, tables.get(column.name), linear.get(column.name)))
         else:
             parts += _dense(column, k if column.name in deep else 0, linear.get(column.name))
-        if len(parts) > limits.MAX_FFM_FIELDS:
-            raise InputError(f"its columns need more than the {limits.MAX_FFM_FIELDS:,} fields that a DeepFM can have")
+        if len(parts) > limits.MAX_WEIGHTED_FIELDS:
+            raise InputError(
+                f"its columns need more than the {limits.MAX_WEIGHTED_FIELDS:,} fields that a DeepFM can have"
+            )
     lengths = dict.fromkeys(column.length_name for column in columns if column.length_name)
     return [*parts, *(_Part(named_field(name, "length")) for name in lengths)], k
 

@@ -101,7 +101,7 @@ class Dense:
             vectors = layout.vectors_of(contents.weights(piece))[:, kept, : self.k]
             held[:, :, 0, : self.k] = vectors * math.sqrt(scale)
             if slots > 1 and self.has_sums and scale:
-                state, per_weight = contents.state(piece), contents.header.settings.weight_state
+                state, per_weight = contents.state(piece), contents.header.settings.weight_state.planes
                 sums = state["vector_sums"][:, kept, : self.k] if per_weight else state["factor_sum"][:, None, None]
                 # Shorter vectors have steeper gradients. The 1 that every sum starts at stays.
                 squares = sums.astype(np.float64) - 1

@@ -47,7 +47,7 @@ class Foreign:
 def check_shape(source: Source, ids: int, columns: int, k: int) -> None:
     with source.blamed():
         checks.whole_number("its number of ids", ids, 0, limits.MAX_IDS)
-        checks.whole_number("its number of fields", columns, 1, limits.MAX_FFM_FIELDS)
+        checks.whole_number("its number of fields", columns, 1, limits.MAX_WEIGHTED_FIELDS)
         checks.whole_number("its k", k, 0, limits.MAX_K)
 
 

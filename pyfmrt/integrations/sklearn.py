@@ -136,8 +136,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             fields = _table_kinds(X, self.fields)
         else:
             count = self._column_fields.max() + 1 if self._kind is not FM else 1
-            if count > limits.MAX_FFM_FIELDS:
-                raise InputError(f"this model can have {limits.MAX_FFM_FIELDS:,} fields: group the columns with fields")
+            if count > limits.MAX_WEIGHTED_FIELDS:
+                raise InputError(
+                    f"this model can have {limits.MAX_WEIGHTED_FIELDS:,} fields: group the columns with fields"
+                )
             fields = {str(number): "id" for number in range(count)}
         seed = self.random_state
         self.model_ = self._kind(

@@ -133,11 +133,10 @@ cdef float run_layers(const Network* network, float scale, Pass* run) noexcept n
     return _long_dot(out, <const char*>(network.weights + network.output_at), FLOAT32, layer.width)
 
 
-cdef inline void _slopes_of_inputs(const float* weights, const Block* block, float* out) noexcept nogil:
-    cdef const float* rows = weights + block.at
+cdef inline void _dot_rows(int64_t width, const float* rows, Block block, float* out) noexcept nogil:
     cdef vec totals[4]
     cdef vec slopes
-    cdef int64_t i, j, q, width = block.width
+    cdef int64_t i, j, q
     for i in range(block.rows // 4):
         for q in range(4):
             totals[q] = vec_splat(0)
@@ -148,6 +147,13 @@ cdef inline void _slopes_of_inputs(const float* weights, const Block* block, flo
         for q in range(4):
             out[4 * i + q] = vec_sum(totals[q])
         rows += 4 * width
+
+
+cdef void _slopes_of_inputs(const float* weights, const Block* block, float* out) noexcept nogil:
+    if block.width == 64:  # the usual width gets an unrolled copy
+        _dot_rows(64, weights + block.at, block[0], out)
+    else:
+        _dot_rows(block.width, weights + block.at, block[0], out)
 
 
 cdef void backpropagate(int64_t k, const Network* network, float scale, Pass* run) noexcept nogil:
@@ -209,13 +215,26 @@ cdef inline float _input_squares(const Block* block) noexcept nogil:
     return <float>1 if block.rows == 1 else _squares(block.inputs, block.rows)
 
 
+cdef inline void _pull_tile(int64_t vectors, float* weights, Block block, int64_t at, float pull) noexcept nogil:
+    cdef vec slopes[TILE]
+    cdef vec value
+    cdef float* row = weights + block.at + at
+    cdef int64_t i, q
+    for q in range(vectors):
+        slopes[q] = vec_load(block.slopes + at + q * LANES, LANES)
+    for i in range(block.rows):
+        value = vec_clamp(vec_splat(-pull * block.inputs[i]), vec_splat(-1e30), vec_splat(1e30))
+        for q in range(vectors):
+            _pull_lanes(row + q * LANES, slopes[q], LANES, value)
+        row += block.width
+
+
 cdef void descend_network(const Network* network, const Pass* run, Step step) noexcept nogil:
     """After `backpropagate`: one step on each block. Under AdaGrad a block has one sum, of all its squares."""
     cdef const Block* block
     cdef Term whole
     cdef Move move
     cdef int64_t b, i, at
-    cdef float pull
     whole.value, step.share, step.l2 = 1, 1, 0
     for b in range(run.block_count):
         block = &run.blocks[b]
@@ -230,6 +249,10 @@ cdef void descend_network(const Network* network, const Pass* run, Step step) no
         elif block.rows:
             whole.state = <char*>(network.state + block.number)
             move = _move_for(&whole, _input_squares(block) * _squares(block.slopes, block.width), &step)
-            for i in range(block.rows if move.decay >= 0 else 0):
-                pull = max(<float>-1e30, min(move.pull * block.inputs[i], <float>1e30))
-                _pull_row(network.weights + block.at + i * block.width, block.slopes, block.width, vec_splat(-pull))
+            at = 0 if move.decay >= 0 else block.width
+            while at + TILE * LANES <= block.width:
+                _pull_tile(TILE, network.weights, block[0], at, move.pull)
+                at += TILE * LANES
+            while at < block.width:
+                _pull_tile(BLOCK // LANES, network.weights, block[0], at, move.pull)
+                at += BLOCK

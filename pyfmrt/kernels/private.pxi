@@ -24,19 +24,30 @@ cdef void add_whole(int32_t* sums, const float* numbers, int64_t size, float fac
         i += LANES
 
 
-cdef void add_network(int32_t* sums, const Pass* run, float factor) noexcept nogil:
-    cdef Block block
-    cdef int32_t* row
+cdef inline void _add_tile(int64_t vectors, int32_t* sums, Block block, int64_t at, float factor) noexcept nogil:
+    cdef vec slopes[TILE]
     cdef vec value
-    cdef int64_t b, i, j, q, at
+    cdef int32_t* row = sums + block.at + at
+    cdef int64_t i, q
+    for q in range(vectors):
+        slopes[q] = vec_load(block.slopes + at + q * LANES, LANES)
+    for i in range(block.rows):
+        value = vec_splat(factor * block.inputs[i])
+        for q in range(vectors):
+            vec_add_whole(row + q * LANES, value * slopes[q], LANES)
+        row += block.width
+
+
+cdef void add_network(int32_t* sums, const Pass* run, float factor) noexcept nogil:
+    cdef int64_t b, at
     for b in range(run.block_count):
-        block = run.blocks[b]
-        for i in range(block.rows):
-            row, value = sums + block.at + i * block.width, vec_splat(factor * block.inputs[i])
-            for j in range(block.width // BLOCK):
-                for q in range(BLOCK // LANES):
-                    at = j * BLOCK + q * LANES
-                    vec_add_whole(row + at, value * vec_load(block.slopes + at, LANES), LANES)
+        at = 0
+        while at + TILE * LANES <= run.blocks[b].width:
+            _add_tile(TILE, sums, run.blocks[b], at, factor)
+            at += TILE * LANES
+        while at < run.blocks[b].width:
+            _add_tile(BLOCK // LANES, sums, run.blocks[b], at, factor)
+            at += BLOCK
 
 
 cdef void follow_noised(

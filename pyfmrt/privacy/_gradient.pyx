@@ -16,14 +16,17 @@ from pyfmrt._forward cimport (
 )
 from pyfmrt._learning cimport claim, pair_scale_for
 from pyfmrt._network cimport start_fields
+from pyfmrt._platform cimport prefetch
 from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport (
     CHUNK_BITS, DONE, LEFT_OUT, Chunk, Outcome, Owner, Store, Table, Usage, chunk_of, is_slot, note_change,
     position_of, state_of, usage_in, weights_of,
 )
-from pyfmrt._types cimport GRADIENTS, MOMENTS, NO_FIELD, Entry, Network, NoisedStep, Step
+from pyfmrt._types cimport BLOCK, GRADIENTS, MOMENTS, NO_FIELD, Entry, Network, NoisedStep, Step
 
 import numpy as np
+
+from pyfmrt.layout import page_memory
 
 
 cdef enum:
@@ -63,7 +66,7 @@ cdef class Gradient:
     cdef int64_t[::1] _chunk_starts
     cdef int32_t[::1] _places  # each slot's number among the features
     cdef uint32_t[::1] _slots
-    cdef int32_t[::1] _recent  # the sums of the latest rows
+    cdef int32_t[::1] _recent  # the sums of the latest rows, with a gap that aligns the network's
     cdef int64_t[::1] _sums
     cdef int32_t[::1] _row_of  # by feature: 1 more than its place in one row's gradient, and 0 between rows
     cdef int32_t[::1] _features
@@ -98,7 +101,8 @@ cdef class Gradient:
             self.network_fields = store.network.started
             self._size += store.network.fields_at + self.network_fields * store.k * store.network.layers[0].width
         if self._sums.shape[0] != self._size:
-            self._recent, self._sums = np.zeros(self._size, np.int32), np.zeros(self._size, np.int64)
+            self._recent = page_memory(4 * (self._size + BLOCK)).view(np.int32)
+            self._sums = np.zeros(self._size, np.int64)
         memset(&self._sums[0], 0, self._size * sizeof(int64_t))
         self._engine = engine
 
@@ -164,8 +168,7 @@ cdef class Gradient:
             for i in range(rows.shape[0]):
                 row = rows[min(i + 1, rows.shape[0] - 1)]
                 size = (batch.starts[row + 1] - batch.starts[row]) * sizeof(Entry)
-                if size:
-                    fetch(<char*>(batch.entries + batch.starts[row]), size)
+                fetch(<char*>(batch.entries + batch.starts[row]), size)
                 row = rows[i]
                 self._add_row(
                     batch.entries + batch.starts[row], batch.starts[row + 1] - batch.starts[row], labels[row],
@@ -178,10 +181,12 @@ cdef class Gradient:
     cdef void _carry(self) noexcept nogil:
         cdef int64_t* sums = &self._sums[0]
         cdef int32_t* recent = &self._recent[0]
-        cdef int64_t i, size = self._size
-        for i in range(size):
+        cdef int64_t i, size = self._size, network_at = self._network_at, gap = -network_at & (BLOCK - 1)
+        for i in range(network_at):
             sums[i] += recent[i]
-        memset(recent, 0, size * sizeof(int32_t))
+        for i in range(network_at, size):
+            sums[i] += recent[gap + i]
+        memset(recent, 0, (size + gap) * sizeof(int32_t))
 
     cdef int64_t _merge_terms(self, const Entry* entries, int count, double scale, Work* work) noexcept nogil:
         """Gives terms of one feature one gradient, since the norm is of their sum. -1 if the table has changed."""
@@ -196,6 +201,8 @@ cdef class Gradient:
             if feature < 0 or entries[i].field >= self._core.fields or terms == work.term_count:
                 continue
             if self._row_of[feature] == 0:
+                prefetch(&self._recent[feature * self.width])
+                prefetch(&self._recent[self._linear_at + feature])
                 self._features[distinct], self._linear[distinct] = feature, 0
                 distinct += 1
                 self._row_of[feature] = distinct
@@ -247,7 +254,7 @@ cdef class Gradient:
             recent[self._linear_at + self._features[i]] += <int32_t>(factor * self._linear[i])
         recent[self._bias_at] += <int32_t>factor
         if network != NULL:
-            core.kernels.add_network(recent + self._network_at, &work.scratch.run, factor)
+            core.kernels.add_network(recent + ((self._network_at + BLOCK - 1) & -BLOCK), &work.scratch.run, factor)
 
     def apply(
         self, const float[::1] noised, NoisedStep vectors, NoisedStep linear, NoisedStep bias, NoisedStep layers,
@@ -264,7 +271,7 @@ cdef class Gradient:
             or real_layers.shape[0] != self._size - self._network_at
         ):
             raise ValueError("the sum has not begun, or these arrays are not its own")
-        cdef bint moments = store.has_sums == MOMENTS
+        cdef bint moments = store.planes == MOMENTS
         self._engine, network = None, store.network
         with nogil:
             if self.width:
@@ -288,7 +295,7 @@ cdef class Gradient:
         cdef int64_t i
         for i in range(self._count):
             slot = self._slots[i]
-            if store.has_sums == MOMENTS:
+            if store.planes == MOMENTS:
                 means = <float*>state_of(store, slot)
                 squares = means + chunk_of(store, slot).columns * store.k
             self._core.kernels.follow_noised(
@@ -315,7 +322,7 @@ cdef class Gradient:
                 weights[i], moments[i] = <float*>weights_of(store, slot) + columns * store.k, &usage.factor_sum
             _follow_apart(&self._core, weights, moments, noised + self._linear_at + first, size, linear)
             for i in range(size):
-                _shrink(weights[i], moments[i] if store.has_sums == MOMENTS else NULL, shrinkage, linear)
+                _shrink(weights[i], moments[i] if store.planes == MOMENTS else NULL, shrinkage, linear)
             first += size
         weights[0], moments[0] = &store.totals.bias, store.totals.bias_moments
         _follow_apart(&self._core, weights, moments, noised + self._bias_at, 1, bias)
@@ -332,7 +339,7 @@ cdef void _follow_apart(
 ) noexcept nogil:
     """Steps weights that lie apart, by copying them side by side and back."""
     cdef float copies[4][GATHERED]
-    cdef bint has_moments = core.store.has_sums == MOMENTS
+    cdef bint has_moments = core.store.planes == MOMENTS
     cdef int64_t i
     memset(copies, 0, sizeof(copies))
     for i in range(size):

@@ -152,7 +152,7 @@ cdef class Learner:
         cdef const Term* terms = work.terms
         cdef Step factors = Step(
             slope=1, rate=self._training.factor_rate, l2=self._training.factor_l2, limit=GRADIENT_LIMIT,
-            share=<float>1 / self._training.k, adaptive=self._training.adaptive, per_weight=core.store.has_sums,
+            share=<float>1 / self._training.k, adaptive=self._training.adaptive, per_weight=core.store.planes,
         )
         cdef Step linear = factors
         linear.rate, linear.l2 = self._training.learning_rate, self._training.l2

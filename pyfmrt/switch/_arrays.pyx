@@ -28,7 +28,7 @@ def rows_by_key(Table table not None, const uint64_t[::1] keys, int columns) -> 
         raise ValueError("a read-only table has no state")
     cdef int64_t i, count = keys.shape[0], floats = columns * store.k
     cdef uint8_t[:, ::1] weights = np.zeros((count, weight_stride(floats, FLOAT32)), np.uint8)
-    cdef uint8_t[:, ::1] state = np.zeros((count, state_stride(floats, store.has_sums)), np.uint8)
+    cdef uint8_t[:, ::1] state = np.zeros((count, state_stride(floats, store.planes)), np.uint8)
     cdef uint8_t[::1] held = np.zeros(count, np.uint8)
     cdef uint32_t slot
     cdef int had
