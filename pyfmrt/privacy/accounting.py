@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from types import ModuleType
 
+import numpy as np
+
 from pyfmrt.errors import Error
 from pyfmrt.extras import missing
 
@@ -43,12 +45,13 @@ def noise_for_sampled_steps(epsilon: float, delta: float, rate: float, steps: in
     """By privacy loss distributions, on a grid that rounds against us."""
     library = accountant()
     unsampled = noise_for_one_release(epsilon, delta) * math.sqrt(steps)
-    grid = epsilon / (100 * max(10, math.sqrt(steps)))
+    grid = epsilon / (30 * max(10, math.sqrt(steps)))
 
     def is_enough(noise: float) -> bool:
         step = library.PoissonSampledDpEvent(rate, library.GaussianDpEvent(noise))
         spent = library.pld.PLDAccountant(value_discretization_interval=grid).compose(step, steps)
-        return bool(spent.get_epsilon(delta) <= epsilon)
+        with np.errstate(over="ignore"):  # a huge epsilon becomes infinite, and so is too much
+            return bool(spent.get_epsilon(delta) <= epsilon)
 
     if rate >= 1:
         return unsampled
