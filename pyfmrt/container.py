@@ -115,7 +115,7 @@ class Reader:
             raise ModelFileError("this is not a pyfmrt model; `pyfmrt convert` reads the models of other tools")
         most = min(self.size, limits.MAX_HEADER_BYTES)
         self.file.seek(len(_MAGIC))
-        unpacker = msgpack.Unpacker(self.file, read_size=min(most, 1 << 14), max_buffer_size=most)
+        unpacker = msgpack.Unpacker(self.file, read_size=min(most, 1 << 12), max_buffer_size=most)
         try:
             # Skipping builds no objects, so a damaged length cannot claim memory before the checksum is read.
             unpacker.skip()
