@@ -155,6 +155,8 @@ class Header(NamedTuple):
             raise InputError("it holds a SpaceSwitch, and a plain model is needed: finish or abandon the switch first")
         if holds_recommender(stored):
             raise InputError("it holds a Recommender, and a click model is needed: open it with pyfmrt.load")
+        if isinstance(stored, dict) and "delta_version" in stored:
+            raise InputError("it is a delta of a feed: open the feed with a Replica, or load one of its snapshots")
         try:
             check_requirements(stored["requires"], CAPABILITIES)
             settings = Settings.from_map(stored["settings"])

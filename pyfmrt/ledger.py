@@ -32,7 +32,7 @@ class Ledger(NamedTuple):
         if share == 0:
             raise PrivacyBudgetError(
                 f"fit has spent the whole budget, epsilon {budget.epsilon:g} and delta {budget.delta:g}. "
-                "To learn online afterwards, set a share aside with the optimiser's online_share"
+                "To learn online afterwards, set a share aside with the optimiser's online_share (--online-share)"
             )
         return share
 

@@ -265,9 +265,10 @@ class Model(Engine):
             return super().__repr__()
         table, settings = self._table, self._settings
         frozen = f", read-only {layout.DTYPES[table.storage]}" if table.read_only else ""
+        learned = f"{table.ledger.steps:,} private steps" if settings.private else f"{table.rows:,} rows learned"
         return (
             f"<{type(self).__name__} k={settings.k}, {settings.task}, {len(self.fields):,} fields, "
-            f"{table.count:,} features, {table.rows:,} rows learned{frozen}>"
+            f"{table.count:,} features, {learned}{frozen}>"
         )
 
 

@@ -271,3 +271,10 @@ def test_a_full_disk_gets_one_line():
     ):
         assert process.stderr.read() == b"pyfmrt: [Errno 28] No space left on device\n"
     assert process.returncode == 1
+
+
+def test_convert_does_not_overwrite_a_log(tmp_path):
+    MODEL.save(tmp_path / "model.fmrt")
+    (tmp_path / "log.csv").write_text("label,site\n1,a\n")
+    assert "named like a log" in refusal("convert", tmp_path / "model.fmrt", tmp_path / "log.csv")
+    assert (tmp_path / "log.csv").read_text() == "label,site\n1,a\n"

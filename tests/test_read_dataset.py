@@ -195,3 +195,10 @@ def test_skipping_hides_neither_a_wholly_bad_file_nor_arrays_out_of_line(save):
         pyfmrt.FM().fit(pyfmrt.read(save("y,a\n5,x\n6,x\n"), skip_bad_rows=True))
     with pytest.raises(pyfmrt.InputError, match="no longer line up"):
         pyfmrt.FM().fit(pyfmrt.read(save("a,b\nx,z\nx\nx,z\n"), skip_bad_rows=True), np.ones(3))
+
+
+def test_training_warns_about_large_numeric_columns(save):
+    path = save(as_csv([["label", "hour", "bid"], *([n % 2, 14102100 + n, n / 8] for n in range(100))]))
+    with pytest.warns(UserWarning, match="'hour' is mostly above 1,000") as caught:
+        pyfmrt.FM().fit(pyfmrt.read(path, numeric=["hour", "bid"]))
+    assert len(caught) == 1

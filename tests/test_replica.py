@@ -20,7 +20,7 @@ from runtime_support import (
     teach,
     wait_until,
 )
-from support import bytes_of
+from support import bytes_of, run_python
 
 import pyfmrt
 from pyfmrt import ModelFileError, Replica, Runtime
@@ -357,3 +357,26 @@ def test_replicas_share_the_snapshots_memory_also_after_deltas(tmp_path, feed):
         assert grown["Shared_Clean:"] + grown["Shared_Dirty:"] > 0.5 * size and grown["Anonymous:"] < 0.25 * size
 
     in_child(second_worker)
+
+
+def test_no_refresh_is_under_way_after_close_or_at_exit(runtime, feed):
+    advance(runtime, feed)
+    script = """
+        import atexit, sys, threading
+        atexit.register(lambda: print(threading.active_count()))  # runs after pyfmrt's own
+        import pyfmrt
+        closed, left = (pyfmrt.Replica(sys.argv[1], refresh_every=0.001) for _ in range(2))
+        closed.close()
+        print(threading.active_count())
+    """
+    assert run_python(script, feed).split() == ["2", "1"]
+
+
+def test_a_mistyped_folder_does_not_pass_in_silence(runtime, feed, caplog):
+    Replica(feed).close()
+    assert "no such feed yet" in caplog.text
+    advance(runtime, feed)
+    names = os.listdir(feed)
+    with pytest.raises(pyfmrt.InputError, match="this is a feed"):
+        Runtime(feed, new_model())
+    assert os.listdir(feed) == names

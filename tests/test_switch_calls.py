@@ -423,3 +423,9 @@ def test_the_demo_shows_a_switch_that_beats_carrying_on():
     lines = [line.split() for line in run_cli("demo").stdout.splitlines() if "on the next" in line]
     unchanged, carrying_on, switched = (float(words[2]) for words in lines)
     assert switched - unchanged < (carrying_on - unchanged) / 2
+
+
+@pytest.mark.parametrize("overlap", [0, 20])
+def test_a_cut_over_that_carries_nothing_is_logged(overlap, caplog):
+    switch_in("cut_over", overlap=overlap)
+    assert ("nothing is carried over" in caplog.text) == (overlap == 0)

@@ -13,6 +13,8 @@ from pyfmrt.errors import InputError
 from pyfmrt.model import CLASSES
 from pyfmrt.settings import LINKS
 
+_DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".gz")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", metavar="IN", help="the model to read; - is standard input")
@@ -48,6 +50,8 @@ def _target(options: argparse.Namespace) -> formats.Target:
     inputs = (files.path_text(path) for path in (options.input, options.config) if path is not None)
     if os.path.realpath(options.output) in map(os.path.realpath, inputs):
         raise InputError(f"{files.printable(options.output)}: the output would overwrite the input")
+    if os.path.exists(options.output) and options.output.lower().endswith(_DATA_SUFFIXES):
+        raise InputError(f"{files.printable(options.output)}: OUT is named like a log, and would be overwritten")
     return formats.target(options.output, options.to, options.dtype)
 
 

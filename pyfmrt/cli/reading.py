@@ -78,7 +78,7 @@ def read(
 
 def read_to_score(options: argparse.Namespace, model: Model | SpaceSwitch) -> Dataset:
     data, fields = read(options.data, options, model), model.fields
-    where, categorical, rows = data._sample(model._schema)
+    where, categorical, rows = data._sample(model._schema, "categorical")
     categorical = [name for name in categorical if name in fields]
     advice.warn_if_unseen(where, categorical, rows, lambda name, token: not model.explain({name: token})["unseen"])
     return data

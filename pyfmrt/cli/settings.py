@@ -63,6 +63,8 @@ def _optimizer(options: argparse.Namespace) -> Optimizer:
 def new_model(options: argparse.Namespace, data: Dataset) -> Model:
     kind = CLASSES[options.model or ("ffm" if data._readers[0].has_fields else "fm")]
     optimizer, arguments = _optimizer(options), _given(options, _MODEL_OPTIONS)
+    if options.hidden is not None and options.model != "deepfm":
+        raise InputError("--hidden needs --model deepfm")
     if isinstance(optimizer, Private):
         private.check_fields_declared(data)
         if "ids" not in optimizer.public:

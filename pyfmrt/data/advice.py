@@ -1,4 +1,4 @@
-"""Warnings about categorical columns, from a sample of their rows."""
+"""Warnings about columns, from a sample of their rows."""
 
 import re
 import warnings
@@ -13,6 +13,7 @@ _FEWEST_ROWS = 50
 _FEWEST_NUMBERS = 20
 _MOST_TRIED = 200  # rows, and columns
 _FRACTION = re.compile(r"[-+]?\d*\.\d*[1-9]\d*([eE][-+]?\d+)?")
+_LARGE = re.compile(r"[-+]?[1-9]\d{3,}([.,]\d*)?")
 _SMALL_WHOLE = re.compile(r"[-+]?\d{1,6}(\.0+)?")
 
 
@@ -43,6 +44,15 @@ def warn_about(where: str, categorical: list[str], rows: list[dict[str, Any]]) -
     for name in categorical:
         if advice := _advice(name, _tokens(name, rows)):
             warnings.warn(f"{where}: {advice}", stacklevel=1)
+
+
+def warn_if_large(where: str, numeric: list[str], rows: list[dict[str, Any]]) -> None:
+    """Before training: a value multiplies its weights, so large ones swamp the rest of a row."""
+    for name in numeric:
+        values = _tokens(name, rows)
+        if len(values) >= _FEWEST_ROWS and 2 * sum(bool(_LARGE.fullmatch(value)) for value in values) > len(values):
+            advice = "scale it to about 1, or name it in binned (--binned)"
+            warnings.warn(f"{where}: numeric column {shown(name)} is mostly above 1,000: {advice}", stacklevel=1)
 
 
 def warn_if_unseen(

@@ -67,7 +67,7 @@ class Roles:
         seen: set[str] = set()
         for name in self.columns:
             if name in seen:
-                raise InputError(f"{where}: two columns are named {shown(name)}")
+                raise InputError(f"{where}: two columns are named {shown(name)}; is the header line missing?")
             seen.add(name)
         self._names = Names(self.columns, where)
         self.weight = next(iter(self._named("weight", [options.weight] if options.weight else [])), None)
@@ -106,7 +106,7 @@ class Roles:
         return found
 
     def require_label(self) -> None:
-        advice = "name it with the option label"
+        advice = "name it with the option label (--label)"
         if len(self._label_choices) > 1:
             raise InputError(f"{self.where}: the label could be {listed(self._label_choices)}: {advice}")
         if self.label is None:

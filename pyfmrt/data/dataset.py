@@ -146,17 +146,17 @@ class Dataset:
             parsed = self._parsed = _Parsed(schema.fields, need, whole[0])
         yield parsed.block
 
-    def _sample(self, schema: Schema) -> tuple[str, list[str], list[dict[str, Any]]]:
-        """The first file's name, the model's categorical fields in it, and the first rows of those."""
+    def _sample(self, schema: Schema, kind: str) -> tuple[str, list[str], list[dict[str, Any]]]:
+        """The first file's name, the model's fields of a kind in it, and the first rows of those."""
         reader, kinds = self._readers[0], {**(self._named_kinds if schema.grows else {}), **schema.kinds()}
         names = [] if reader.roles is None else reader.roles.match(schema).values()
-        categorical = [name for name in names if kinds.get(name) == "categorical"]
+        chosen = [name for name in names if kinds.get(name) == kind]
         rows: list[Any] = []
-        if categorical:
+        if chosen:
             with contextlib.suppress(InputError):  # the pass itself reports bad rows
-                next(reader.blocks(Schema(parse_fields(categorical)), Labels.UNUSED, rows), None)
-        rows = [{name: row[name] for name in categorical if name in row} for row in rows[: advice.SAMPLE_ROWS]]
-        return reader.origin.name, categorical, rows
+                next(reader.blocks(Schema(parse_fields(chosen)), Labels.UNUSED, rows), None)
+        rows = [{name: row[name] for name in chosen if name in row} for row in rows[: advice.SAMPLE_ROWS]]
+        return reader.origin.name, chosen, rows
 
 
 class DatasetSource:
@@ -182,7 +182,8 @@ class DatasetSource:
                     numbered = [name for name, kind in schema.kinds().items() if kind == "id"]
                     check_covers(reader.origin.name, [], numbered, schema, self._learning)
             if self._learning and dataset._first_time("advice"):
-                advice.warn_about(*dataset._sample(schema))
+                advice.warn_about(*dataset._sample(schema, "categorical"))
+                advice.warn_if_large(*dataset._sample(schema, "numeric"))
             dataset._warned.add(occasion)
         yield from dataset._blocks(schema, labels)
         self._given.skipped = dataset.skipped

@@ -16,7 +16,7 @@ from typing import Any
 from pyfmrt import files
 from pyfmrt.errors import InputError, ModelFileError, PrivacyBudgetError, shown
 from pyfmrt.loading import load_scorer
-from pyfmrt.runtime import blocks, journal, served, shapes, system
+from pyfmrt.runtime import blocks, feed, journal, served, shapes, system
 from pyfmrt.runtime.journal import Place
 from pyfmrt.runtime.problems import Problems
 from pyfmrt.runtime.records import MALFORMED, pack, unpack
@@ -52,6 +52,9 @@ def _load_learnable(path: str) -> Served:
 class StateFolder:
     def __init__(self, path: files.PathArgument, problems: Problems) -> None:
         self.path = system.made_folder(path)
+        with files.reporting(self.path, ModelFileError):
+            if feed.entries(self.path) and not self._files():
+                raise InputError(f"{files.printable(self.path)}: this is a feed. The state needs a folder of its own")
         self.lacks_spare = False  # whether one more damaged file would be one too many
         self._problems = problems
         self.checkpointed_at = time.time()

@@ -1,5 +1,7 @@
 """A worker's read-only copy of the learner's model."""
 
+import logging
+import os
 import threading
 import time as system_time
 import weakref
@@ -48,18 +50,26 @@ class Replica(Serving):
         self._held = self._closed = False
         self._lock = threading.RLock()
         self._withhold(f"{files.printable(self._feed)}: no version has been read from this feed yet")
+        if not os.path.isdir(self._feed):
+            logging.getLogger("pyfmrt").warning("%s: there is no such feed yet", files.printable(self._feed))
         self.refresh()
         self._start_refreshing()
         system.notify_after_fork(self)
 
     def _start_refreshing(self) -> None:
-        self._stop = threading.Event()
+        self._stop_refreshing: weakref.finalize[Any, Any] | None = None
         if self._interval is not None and not self._closed:
-            arguments = (weakref.ref(self), self._stop, self._interval)
-            threading.Thread(target=_keep_fresh, args=arguments, name="pyfmrt-refresh", daemon=True).start()
+            stop = threading.Event()
+            arguments = (weakref.ref(self), stop, self._interval)
+            thread = threading.Thread(target=_keep_fresh, args=arguments, name="pyfmrt-refresh", daemon=True)
+            thread.start()
+            # Also runs at exit: a daemon thread that Python ends inside NumPy aborts the process.
+            self._stop_refreshing = weakref.finalize(self, _halt, stop, thread)
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
+        if self._stop_refreshing is not None:
+            self._stop_refreshing.detach()
         self._start_refreshing()
 
     @property
@@ -104,12 +114,15 @@ class Replica(Serving):
         return True
 
     def _refresh_unless_held(self) -> None:
+        if not (lock := self._lock).acquire(blocking=False):  # its holder may be waiting for this thread to end
+            return
         try:
-            with self._lock:
-                if not self._held and not self._closed:
-                    self.refresh()
+            if not self._held and not self._closed:
+                self.refresh()
         except Exception as error:  # out of memory, say: the next round may fare better
             self._problems.report("feed_errors", error)
+        finally:
+            lock.release()
 
     def impression(self, impression_id: str | bytes | int, row: Any, time: float | None = None) -> None:
         """Hands an impression to the learner, without waiting for it or for the disk."""
@@ -150,7 +163,8 @@ class Replica(Serving):
     def close(self) -> None:
         """Writes the queued events and stops refreshing in the background. Scoring goes on working."""
         self._closed = True
-        self._stop.set()
+        if self._stop_refreshing is not None:
+            self._stop_refreshing()
         if self._sender is not None:
             self._sender.drain(close=True)
 
@@ -162,6 +176,12 @@ class Replica(Serving):
 
     def __repr__(self) -> str:
         return f"<Replica of {self._feed!r} at version {self.version}>"
+
+
+def _halt(stop: threading.Event, thread: threading.Thread) -> None:
+    stop.set()
+    if thread is not threading.current_thread():
+        thread.join()
 
 
 def _keep_fresh(reference: "weakref.ref[Replica]", stop: threading.Event, interval: float) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import os
 import threading
 import weakref
@@ -156,6 +157,8 @@ class SpaceSwitch(Front):
         with self._changing() as state:
             if state.is_cut:
                 raise InputError("this switch has cut over already")
+            if state.phase_rows == 0:
+                logging.getLogger("pyfmrt").warning("no row of the overlap had both spaces, so nothing is carried over")
             self._enter(state.cut_over())
             self._model = None
 
