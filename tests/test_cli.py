@@ -198,7 +198,7 @@ def test_inspect_shows_a_network_and_buckets():
         ("train log.csv -o out --numeric site", "log.csv, line 2: field 'site'"),
         ("train log.csv -o out --format libffm", "log.csv, line 1: "),
         ("train log.csv -o out -k -1", "k must be"),
-        ("train log.csv -o out --hidden 8", "a DeepFM has hidden layers"),
+        ("train log.csv -o out --hidden 8", "--hidden needs --model deepfm"),
         ("train log.csv -o out --model deepfm --hidden 8x4", "not whole numbers"),
         ("train log.csv -o out --model deepfm --hidden ,", "1 to 8 layers"),
         ("train log.csv -o out --buckets 0", "buckets must be"),
