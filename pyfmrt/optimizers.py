@@ -1,4 +1,4 @@
-"""The optimisers' settings. Their steps are in _learning.pyx, _kernels.pyx and privacy/."""
+"""The optimisers' settings. Their steps are in _learning.pyx, kernels/ and privacy/."""
 
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field, fields

@@ -1,24 +1,23 @@
 """Noise and sampling, from a cryptographic generator that the system seeds. pyfmrt holds none of its state."""
 
 import math
-import os
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.privacy._noise import add_noise
 
+try:  # OpenSSL's generator reseeds after a fork, and is several times as fast as the system's
+    from ssl import RAND_bytes as _random_bytes
+except ImportError:
+    from os import urandom as _random_bytes  # type: ignore[assignment]
+
 _PIECE_WORDS = 1 << 14  # they stay in the cache until they are used
 _SPARE_WORDS = 128
 
 
 def _words(count: int) -> NDArray[np.uint64]:
-    """OpenSSL's generator reseeds after a fork, and is several times as fast as the system's."""
-    try:
-        from ssl import RAND_bytes
-    except ImportError:
-        return np.frombuffer(os.urandom(8 * count), np.uint64)
-    return np.frombuffer(RAND_bytes(8 * count), np.uint64)
+    return np.frombuffer(_random_bytes(8 * count), np.uint64)
 
 
 def noised(sums: NDArray[np.int64], deviation: float) -> NDArray[np.float32]:
