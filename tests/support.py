@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-_SLOWDOWN = 5 if os.environ.get("PYFMRT_CHECKED") == "1" else 1
+SANITIZED = os.environ.get("PYFMRT_CHECKED") == "1"
+_SLOWDOWN = 5 if SANITIZED else 1
 
 
 def bytes_of(model):

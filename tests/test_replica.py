@@ -20,7 +20,7 @@ from runtime_support import (
     teach,
     wait_until,
 )
-from support import bytes_of, run_python
+from support import SANITIZED, bytes_of, run_python
 
 import pyfmrt
 from pyfmrt import ModelFileError, Replica, Runtime
@@ -336,6 +336,7 @@ def _memory():
 
 
 @needs_linux
+@pytest.mark.skipif(SANITIZED, reason="it counts private memory, which AddressSanitizer adds to")
 def test_replicas_share_the_snapshots_memory_also_after_deltas(tmp_path, feed):
     rows = [{"id": number} for number in range(0, 20_000, 2)]
     with wide_runtime(tmp_path / "state", 20_000, k=512) as runtime:
