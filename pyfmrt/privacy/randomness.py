@@ -10,7 +10,7 @@ from pyfmrt.privacy._noise import add_noise
 try:  # OpenSSL's generator reseeds after a fork, and is several times as fast as the system's
     from ssl import RAND_bytes as _random_bytes
 except ImportError:
-    from os import urandom as _random_bytes  # type: ignore[assignment]
+    from os import urandom as _random_bytes
 
 _PIECE_WORDS = 1 << 14  # they stay in the cache until they are used
 _SPARE_WORDS = 128
