@@ -101,7 +101,11 @@ def test_a_bad_line_is_named(tmp_path, old, new, cause):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(b"", "it is empty"), (gzip.compress(FILES["libffm"]), "unpack"), (b"1 0:1:1 1:2:1\n0 0:3:1\n", "not a model")],
+    [
+        (b"", "it is empty"),
+        (gzip.compress(FILES["libffm"], mtime=0), "unpack"),
+        (b"1 0:1:1 1:2:1\n0 0:3:1\n", "not a model"),
+    ],
     ids=["empty", "gzip", "data"],
 )
 def test_what_is_no_model(tmp_path, data, cause):

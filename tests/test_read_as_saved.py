@@ -173,7 +173,7 @@ def values(path, **options):
         (b"y,bid,ref\n1,2,\x81\n", "line 2: the text is neither UTF-8 nor Windows-1252"),
         (b"y,bid\n1,2\n\0\0\0\n", "line 3: there is a zero byte"),
         ("y,bid\n1,2\n".encode("utf-16")[:-1], "starts as UTF-16"),
-        (gzip.compress(b"y,bid\n1,2\n")[:-5], "gzip data is damaged or cut short"),
+        (gzip.compress(b"y,bid\n1,2\n", mtime=0)[:-5], "gzip data is damaged or cut short"),
         (b"PK\x03\x04....", "a zip archive or a spreadsheet"),
         ("\n\n", "the file is empty"),
         ('[{"y": 1, "bid": 2}]', "line 1: this is a JSON array"),
