@@ -191,7 +191,7 @@ def test_a_config_that_cannot_be_right_is_refused(converted, changes, cause):
         ({"out.bias": np.array([np.nan])}, "'out.bias' is not finite"),
         ({"out.bias": np.array([1e300])}, "'out.bias' is not finite"),
         ({"out.bias": np.zeros((1, 1))}, "has the shape"),
-        ({"out.bias": np.array([print], object)}, "holds 'object'"),
+        ({"out.bias": np.array([len], object)}, "holds 'object'"),
         ({"dnn.bn.0.running_var": -np.ones(5)}, "numbers that no model can have"),
     ],
 )

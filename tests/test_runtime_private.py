@@ -45,13 +45,14 @@ def give(learner, start, stop):
 
 def watch_steps(patch, tell):
     """`tell` gets the numbers of a step's rows as the step begins. A blank is left out."""
-    step = online.Learner._step
+    step = online.Learner._step_if_full
 
     def watched(self, *arguments):
-        tell([key for row in range(self.waiting) for field, key, *_ in self._waiting.row(row) if field == 0])
+        if self.waiting == self.optimizer.batch_size:
+            tell([key for row in range(self.waiting) for field, key, *_ in self._waiting.row(row) if field == 0])
         step(self, *arguments)
 
-    patch.setattr(online.Learner, "_step", watched)
+    patch.setattr(online.Learner, "_step_if_full", watched)
 
 
 @pytest.fixture

@@ -12,17 +12,18 @@ from libc.string cimport memset
 from pyfmrt._batch cimport Batch
 from pyfmrt._engine cimport Engine, core_of
 from pyfmrt._forward cimport (
-    Core, Sums, Work, Workspace, fetch, linear_scale, linked, pair_scale, raw_score, reserve, sums_of,
+    Core, Sums, Work, Workspace, fetch, gather, linear_scale, linked, pair_scale, raw_score, reserve, take_turn,
+    with_terms,
 )
 from pyfmrt._learning cimport claim, pair_scale_for
 from pyfmrt._network cimport start_fields
 from pyfmrt._platform cimport prefetch
 from pyfmrt._sync cimport Ticket, enter, leave
 from pyfmrt._table cimport (
-    CHUNK_BITS, DONE, LEFT_OUT, Chunk, Outcome, Owner, Store, Table, Usage, chunk_of, is_slot, note_change,
-    position_of, state_of, usage_in, weights_of,
+    CHUNK_BITS, DONE, LEFT_OUT, Chunk, Outcome, Owner, Store, Table, Usage, chunk_of, note_change,
+    state_of, usage_in, weights_of,
 )
-from pyfmrt._types cimport BLOCK, GRADIENTS, MOMENTS, NO_FIELD, Entry, Network, NoisedStep, Step
+from pyfmrt._types cimport BLOCK, GRADIENTS, MOMENTS, Entry, Network, NoisedStep, Step
 
 import numpy as np
 
@@ -31,7 +32,7 @@ from pyfmrt.layout import page_memory
 
 cdef enum:
     WHOLE_UNITS = 1 << 20  # to the clipping norm
-    ROWS_IN_INT32 = 1 << 10
+    ROWS_IN_INT32 = 2047
     GATHERED = 256
 
 cdef double MARGIN = 0.999  # more than float32 can lose of a norm
@@ -155,24 +156,30 @@ cdef class Gradient:
         cdef Work* work = &self._space.work
         cdef int64_t i, row, size, most = min(batch.longest, self._count) + 1
         cdef Ticket ticket
+        cdef Sums sums
         if self._engine is None or not batch.rows == labels.shape[0] == weights.shape[0]:
             raise ValueError("the sum has not begun, or the rows do not match their labels")
         for i in range(rows.shape[0]):
             if not 0 <= rows[i] < batch.rows:
                 raise IndexError(rows[i])
         reserve(work, &self._core.shape, batch.longest)
-        self._features, self._linear = np.empty(most, np.int32), np.empty(most)
+        self._features, self._linear = np.empty(batch.longest + 1, np.int32), np.empty(most)
         self._vectors = np.empty(most * self.width + 1, np.float32)
         with nogil:
             ticket = enter(&self._core.store.readers, False)
+            if rows.shape[0]:
+                self._gather(batch, rows[0], work)
             for i in range(rows.shape[0]):
-                row = rows[min(i + 1, rows.shape[0] - 1)]
+                row = rows[min(i + 2, rows.shape[0] - 1)]
                 size = (batch.starts[row + 1] - batch.starts[row]) * sizeof(Entry)
                 fetch(<char*>(batch.entries + batch.starts[row]), size)
-                row = rows[i]
+                prefetch(batch.starts + rows[min(i + 3, rows.shape[0] - 1)])
+                row, sums = rows[i], take_turn(work)
+                if i + 1 < rows.shape[0]:  # so that its weights arrive while this row is computed
+                    self._gather(batch, rows[i + 1], work)
                 self._add_row(
-                    batch.entries + batch.starts[row], batch.starts[row + 1] - batch.starts[row], labels[row],
-                    weights[row], clip, work,
+                    batch.entries + batch.starts[row], batch.starts[row + 1] - batch.starts[row],
+                    with_terms(&self._core, work, sums), labels[row], weights[row], clip, work,
                 )
                 if (i + 1) % ROWS_IN_INT32 == 0 or i + 1 == rows.shape[0]:
                     self._carry()
@@ -183,47 +190,61 @@ cdef class Gradient:
         cdef int32_t* recent = &self._recent[0]
         cdef int64_t i, size = self._size, network_at = self._network_at, gap = -network_at & (BLOCK - 1)
         for i in range(network_at):
-            sums[i] += recent[i]
+            sums[i], recent[i] = sums[i] + recent[i], 0
         for i in range(network_at, size):
-            sums[i] += recent[gap + i]
-        memset(recent, 0, (size + gap) * sizeof(int32_t))
+            sums[i], recent[gap + i] = sums[i] + recent[gap + i], 0
+
+    cdef inline const int32_t* _place_of(self, uint32_t slot) noexcept nogil:
+        """Where a slot's number among the features is. The last place, which holds -1, stands for any other slot."""
+        cdef int64_t chunk = min(<int>(slot >> CHUNK_BITS), self._chunks)
+        cdef int64_t place = self._chunk_starts[chunk] + (slot & ((1 << CHUNK_BITS) - 1))
+        return &self._places[min(place, self._places.shape[0] - 1)]
+
+    cdef void _gather(self, Batch batch, int64_t row, Work* work) noexcept nogil:
+        cdef int64_t i, count = batch.starts[row + 1] - batch.starts[row]
+        gather(&self._core, batch.entries + batch.starts[row], count, work, False, True)
+        for i in range(count):
+            prefetch(self._place_of(work.ahead.slots[i]))
 
     cdef int64_t _merge_terms(self, const Entry* entries, int count, double scale, Work* work) noexcept nogil:
         """Gives terms of one feature one gradient, since the norm is of their sum. -1 if the table has changed."""
-        cdef const Store* store = self._core.store
-        cdef int64_t i, feature, own, terms = 0, distinct = 0
-        cdef uint32_t slot
-        for i in range(count):
-            slot = work.slots[i]
-            if not is_slot(store, slot) or entries[i].field == NO_FIELD or <int>(slot >> CHUNK_BITS) >= self._chunks:
-                continue
-            feature = self._places[self._chunk_starts[slot >> CHUNK_BITS] + position_of(store, slot)]
-            if feature < 0 or entries[i].field >= self._core.fields or terms == work.term_count:
-                continue
-            if self._row_of[feature] == 0:
-                prefetch(&self._recent[feature * self.width])
-                prefetch(&self._recent[self._linear_at + feature])
-                self._features[distinct], self._linear[distinct] = feature, 0
+        cdef int32_t* features = &self._features[0]
+        cdef int32_t* row_of = &self._row_of[0]
+        cdef const int32_t* recent = &self._recent[0]
+        cdef double* linear = &self._linear[0]
+        cdef float* vectors = &self._vectors[0]
+        cdef int64_t i, feature, width = self.width, terms = 0, distinct = 0
+        for i in range(count):  # a loop of its own, so that the cache misses overlap
+            feature = self._place_of(work.slots[i])[0]
+            if feature >= 0 and entries[i].field < self._core.fields:
+                features[terms] = feature
+                terms += 1
+                prefetch(row_of + feature)
+                prefetch(recent + feature * width)
+                prefetch(recent + self._linear_at + feature)
+        if terms != work.term_count:
+            return -1
+        for i in range(terms):
+            feature = features[i]
+            if row_of[feature] == 0:
+                features[distinct], linear[distinct] = feature, 0
                 distinct += 1
-                self._row_of[feature] = distinct
-            own = self._row_of[feature] - 1
-            self._linear[own] += scale * entries[i].value
-            work.terms[terms].state = <char*>(&self._vectors[0] + own * self.width)
-            terms += 1
+                row_of[feature] = distinct
+            linear[row_of[feature] - 1] += scale * work.terms[i].value
+            work.terms[i].state = <char*>(vectors + (row_of[feature] - 1) * width)
         for i in range(distinct):
-            self._row_of[self._features[i]] = 0
-        memset(&self._vectors[0], 0, distinct * self.width * sizeof(float))
-        return distinct if terms == work.term_count else -1
+            row_of[features[i]] = 0
+        memset(vectors, 0, distinct * width * sizeof(float))
+        return distinct
 
     cdef void _add_row(
-        self, const Entry* entries, int count, double label, double weight, double clip, Work* work
+        self, const Entry* entries, int count, Sums sums, double label, double weight, double clip, Work* work
     ) noexcept nogil:
         """A row whose gradient is not finite adds nothing, in silence: an error would tell of it."""
         cdef const Core* core = &self._core
         cdef const Network* network = core.store.network
         cdef const float* vectors = &self._vectors[0]
         cdef int32_t* recent = &self._recent[0]
-        cdef Sums sums = sums_of(core, entries, count, work)
         cdef double error = weight * (linked(core.rules, raw_score(core, sums)) - label)
         cdef double scale = linear_scale(core, sums.squares), gain = self._gain, squares = 1  # the bias's slope
         cdef int64_t i, width = self.width, distinct = self._merge_terms(entries, count, scale, work)
