@@ -1,8 +1,11 @@
 """What users stored with a release opens whole in every later one. The files under models/ are never regenerated."""
 
 import json
+import pickle
+import re
 import shutil
 
+import pandas as pd
 import pytest
 from support import ROOT
 
@@ -13,23 +16,56 @@ EXPECTED = json.loads((STORED / "expected.json").read_text())
 FILES = sorted((ROOT / "models").glob("*.fmrt")) + sorted(STORED.glob("*.fmrt"))
 
 
+def opened(name):
+    return pickle.loads((STORED / name).read_bytes()) if name.endswith(".pickle") else pyfmrt.load(STORED / name)
+
+
+def exactly(scores):
+    """But for the order of a float32 sum, which the instruction set decides."""
+    return pytest.approx(scores, abs=1e-7)
+
+
 def assert_scores(scorer, name):
     assert len({case["score"] for case in EXPECTED[name]}) > 1
-    for case in EXPECTED[name]:
-        assert scorer.score(case["row"]) == pytest.approx(case["score"], abs=1e-6)
+    assert [scorer.score(case["row"]) for case in EXPECTED[name]] == exactly([case["score"] for case in EXPECTED[name]])
 
 
 def test_every_stored_file_has_its_expected_results():
     assert {path.name for path in STORED.iterdir()} == {*EXPECTED, "expected.json"}
 
 
-@pytest.mark.parametrize("name", [name for name in EXPECTED if name.endswith(".fmrt") and "recommender" not in name])
+@pytest.mark.parametrize("name", [name for name, cases in EXPECTED.items() if "after_a_click" in cases[0]])
 def test_models_and_switches_score_and_learn_on(name):
-    assert_scores(pyfmrt.load(STORED / name, mmap=True), name)
-    scorer, row = pyfmrt.load(STORED / name), EXPECTED[name][0]["row"]
+    if name.endswith(".fmrt"):
+        assert_scores(pyfmrt.load(STORED / name, mmap=True), name)
+    scorer, case = opened(name), EXPECTED[name][0]
     assert_scores(scorer, name)
-    before = scorer.learn(row, 1)
-    assert scorer.score(row) != before
+    assert scorer.learn(case["row"], 1) == exactly(case["score"])
+    assert scorer.score(case["row"]) == pytest.approx(case["after_a_click"], abs=1e-5)  # a step's rsqrt is approximate
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")  # scikit-learn's own version may have moved on
+def test_a_pickled_scikit_learn_estimator():
+    estimator, cases = opened("sklearn.pickle"), EXPECTED["sklearn.pickle"]
+    rows = pd.DataFrame([case["row"] for case in cases])
+    assert estimator.predict_proba(rows)[:, 1].tolist() == exactly([case["score"] for case in cases])
+    assert estimator.optimizer == pyfmrt.AdaGrad(0.1)
+    assert estimator.partial_fit(rows, [0, 1, 0, 1]).model_.stats()["rows"] == 904
+
+
+def test_a_pickled_river_estimator():
+    estimator, cases = opened("river.pickle"), EXPECTED["river.pickle"]
+    scores = [estimator.predict_proba_one(case["row"])[True] for case in cases]
+    assert scores == exactly([case["score"] for case in cases])
+    estimator.learn_one({**cases[0]["row"], "new": "field"}, True)
+    assert estimator.model.stats()["rows"] == 301
+
+
+def test_pickled_settings_and_errors():
+    *values, error = opened("settings.pickle")
+    for value, case in zip(values, EXPECTED["settings.pickle"], strict=True):
+        assert value == getattr(pyfmrt, case["class"])(**case["values"])
+    assert (type(error), str(error)) == (pyfmrt.InputError, "a cause")
 
 
 def test_a_switch_goes_on_to_its_end():
@@ -51,7 +87,7 @@ def test_a_private_model_keeps_its_ledger():
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if "recommender" in name])
 def test_recommenders(name):
-    recommender = pyfmrt.load(STORED / name)
+    recommender = opened(name)
     for case in EXPECTED[name]:
         best = dict(recommender.recommend(case["user"], n=3, exclude_seen=False))
         assert len(best) == 3 and best == pytest.approx(dict(case["best"]), abs=1e-6)
@@ -75,6 +111,6 @@ def test_a_feed(tmp_path):
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 def test_a_newer_format_is_refused_by_its_version(path, tmp_path):
-    (tmp_path / "newer.fmrt").write_bytes(path.read_bytes().replace(b"\xa7version\x01", b"\xa7version\x02", 1))
-    with pytest.raises(pyfmrt.ModelFileError, match="version is 2"):
+    (tmp_path / "newer.fmrt").write_bytes(re.sub(b"\xa7version.", b"\xa7version\x7f", path.read_bytes(), count=1))
+    with pytest.raises(pyfmrt.ModelFileError, match="version is 127"):
         pyfmrt.load(tmp_path / "newer.fmrt")
