@@ -42,7 +42,7 @@ def extension(name: str, source: Path, flags: list[str]) -> Extension:
         name,
         [str(source)],
         include_dirs=["pyfmrt"],
-        depends=[str(header) for header in Path("pyfmrt").glob("*.h")],
+        depends=[str(header) for header in Path("pyfmrt").rglob("*.h")],
         extra_compile_args=FLAGS + flags,
         extra_link_args=SANITIZERS,
     )

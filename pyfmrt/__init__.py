@@ -5,10 +5,10 @@ import numpy.ma
 import numpy.random  # noqa: F401
 
 from pyfmrt import convert
-from pyfmrt._dispatch import simd
 from pyfmrt.data.dataset import Dataset, read
 from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
 from pyfmrt.evaluation import evaluate
+from pyfmrt.kernels._dispatch import simd
 from pyfmrt.loading import load
 from pyfmrt.merging import merge
 from pyfmrt.model import FFM, FM, DeepFM, Model

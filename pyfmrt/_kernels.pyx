@@ -11,15 +11,15 @@ from libc.math cimport INFINITY, fabs, sqrt, sqrtf
 from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from pyfmrt._platform cimport load_ordered, prefetch
-from pyfmrt._types cimport (
+from pyfmrt.kernels._types cimport (
     BLOCK, FIELD_BLOCKS, FLOAT16, FLOAT32, GRADIENTS, INT8, LEAST_SQUARE, MEAN_RATE, MOMENTS, MOST_INPUTS, SQUARE_RATE,
     Block, Earlier, Kernels, Layer, Move, Network, NoisedStep, Part, Pass, Rows, Scratch, Shape, Step, Term,
     fetch_coming, is_one, partner_stride, plain_shape, tail_of, vector_bytes,
 )
+from pyfmrt.util._platform cimport load_ordered, prefetch
 
 
-cdef extern from "_simd.h" nogil:
+cdef extern from "kernels/_simd.h" nogil:
     enum: LANES
     ctypedef float vec  # declared as a float so that Cython passes the operators through to C
     vec vec_splat(float x)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt import metrics
 from pyfmrt.data.sources import open_source
 from pyfmrt.errors import InputError, shown
 from pyfmrt.model import Model
-from pyfmrt.scoring import scored_blocks
+from pyfmrt.passes import metrics
+from pyfmrt.passes.scoring import scored_blocks
+from pyfmrt.passes.training import label_need
 from pyfmrt.switch import SpaceSwitch
-from pyfmrt.training import label_need
 
 
 def measure(

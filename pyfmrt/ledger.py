@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from pyfmrt import checks
 from pyfmrt.errors import InputError, PrivacyBudgetError
 from pyfmrt.optimizers import Private
+from pyfmrt.util import checks
 
 
 class Ledger(NamedTuple):

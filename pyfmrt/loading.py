@@ -2,12 +2,13 @@
 
 from typing import Any, BinaryIO
 
-from pyfmrt import checks, container, files, modelfile
-from pyfmrt.header import holds_recommender, holds_switch
 from pyfmrt.model import Model, assembled
 from pyfmrt.recommender import recommender, recommenderfile
+from pyfmrt.storage import container, modelfile
+from pyfmrt.storage.header import holds_recommender, holds_switch
 from pyfmrt.switch import switchfile
 from pyfmrt.switch.switch import SpaceSwitch, resumed
+from pyfmrt.util import checks, files
 
 
 def _read_model(file: BinaryIO, mapped: bool, verify: bool) -> Model:

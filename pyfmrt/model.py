@@ -8,25 +8,28 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pyfmrt import checks, explanation, files, layout, modelfile, scoring
-from pyfmrt._batch import Batch
-from pyfmrt._engine import Engine
 from pyfmrt.data.blocks import Floats
 from pyfmrt.data.sources import open_source
+from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError
-from pyfmrt.header import plain_metadata
-from pyfmrt.image import Image, Parts
-from pyfmrt.network import Architecture
 from pyfmrt.optimizers import AdaGrad, Optimizer, Private
-from pyfmrt.parallel import checked_threads
+from pyfmrt.passes import explanation, scoring
+from pyfmrt.passes.scoring import Prepared
+from pyfmrt.passes.training import Observer, Trainer
 from pyfmrt.privacy.online import Learner
 from pyfmrt.privacy.steps import Rows
 from pyfmrt.privacy.training import PrivateTrainer
 from pyfmrt.privacy.vocabulary import Vocabulary, check_new_field, start_features
+from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import FieldsArgument, Kind, named_field, parse_fields
-from pyfmrt.scoring import Prepared
 from pyfmrt.settings import Rules, Settings
-from pyfmrt.training import Observer, Trainer
+from pyfmrt.storage import modelfile
+from pyfmrt.storage.header import plain_metadata
+from pyfmrt.storage.snapshot import Image, Parts
+from pyfmrt.table import layout
+from pyfmrt.table.network import Architecture
+from pyfmrt.util import checks, files
+from pyfmrt.util.parallel import checked_threads
 
 _NOT_EXTRAS = ("_settings", "metadata", "_learners")  # of a pickle
 

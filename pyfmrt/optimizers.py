@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field, fields
 
-from pyfmrt import checks, limits
+from pyfmrt import limits
 from pyfmrt.errors import InputError, shown
+from pyfmrt.util import checks
 
 LARGEST_SETTING = 1000.0  # with gradients clipped, no weight can then leave float32's range
 PUBLIC_INPUTS = ("ids", "overlap", "valid")

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pyfmrt import checks, limits
-from pyfmrt._batch import Batch
-from pyfmrt._rows import Codec
+from pyfmrt import limits
 from pyfmrt.errors import InputError, shown
+from pyfmrt.rows._batch import Batch
+from pyfmrt.rows._codec import Codec
+from pyfmrt.util import checks
 
 KIND_NAMES = ("categorical", "numeric", "binned", "id")
 # The kinds that imported networks need. docs/converting.md says what they mean.

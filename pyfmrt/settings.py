@@ -5,15 +5,16 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from pyfmrt import checks, limits
-from pyfmrt._table import Table
-from pyfmrt.caching import cached_property
+from pyfmrt import limits
 from pyfmrt.errors import InputError, shown
-from pyfmrt.layout import WeightState
 from pyfmrt.ledger import Ledger
-from pyfmrt.network import Architecture, Plan
 from pyfmrt.optimizers import OPTIMIZERS, SGD, AdaGrad, Adam, DPAdam, Optimizer, Private, name_of
 from pyfmrt.schema import Field, Schema
+from pyfmrt.table._table import Table
+from pyfmrt.table.layout import WeightState
+from pyfmrt.table.network import Architecture, Plan
+from pyfmrt.util import checks
+from pyfmrt.util.caching import cached_property
 
 KINDS = ("fm", "ffm", "deepfm")
 LINKS = ("logistic", "probit", "identity")  # in the order of the enum in _forward.pxd

@@ -2,7 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
-from samples import KINDS
+
+from support.samples import KINDS
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

@@ -1,7 +1,8 @@
 """The benchmark runs. Its figures are not judged here."""
 
 import pytest
-from support import ROOT, run
+
+from support.helpers import ROOT, run
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from support import ROOT
 
 import pyfmrt
+from support.helpers import ROOT
 
 FIELDS = dict.fromkeys("ab", "id")
 IDS = np.random.default_rng(0).integers(6, size=(200, 2)).tolist()

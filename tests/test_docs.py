@@ -6,7 +6,8 @@ import shlex
 import sys
 
 import pytest
-from support import ROOT, run
+
+from support.helpers import ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|py|sh|bash)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -15,7 +16,7 @@ COMMAND = re.compile(r"^(?:\.venv/bin/|python3? -m )?pyfmrt ((?!.*--ray (?!local
 
 LOGS = """
 import gzip, os, pyfmrt
-from samples import mixed_rows
+from support.samples import mixed_rows
 
 def write_logs(*names):
     for seed, name in enumerate(names):

@@ -4,7 +4,7 @@ import graphlib
 import re
 from pathlib import Path
 
-from support import ROOT
+from support.helpers import ROOT
 
 SOURCES = [path for path in sorted((ROOT / "pyfmrt").rglob("*")) if path.suffix in (".py", ".pyx", ".pxd")]
 STATEMENT = re.compile(r"^\s*from (pyfmrt[\w.]*) c?import (\([^)]*\)|.*)", re.MULTILINE)

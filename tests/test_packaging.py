@@ -4,11 +4,11 @@ import inspect
 from pathlib import Path
 
 import pytest
-from samples import trained
-from support import ROOT, run_python
 
 import pyfmrt
 from pyfmrt.integrations import prometheus, ray, river, sklearn
+from support.helpers import ROOT, run_python
+from support.samples import trained
 
 
 def public_objects():

@@ -7,9 +7,9 @@ import shutil
 
 import pandas as pd
 import pytest
-from support import ROOT
 
 import pyfmrt
+from support.helpers import ROOT
 
 STORED = ROOT / "models" / "stored"
 EXPECTED = json.loads((STORED / "expected.json").read_text())

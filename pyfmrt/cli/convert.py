@@ -4,7 +4,6 @@ import argparse
 import os
 import sys
 
-from pyfmrt import files, layout
 from pyfmrt.cli.terminal import note
 from pyfmrt.convert import formats
 from pyfmrt.convert.contents import Contents
@@ -12,6 +11,8 @@ from pyfmrt.convert.options import RATES, Options
 from pyfmrt.errors import InputError
 from pyfmrt.model import CLASSES
 from pyfmrt.settings import LINKS
+from pyfmrt.table import layout
+from pyfmrt.util import files
 
 _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".gz")
 

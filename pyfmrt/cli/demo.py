@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import pyfmrt
-from pyfmrt import metrics
 from pyfmrt.data.generated import CANDIDATE, CONTEXT, AdLog
+from pyfmrt.passes import metrics
 
 _TRAIN, _VALID, _LIVE = 100_000, 10_000, 50_000
 _OVERLAP, _AFTER = 5_000, 10_000

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pyfmrt import container, layout, modelfile
 from pyfmrt.cli.private import budget_text
 from pyfmrt.cli.terminal import print_table
-from pyfmrt.header import Header, holds_recommender, holds_switch
 from pyfmrt.ledger import Ledger
 from pyfmrt.model import CLASSES
-from pyfmrt.network import Weights
 from pyfmrt.optimizers import Private
 from pyfmrt.recommender import recommenderfile
+from pyfmrt.storage import container, modelfile
+from pyfmrt.storage.header import Header, holds_recommender, holds_switch
 from pyfmrt.switch import switchfile
+from pyfmrt.table import layout
+from pyfmrt.table.network import Weights
 
 Facts = Iterator[tuple[str, object]]
 _SHOWN_APART = ("kind", "k", "rules", "optimizer", "network")

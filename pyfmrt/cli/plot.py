@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyfmrt import files, metrics
 from pyfmrt.cli.terminal import one_line
 from pyfmrt.data.blocks import Floats
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.data.sources import open_source
 from pyfmrt.errors import Error, InputError
-from pyfmrt.extras import missing
-from pyfmrt.image import Parts
 from pyfmrt.model import Model, assembled
-from pyfmrt.scoring import scored_blocks
+from pyfmrt.passes import metrics
+from pyfmrt.passes.scoring import scored_blocks
+from pyfmrt.passes.training import label_need
+from pyfmrt.storage.snapshot import Parts
 from pyfmrt.switch import SpaceSwitch
-from pyfmrt.training import label_need
+from pyfmrt.util import files
+from pyfmrt.util.extras import missing
 
 _FORMATS = ("png", "svg", "pdf")
 _MOST_BINS, _ROWS_A_BIN = 20, 200

@@ -9,8 +9,8 @@ from pyfmrt.cli import reading
 from pyfmrt.cli.terminal import ProgressBar
 from pyfmrt.data.sources import open_source
 from pyfmrt.loading import load_scorer
-from pyfmrt.parallel import checked_threads
-from pyfmrt.scoring import scored_blocks
+from pyfmrt.passes.scoring import scored_blocks
+from pyfmrt.util.parallel import checked_threads
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

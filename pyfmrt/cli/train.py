@@ -3,7 +3,6 @@
 import argparse
 import os
 
-from pyfmrt import files
 from pyfmrt.cli import distributed, private, reading, settings
 from pyfmrt.cli.terminal import ProgressBar, note
 from pyfmrt.data.dataset import Dataset
@@ -11,8 +10,9 @@ from pyfmrt.errors import InputError
 from pyfmrt.loading import load_model
 from pyfmrt.model import Model
 from pyfmrt.optimizers import Private
+from pyfmrt.passes.training import EPOCHS_WITH_VALID, Epoch, Observer
 from pyfmrt.privacy.training import EPOCHS
-from pyfmrt.training import EPOCHS_WITH_VALID, Epoch, Observer
+from pyfmrt.util import files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

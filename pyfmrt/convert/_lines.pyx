@@ -3,7 +3,7 @@
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
-from pyfmrt._tokens cimport TOKEN, is_digit, parse_number
+from pyfmrt.rows._tokens cimport TOKEN, is_digit, parse_number
 
 
 cdef inline const char* _after_gaps(const char* at) noexcept nogil:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pyfmrt import files
 from pyfmrt.convert import formats, native
 from pyfmrt.convert.options import RATES, Options
 from pyfmrt.errors import InputError, shown
 from pyfmrt.model import Model
 from pyfmrt.optimizers import AdaGrad
 from pyfmrt.switch import SpaceSwitch
+from pyfmrt.util import files
 
 
 def import_model(

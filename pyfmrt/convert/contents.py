@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt import layout
 from pyfmrt.errors import InputError
-from pyfmrt.header import Header
-from pyfmrt.image import piece_rows
-from pyfmrt.layout import Records
 from pyfmrt.schema import Field
+from pyfmrt.storage.header import Header
+from pyfmrt.storage.snapshot import piece_rows
+from pyfmrt.table import layout
+from pyfmrt.table.layout import Records
 
 Features = tuple[NDArray[np.uint64], NDArray[np.uint16]]
 

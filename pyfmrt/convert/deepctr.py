@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt import limits
-from pyfmrt._lists import index_keys
 from pyfmrt.convert import deepctr_config, imported, tensors
 from pyfmrt.convert.blocks import Floats
 from pyfmrt.convert.contents import Contents, Features, weight_record
@@ -16,11 +15,12 @@ from pyfmrt.convert.deepctr_config import Column, Config
 from pyfmrt.convert.options import Options, recorded, recorded_link
 from pyfmrt.convert.source import Source
 from pyfmrt.errors import InputError, shown
-from pyfmrt.header import Header
-from pyfmrt.layout import Records
-from pyfmrt.network import Architecture, Layers
+from pyfmrt.rows._lists import index_keys
 from pyfmrt.schema import Field, named_field
 from pyfmrt.settings import Rules, Settings
+from pyfmrt.storage.header import Header
+from pyfmrt.table.layout import Records
+from pyfmrt.table.network import Architecture, Layers
 
 recognises = tensors.recognises
 

@@ -4,10 +4,11 @@ import json
 from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
-from pyfmrt import checks, files, limits
+from pyfmrt import limits
 from pyfmrt.convert.source import Source
 from pyfmrt.data.jsonline import json_value
 from pyfmrt.errors import InputError, shown
+from pyfmrt.util import checks, files
 
 _LISTS = ("linear_feature_columns", "dnn_feature_columns")
 _DEFAULTS = {"task": "binary", "use_fm": True, "dnn_activation": "relu"}

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt import layout
-from pyfmrt.caching import cached_property
 from pyfmrt.convert.blocks import Floats, padded
 from pyfmrt.convert.contents import Contents, slices
 from pyfmrt.errors import InputError, shown
 from pyfmrt.optimizers import AdaGrad
+from pyfmrt.table import layout
+from pyfmrt.util.caching import cached_property
 
 _MOST_IDS = 2**31 - 1
 _FREE_GAP_BYTES = 1 << 30

@@ -4,12 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple, Protocol
 
-from pyfmrt import checks, files, layout
 from pyfmrt.convert import deepctr, jsonform, libffm, libfm, native, xlearn
 from pyfmrt.convert.contents import Contents
 from pyfmrt.convert.options import Options
 from pyfmrt.convert.source import Source
 from pyfmrt.errors import InputError
+from pyfmrt.table import layout
+from pyfmrt.util import checks, files
 
 
 class Reader(Protocol):

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt import checks, layout, limits
+from pyfmrt import limits
 from pyfmrt.convert.blocks import Floats, padded
 from pyfmrt.convert.contents import Contents, Features, slices, state_record, weight_record
 from pyfmrt.convert.options import RATES, Options
 from pyfmrt.convert.source import Source
-from pyfmrt.header import Header
-from pyfmrt.layout import Records
 from pyfmrt.optimizers import AdaGrad
 from pyfmrt.schema import Field, Schema
 from pyfmrt.settings import Rules, Settings
+from pyfmrt.storage.header import Header
+from pyfmrt.table import layout
+from pyfmrt.table.layout import Records
+from pyfmrt.util import checks
 
 METADATA_KEY = "pyfmrt.converted"
 # libffm's and xLearn's own defaults, which suit rows of unit length.

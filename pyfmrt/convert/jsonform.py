@@ -10,16 +10,18 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt import checks, layout, modelfile
 from pyfmrt.convert import jsonnetwork, jsonstream
 from pyfmrt.convert.contents import Contents, state_record, weight_record
 from pyfmrt.convert.jsonarrays import assign, assign_named, shortest
 from pyfmrt.convert.options import Options
 from pyfmrt.convert.source import Source
 from pyfmrt.errors import InputError, shown
-from pyfmrt.header import CAPABILITIES, Header, check_requirements
-from pyfmrt.layout import Records
 from pyfmrt.settings import Settings
+from pyfmrt.storage import modelfile
+from pyfmrt.storage.header import CAPABILITIES, Header, check_requirements
+from pyfmrt.table import layout
+from pyfmrt.table.layout import Records
+from pyfmrt.util import checks
 
 _SIGNATURE = {"format": "pyfmrt-json", "version": 1}
 _HEAD, _ARRAYS = (*_SIGNATURE, "header"), ("network", "features", "sightings")

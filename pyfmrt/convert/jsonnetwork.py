@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt import checks
 from pyfmrt.convert.jsonarrays import assign_named, shortest
 from pyfmrt.errors import InputError, shown
-from pyfmrt.network import Matrix, Plan, Weights
+from pyfmrt.table.network import Matrix, Plan, Weights
+from pyfmrt.util import checks
 
 
 def _arrays(plan: Plan, numbers: Matrix, state: Matrix) -> dict[str, Matrix]:

@@ -6,15 +6,17 @@ from typing import BinaryIO
 
 import numpy as np
 
-from pyfmrt import container, files, layout, modelfile
-from pyfmrt._snapshot import fill_index
 from pyfmrt.convert.contents import Contents, state_record, weight_record
 from pyfmrt.convert.options import Options
 from pyfmrt.convert.source import Source, scratch_file
 from pyfmrt.errors import ModelFileError
-from pyfmrt.image import Image, Parts, index_buckets
-from pyfmrt.layout import Records
 from pyfmrt.model import Model, assembled
+from pyfmrt.storage import container, modelfile
+from pyfmrt.storage.snapshot import Image, Parts, index_buckets
+from pyfmrt.table import layout
+from pyfmrt.table._snapshot import fill_index
+from pyfmrt.table.layout import Records
+from pyfmrt.util import files
 
 
 def recognises(source: Source) -> bool:

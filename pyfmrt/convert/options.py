@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from pyfmrt import checks, files
 from pyfmrt.errors import InputError, shown
 from pyfmrt.optimizers import AdaGrad, Optimizer
 from pyfmrt.schema import Field, named_field
 from pyfmrt.settings import LINKS
+from pyfmrt.util import checks, files
 
 RATES = [rate.name for rate in dataclasses.fields(Optimizer)]
 _T = TypeVar("_T")

@@ -11,9 +11,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt import files
 from pyfmrt.data.streams import Origin
 from pyfmrt.errors import InputError, ModelFileError
+from pyfmrt.util import files
 
 _END_BYTES = 1 << 16  # more than the longest line of a text model
 

@@ -1,9 +1,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt._batch import Batch
-from pyfmrt._rows import Codec
 from pyfmrt.data.tables import Column
+from pyfmrt.rows._batch import Batch
+from pyfmrt.rows._codec import Codec
 
 def encode_columns(codec: Codec, columns: list[tuple[int, Column]], start: int, stop: int, batch: Batch) -> None: ...
 def encode_sparse(

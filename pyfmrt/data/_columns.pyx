@@ -4,13 +4,13 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
 
-from pyfmrt._batch cimport Batch
-from pyfmrt._rows cimport Codec
-from pyfmrt._tokens cimport (
+from pyfmrt.kernels._types cimport Entry
+from pyfmrt.rows._batch cimport Batch
+from pyfmrt.rows._codec cimport Codec
+from pyfmrt.rows._tokens cimport (
     MISSING, NUMERIC, TOKEN, Field, Verdict, check_value, complaint, from_bool, from_float, from_integer, from_signed,
     from_text,
 )
-from pyfmrt._types cimport Entry
 
 from pyfmrt.errors import InputError
 

@@ -5,12 +5,12 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memchr, memcmp, memcpy
 
-from pyfmrt._tokens cimport (
-    CATEGORICAL, ID, MISSING, NOT_A_NUMBER, TOKEN, Field, Verdict, complaint, from_numeric_text, from_text,
-    is_digit, parse_number, small_count,
-)
-from pyfmrt._types cimport Entry
 from pyfmrt.data._text cimport Parser, Text, decoded, is_gap, refuse
+from pyfmrt.kernels._types cimport Entry
+from pyfmrt.rows._tokens cimport (
+    CATEGORICAL, ID, MISSING, NOT_A_NUMBER, TOKEN, Field, Verdict, complaint, from_numeric_text, from_text, is_digit,
+    parse_number, small_count,
+)
 
 import re
 

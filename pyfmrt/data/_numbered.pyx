@@ -4,8 +4,8 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcmp
 
-from pyfmrt._tokens cimport MISSING, TOKEN, Verdict, check_value, complaint, is_digit, parse_id, parse_number
 from pyfmrt.data._text cimport Parser, Text, decoded, is_gap, refuse
+from pyfmrt.rows._tokens cimport MISSING, TOKEN, Verdict, check_value, complaint, is_digit, parse_id, parse_number
 
 from pyfmrt.errors import InputError, shown
 

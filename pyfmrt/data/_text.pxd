@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from pyfmrt._batch cimport Batch
-from pyfmrt._rows cimport Codec
+from pyfmrt.rows._batch cimport Batch
+from pyfmrt.rows._codec cimport Codec
 
 
 cdef enum:  # Labels in blocks.py

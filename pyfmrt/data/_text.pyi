@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
-from pyfmrt._batch import Batch
-from pyfmrt._rows import Codec
+from pyfmrt.rows._batch import Batch
+from pyfmrt.rows._codec import Codec
 
 @disjoint_base
 class Parser:

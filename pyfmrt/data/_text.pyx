@@ -4,9 +4,9 @@ from libc.math cimport NAN, fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memchr
 
-from pyfmrt._batch cimport Batch
-from pyfmrt._rows cimport Codec
-from pyfmrt._tokens cimport MISSING, TOKEN, Verdict, is_word, parse_number
+from pyfmrt.rows._batch cimport Batch
+from pyfmrt.rows._codec cimport Codec
+from pyfmrt.rows._tokens cimport MISSING, TOKEN, Verdict, is_word, parse_number
 
 import numpy as np
 

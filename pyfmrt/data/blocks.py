@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt._batch import Batch
+from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import Kind, Schema
 
 Floats = NDArray[np.float64]

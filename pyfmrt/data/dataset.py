@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyfmrt import checks, files
 from pyfmrt.data import advice
 from pyfmrt.data.blocks import Block, Floats, Labels, joined
 from pyfmrt.data.columns import SPLITTER, Options, check_covers
@@ -21,6 +20,7 @@ from pyfmrt.data.streams import Origin
 from pyfmrt.data.targets import labels_fit
 from pyfmrt.errors import InputError, shown
 from pyfmrt.schema import Kind, Schema, parse_fields
+from pyfmrt.util import checks, files
 
 Paths = files.PathArgument | Iterable[files.PathArgument]
 _SKIPS_SHOWN = 5

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt import extras, limits
-from pyfmrt._batch import Batch
-from pyfmrt._engine import checked_label, checked_weight
+from pyfmrt import limits
 from pyfmrt.data._text import label_in
 from pyfmrt.data.blocks import Block, Labels, Skip
 from pyfmrt.data.columns import Options, Roles
@@ -17,8 +15,11 @@ from pyfmrt.data.readers import Reader
 from pyfmrt.data.streams import Origin, chunks
 from pyfmrt.data.tables import Frame
 from pyfmrt.data.targets import checked_labels, checked_weights
+from pyfmrt.engine._engine import checked_label, checked_weight
 from pyfmrt.errors import InputError, shown
+from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import Schema
+from pyfmrt.util import extras
 
 _PARQUET_ROWS = 16_384
 

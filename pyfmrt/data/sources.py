@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt._batch import Batch
 from pyfmrt.data._columns import encode_sparse
 from pyfmrt.data.blocks import Block, Labels, Source
 from pyfmrt.data.dataset import Dataset, DatasetSource
 from pyfmrt.data.tables import Frame, library_of
 from pyfmrt.data.targets import checked_labels, checked_weights
 from pyfmrt.errors import InputError, shown
+from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import Kind, Schema
 
 _BLOCK_ROWS = 4096

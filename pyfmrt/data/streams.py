@@ -17,8 +17,9 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from pyfmrt import files, limits
+from pyfmrt import limits
 from pyfmrt.errors import InputError
+from pyfmrt.util import files
 
 NOT_TEXT = b"\0"
 NOT_TEXT_REASON = "the line has a zero byte, or is not in the file's encoding"

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt._batch import Batch
 from pyfmrt.data._columns import encode_columns
 from pyfmrt.errors import InputError, shown
+from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import Schema
 
 Integers = NDArray[np.int64]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pyfmrt import limits
-from pyfmrt._engine import checked_label, checked_weight
 from pyfmrt.data.blocks import Floats, Labels
+from pyfmrt.engine._engine import checked_label, checked_weight
 from pyfmrt.errors import InputError, shown
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from pyfmrt.errors import InputError, shown
-from pyfmrt.extras import missing
-from pyfmrt.runtime import join
+from pyfmrt.runtime.state import join
 from pyfmrt.switch.switchfile import PHASES
+from pyfmrt.util.extras import missing
 
 try:
     from prometheus_client import registry

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pyfmrt._batch import Batch
-from pyfmrt._engine import checked_label, checked_weight
+from pyfmrt.engine._engine import checked_label, checked_weight
 from pyfmrt.errors import InputError, shown
-from pyfmrt.extras import missing
 from pyfmrt.model import FFM, FM, DeepFM, Model
 from pyfmrt.optimizers import Optimizer, Private
+from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import FieldsArgument, named_field
+from pyfmrt.util.extras import missing
 
 try:
     from river import base

@@ -9,18 +9,19 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt import checks, limits
+from pyfmrt import limits
 from pyfmrt.data.blocks import Floats
 from pyfmrt.data.sources import open_source
 from pyfmrt.data.tables import Frame, library_of
 from pyfmrt.data.targets import checked_weights
 from pyfmrt.errors import InputError, shown
-from pyfmrt.extras import missing
 from pyfmrt.model import FFM, FM, DeepFM, Model
 from pyfmrt.optimizers import Optimizer, Private
-from pyfmrt.parallel import checked_threads
+from pyfmrt.passes.scoring import scored_blocks
 from pyfmrt.schema import Kind
-from pyfmrt.scoring import scored_blocks
+from pyfmrt.util import checks
+from pyfmrt.util.extras import missing
+from pyfmrt.util.parallel import checked_threads
 
 try:
     from scipy.sparse import csr_array

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pyfmrt import layout
 from pyfmrt.errors import InputError, shown
-from pyfmrt.header import plain_metadata
-from pyfmrt.image import Image, Parts
 from pyfmrt.merging.eligibility import check_mixable
 from pyfmrt.merging.features import Features, Places, find
 from pyfmrt.merging.fields import joined_schema
 from pyfmrt.merging.mixture import Mixture
 from pyfmrt.merging.sightings import joined_sightings
 from pyfmrt.model import Model, assembled
+from pyfmrt.storage.header import plain_metadata
+from pyfmrt.storage.snapshot import Image, Parts
+from pyfmrt.table import layout
 
 
 def _check_alike(named: dict[str, Model]) -> None:

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt import layout
-from pyfmrt._table import Table
-from pyfmrt.image import Image
-from pyfmrt.layout import Records
 from pyfmrt.settings import Settings
+from pyfmrt.storage.snapshot import Image
+from pyfmrt.table import layout
+from pyfmrt.table._table import Table
+from pyfmrt.table.layout import Records
 
 Keys = NDArray[np.uint64]
 Places = NDArray[np.intp]

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt.image import piece_rows
-from pyfmrt.layout import WeightState
 from pyfmrt.merging.features import Features, Keys, Places, blended, find
 from pyfmrt.merging.networks import NetworkMixture
 from pyfmrt.settings import Settings
+from pyfmrt.storage.snapshot import piece_rows
+from pyfmrt.table.layout import WeightState
 
 
 class Mixture:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from pyfmrt.merging.features import Places, blended
-from pyfmrt.network import Matrix, Weights
-from pyfmrt.network_blocks import Blocks
+from pyfmrt.table.network import Matrix, Weights
+from pyfmrt.table.network_blocks import Blocks
 
 Part = tuple[Matrix, Matrix]  # weights and their optimiser state
 _SHARED = -1  # in place of a field's number

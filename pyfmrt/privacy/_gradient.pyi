@@ -3,8 +3,8 @@ from typing import final
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt._batch import Batch
-from pyfmrt._engine import Engine
+from pyfmrt.engine._engine import Engine
+from pyfmrt.rows._batch import Batch
 
 UNITS: int
 

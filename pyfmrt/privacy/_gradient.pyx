@@ -9,25 +9,25 @@ from libc.math cimport copysign, copysignf, fabs, fabsf, sqrt, sqrtf
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memset
 
-from pyfmrt._batch cimport Batch
-from pyfmrt._engine cimport Engine, core_of
-from pyfmrt._forward cimport (
+from pyfmrt.engine._engine cimport Engine, core_of
+from pyfmrt.engine._forward cimport (
     Core, Sums, Work, Workspace, fetch, gather, linear_scale, linked, pair_scale, raw_score, reserve, take_turn,
     with_terms,
 )
-from pyfmrt._learning cimport claim, pair_scale_for
-from pyfmrt._network cimport start_fields
-from pyfmrt._platform cimport prefetch
-from pyfmrt._sync cimport Ticket, enter, leave
-from pyfmrt._table cimport (
-    CHUNK_BITS, DONE, LEFT_OUT, Chunk, Outcome, Owner, Store, Table, Usage, chunk_of, note_change,
-    state_of, usage_in, weights_of,
+from pyfmrt.engine._learning cimport claim, pair_scale_for
+from pyfmrt.kernels._types cimport BLOCK, GRADIENTS, MOMENTS, Entry, Network, NoisedStep, Step
+from pyfmrt.rows._batch cimport Batch
+from pyfmrt.table._network cimport start_fields
+from pyfmrt.table._table cimport (
+    CHUNK_BITS, DONE, LEFT_OUT, Chunk, Outcome, Owner, Store, Table, Usage, chunk_of, note_change, state_of, usage_in,
+    weights_of,
 )
-from pyfmrt._types cimport BLOCK, GRADIENTS, MOMENTS, Entry, Network, NoisedStep, Step
+from pyfmrt.util._platform cimport prefetch
+from pyfmrt.util._sync cimport Ticket, enter, leave
 
 import numpy as np
 
-from pyfmrt.layout import page_memory
+from pyfmrt.table.layout import page_memory
 
 
 cdef enum:

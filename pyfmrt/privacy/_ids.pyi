@@ -1,8 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt._batch import Batch
-from pyfmrt._engine import Engine
+from pyfmrt.engine._engine import Engine
+from pyfmrt.rows._batch import Batch
 
 def fill_buckets(engine: Engine) -> None: ...
 def admit(engine: Engine, batch: Batch, weights: NDArray[np.float64], counted: bool) -> None: ...

@@ -3,13 +3,13 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from pyfmrt._batch cimport Batch
-from pyfmrt._engine cimport Engine, borrow, core_of, give_back
-from pyfmrt._forward cimport Core, Workspace, reserve
-from pyfmrt._learning cimport Example, claim, claim_row
-from pyfmrt._sync cimport Ticket, enter, leave
-from pyfmrt._table cimport DONE, Outcome, Table, Usage, note_change, usage_in
-from pyfmrt._types cimport NO_FIELD, Entry
+from pyfmrt.engine._engine cimport Engine, borrow, core_of, give_back
+from pyfmrt.engine._forward cimport Core, Workspace, reserve
+from pyfmrt.engine._learning cimport Example, claim, claim_row
+from pyfmrt.kernels._types cimport NO_FIELD, Entry
+from pyfmrt.rows._batch cimport Batch
+from pyfmrt.table._table cimport DONE, Outcome, Table, Usage, note_change, usage_in
+from pyfmrt.util._sync cimport Ticket, enter, leave
 
 
 def fill_buckets(Engine engine not None) -> None:

@@ -8,7 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from pyfmrt.errors import Error
-from pyfmrt.extras import missing
+from pyfmrt.util.extras import missing
 
 _LEAST_NOISE = 0.1  # below it the accountant's grid grows huge, and there is no privacy to speak of
 

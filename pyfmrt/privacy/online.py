@@ -5,13 +5,13 @@ import threading
 
 import numpy as np
 
-from pyfmrt._batch import Batch
-from pyfmrt._engine import Engine
 from pyfmrt.data.blocks import Floats
+from pyfmrt.engine._engine import Engine
 from pyfmrt.optimizers import Private
 from pyfmrt.privacy import accounting
 from pyfmrt.privacy._ids import admit, copy_rows
 from pyfmrt.privacy.steps import Rows, Schedule, Stepper
+from pyfmrt.rows._batch import Batch
 from pyfmrt.settings import Settings
 
 _BRISK_STEPS = 50  # later ones shrink, so that their noise averages out

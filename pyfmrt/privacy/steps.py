@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt._batch import Batch
-from pyfmrt._engine import Engine
 from pyfmrt.data.blocks import Floats
+from pyfmrt.engine._engine import Engine
 from pyfmrt.optimizers import DPAdam, Private
 from pyfmrt.privacy import randomness
 from pyfmrt.privacy._gradient import UNITS, Gradient
 from pyfmrt.privacy._ids import fill_buckets
+from pyfmrt.rows._batch import Batch
 from pyfmrt.settings import Settings
 
 _BETAS = 0.9, 0.999  # as in _types.pxd

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt import checks
-from pyfmrt._batch import Batch
-from pyfmrt._engine import Engine
 from pyfmrt.data.blocks import Block, Floats, joined
+from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError
+from pyfmrt.passes.training import Epoch, Kept, Observer, Passes, Trainer
 from pyfmrt.privacy import accounting, randomness
 from pyfmrt.privacy._ids import admit
 from pyfmrt.privacy.online import Learner
 from pyfmrt.privacy.steps import Rows, Schedule
+from pyfmrt.rows._batch import Batch
 from pyfmrt.settings import Settings
-from pyfmrt.training import Epoch, Kept, Observer, Passes, Trainer
+from pyfmrt.util import checks
 
 EPOCHS = 5
 _MOST_STEPS = 10**6

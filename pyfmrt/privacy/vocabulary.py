@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt._batch import Batch
-from pyfmrt._engine import Engine
+from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError, shown
 from pyfmrt.privacy._ids import admit, fill_buckets
+from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import Binned, Kind
 from pyfmrt.settings import Settings
 

@@ -1,10 +1,10 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
-from pyfmrt._batch cimport Batch
-from pyfmrt._table cimport Store, Table
-from pyfmrt._types cimport Entry, Part
-from pyfmrt.recommender._mirror cimport Buffer, Mirror
+from pyfmrt.kernels._types cimport Entry, Part
+from pyfmrt.recommender._item_vectors cimport Buffer, Mirror
+from pyfmrt.rows._batch cimport Batch
+from pyfmrt.table._table cimport Store, Table
 
 
 cdef enum:  # field numbers, as in fields.py

@@ -4,9 +4,9 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt._batch import Batch
-from pyfmrt._rows import Codec
-from pyfmrt._table import Table
+from pyfmrt.rows._batch import Batch
+from pyfmrt.rows._codec import Codec
+from pyfmrt.table._table import Table
 
 def keys_of(codec: Codec, field: int, tokens: Iterable[Any]) -> list[int | None]: ...
 

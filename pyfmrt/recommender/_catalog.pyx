@@ -6,11 +6,11 @@ Items with the same side features share a profile, whose part of the score is co
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
-from pyfmrt._batch cimport Batch
-from pyfmrt._rows cimport Codec
-from pyfmrt._table cimport Store, Table
-from pyfmrt._types cimport Entry, Part
-from pyfmrt.recommender._mirror cimport Buffer, Mirror
+from pyfmrt.kernels._types cimport Entry, Part
+from pyfmrt.recommender._item_vectors cimport Buffer, Mirror
+from pyfmrt.rows._batch cimport Batch
+from pyfmrt.rows._codec cimport Codec
+from pyfmrt.table._table cimport Store, Table
 
 import numpy as np
 

@@ -1,8 +1,8 @@
 from typing import Any, final
 
-from pyfmrt._batch import Batch
-from pyfmrt._engine import Engine
+from pyfmrt.engine._engine import Engine
 from pyfmrt.recommender._catalog import Catalog
+from pyfmrt.rows._batch import Batch
 
 @final
 class Ranker:

@@ -12,12 +12,12 @@ from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY, fabsf
 from libc.stdint cimport int32_t, int64_t
 
-from pyfmrt._batch cimport Batch
-from pyfmrt._engine cimport Engine, borrow, core_of, give_back
-from pyfmrt._forward cimport Core, Workspace, raw_score, reserve, sums_of
-from pyfmrt._types cimport Kernels, Rows
+from pyfmrt.engine._engine cimport Engine, borrow, core_of, give_back
+from pyfmrt.engine._forward cimport Core, Workspace, raw_score, reserve, sums_of
+from pyfmrt.kernels._types cimport Kernels, Rows
 from pyfmrt.recommender._catalog cimport Catalog, Profiles
-from pyfmrt.recommender._mirror cimport Buffer
+from pyfmrt.recommender._item_vectors cimport Buffer
+from pyfmrt.rows._batch cimport Batch
 
 
 cdef enum:

@@ -8,16 +8,16 @@ from libc.math cimport exp, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from pyfmrt._batch cimport Batch
-from pyfmrt._engine cimport Engine, borrow, core_of, give_back
-from pyfmrt._forward cimport Core, Work, Workspace, reserve
-from pyfmrt._index cimport NO_SLOT, spread
-from pyfmrt._learning cimport Example, Training, claim_row, learn_row, step_linear
-from pyfmrt._sync cimport Ticket, enter, leave
-from pyfmrt._table cimport DONE, Outcome, note_change
-from pyfmrt._types cimport Entry, Step, Term
+from pyfmrt.engine._engine cimport Engine, borrow, core_of, give_back
+from pyfmrt.engine._forward cimport Core, Work, Workspace, reserve
+from pyfmrt.engine._learning cimport Example, Training, claim_row, learn_row, step_linear
+from pyfmrt.kernels._types cimport Entry, Step, Term
 from pyfmrt.recommender._catalog cimport ITEM, USER, Catalog
-from pyfmrt.recommender._mirror cimport Buffer
+from pyfmrt.recommender._item_vectors cimport Buffer
+from pyfmrt.rows._batch cimport Batch
+from pyfmrt.table._index cimport NO_SLOT, spread
+from pyfmrt.table._table cimport DONE, Outcome, note_change
+from pyfmrt.util._sync cimport Ticket, enter, leave
 
 from pyfmrt import limits
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt._batch import Batch
 from pyfmrt.errors import InputError, shown
 from pyfmrt.recommender._catalog import keys_of
+from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import Field, Kind, Schema, named_field
 
 USER, ITEM = 0, 1  # field numbers, as in _catalog.pxd

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from pyfmrt import checks, limits
+from pyfmrt import limits
 from pyfmrt.errors import InputError, shown
-from pyfmrt.image import Parts
 from pyfmrt.optimizers import SGD, AdaGrad, Optimizer
 from pyfmrt.recommender.fields import ID_FIELDS
 from pyfmrt.settings import Rules, Settings
+from pyfmrt.storage.snapshot import Parts
+from pyfmrt.util import checks
 
 MOST_NEGATIVES = 1000
 _IFM_BIAS_L2 = 2.0

@@ -5,12 +5,10 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
-from pyfmrt import checks, files
-from pyfmrt._batch import Batch
 from pyfmrt.errors import InputError, shown
 from pyfmrt.model import assembled
 from pyfmrt.optimizers import Optimizer
-from pyfmrt.recommender import evaluation, methods, recommenderfile, turns
+from pyfmrt.recommender import evaluation, methods, recommenderfile
 from pyfmrt.recommender._catalog import Catalog
 from pyfmrt.recommender._ranking import Ranker
 from pyfmrt.recommender._steps import Learner
@@ -27,7 +25,9 @@ from pyfmrt.recommender.fields import (
     user_key,
 )
 from pyfmrt.recommender.state import State
+from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import FieldsArgument, Schema, parse_fields
+from pyfmrt.util import checks, files, forks
 
 _MOST = 2**62
 
@@ -87,7 +87,7 @@ class Recommender:
         self._open(State(method, negatives, kinds, assembled(parts), Catalog(parts.table)))
 
     def _open(self, state: State) -> None:
-        self._turn = turns.new_lock()
+        self._turn = forks.new_lock()
         self._ranker = Ranker(state.model, state.catalog, state.method == "ifm")
         self._learner = Learner(state.model, state.catalog, state.negatives, methods.METHODS[state.method].deviation)
         self._state = state

@@ -8,18 +8,20 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt import checks, container, limits, modelfile
-from pyfmrt.container import Extent, Reader
+from pyfmrt import limits
 from pyfmrt.errors import InputError
-from pyfmrt.header import RECOMMENDER, Header, check_requirements, field_from_map, field_to_map
-from pyfmrt.image import chunk_rows
-from pyfmrt.layout import ENTRY, Bytes
 from pyfmrt.model import assembled
 from pyfmrt.recommender import fields
 from pyfmrt.recommender._catalog import Catalog
 from pyfmrt.recommender.methods import METHODS, checked_negatives, settings_for
 from pyfmrt.recommender.state import State
 from pyfmrt.schema import Field, Schema, named_field
+from pyfmrt.storage import container, modelfile
+from pyfmrt.storage.container import Extent, Reader
+from pyfmrt.storage.header import RECOMMENDER, Header, check_requirements, field_from_map, field_to_map
+from pyfmrt.storage.snapshot import chunk_rows
+from pyfmrt.table.layout import ENTRY, Bytes
+from pyfmrt.util import checks
 
 _ARRAYS: dict[str, np.dtype[Any]] = {
     "items/names": np.dtype("u1"),

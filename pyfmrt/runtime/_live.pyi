@@ -5,8 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
-from pyfmrt.runtime._packing import Pending
 from pyfmrt.runtime.served import Served
+from pyfmrt.runtime.wire._packing import Pending
 
 @final
 class Learner:

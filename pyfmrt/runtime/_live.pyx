@@ -3,15 +3,15 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from pyfmrt._index cimport spread
-from pyfmrt.runtime._packing cimport Pending
+from pyfmrt.runtime.wire._packing cimport Pending
+from pyfmrt.table._index cimport spread
 
 import numpy as np
 
-from pyfmrt._engine import checked_label, checked_weight
+from pyfmrt.engine._engine import checked_label, checked_weight
 from pyfmrt.errors import Error
-from pyfmrt.runtime.kinds import Kind
-from pyfmrt.runtime.records import pack, portable_row
+from pyfmrt.runtime.wire.record_types import Kind
+from pyfmrt.runtime.wire.records import pack, portable_row
 
 cdef object ZERO = 0.0, ONE = 1.0
 

@@ -6,20 +6,21 @@ import threading
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from pyfmrt import files
-from pyfmrt._engine import checked_label, checked_weight
+from pyfmrt.engine._engine import checked_label, checked_weight
 from pyfmrt.errors import Error, ModelFileError, PrivacyBudgetError
-from pyfmrt.runtime import records, system
+from pyfmrt.runtime import system
 from pyfmrt.runtime._live import Intake
-from pyfmrt.runtime.inbox import Inbox
-from pyfmrt.runtime.kinds import Kind
-from pyfmrt.runtime.problems import Problems
-from pyfmrt.runtime.records import Record
+from pyfmrt.runtime.events.inbox import Inbox
+from pyfmrt.runtime.fault_log import Problems
+from pyfmrt.runtime.scoring_calls import Serving
 from pyfmrt.runtime.served import Served
-from pyfmrt.runtime.serving import Serving
-from pyfmrt.runtime.state import Options
-from pyfmrt.runtime.store import Store
+from pyfmrt.runtime.state.checkpointer import Store
+from pyfmrt.runtime.state.state import Options
+from pyfmrt.runtime.wire import records
+from pyfmrt.runtime.wire.record_types import Kind
+from pyfmrt.runtime.wire.records import Record
 from pyfmrt.switch.switch import under_runtime
+from pyfmrt.util import files
 
 _FORKED = "a Runtime cannot be used after a fork: give the worker processes a Replica"
 _INTERRUPTED = "a change to this Runtime was interrupted part-way: open it again to go on from the last flush"

@@ -8,15 +8,16 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from pyfmrt import checks, files
 from pyfmrt.errors import Error, InputError, ModelFileError
-from pyfmrt.runtime import feed as feed_files
-from pyfmrt.runtime import records, served, system
-from pyfmrt.runtime.follower import Follower, Version
-from pyfmrt.runtime.kinds import Kind
-from pyfmrt.runtime.problems import Problems
-from pyfmrt.runtime.sender import Sender
-from pyfmrt.runtime.serving import Serving
+from pyfmrt.runtime import served, system
+from pyfmrt.runtime.events.sender import Sender
+from pyfmrt.runtime.fault_log import Problems
+from pyfmrt.runtime.feed import listing
+from pyfmrt.runtime.feed.follower import Follower, Version
+from pyfmrt.runtime.scoring_calls import Serving
+from pyfmrt.runtime.wire import records
+from pyfmrt.runtime.wire.record_types import Kind
+from pyfmrt.util import checks, files
 
 
 class Replica(Serving):
@@ -84,7 +85,7 @@ class Replica(Serving):
         With `version` it goes to that one, or raises, and is held there until `refresh` is next called.
         """
         if version is not None:
-            version = checks.whole_number("version", version, 1, feed_files.MAX_VERSION)
+            version = checks.whole_number("version", version, 1, listing.MAX_VERSION)
         with self._lock:
             entries = self._entries()
             if version is None:
@@ -94,10 +95,10 @@ class Replica(Serving):
             self._held = version is not None
             return moved
 
-    def _entries(self) -> list[feed_files.Entry]:
+    def _entries(self) -> list[listing.Entry]:
         try:
             with files.reporting(self._feed, ModelFileError):
-                return feed_files.entries(self._feed)
+                return listing.entries(self._feed)
         except ModelFileError as error:
             self._problems.report("feed_errors", error)
             return []

@@ -9,16 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt import checks, files, layout, metrics, schema
+from pyfmrt import schema
 from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
-from pyfmrt.runtime import records, sender, served
+from pyfmrt.passes import metrics
+from pyfmrt.runtime import served
 from pyfmrt.runtime.durable import Durable
-from pyfmrt.runtime.kinds import Kind
-from pyfmrt.runtime.publisher import Publisher
+from pyfmrt.runtime.events import sender
+from pyfmrt.runtime.feed.publisher import Publisher
 from pyfmrt.runtime.served import Served
-from pyfmrt.runtime.state import Options
+from pyfmrt.runtime.state.state import Options
+from pyfmrt.runtime.wire import records
+from pyfmrt.runtime.wire.record_types import Kind
 from pyfmrt.switch.switch import checked_sides
 from pyfmrt.switch.switchfile import MODES, checked_horizon
+from pyfmrt.table import layout
+from pyfmrt.util import checks, files
 
 
 def _real_path(path: files.PathArgument) -> str:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
-from pyfmrt import container, modelfile
 from pyfmrt.errors import InputError, shown
-from pyfmrt.header import holds_switch
-from pyfmrt.image import Image, Parts
 from pyfmrt.model import Model, assembled
+from pyfmrt.storage import container, modelfile
+from pyfmrt.storage.header import holds_switch
+from pyfmrt.storage.snapshot import Image, Parts
 from pyfmrt.switch import state, switchfile
 from pyfmrt.switch.switch import SpaceSwitch, resumed
 from pyfmrt.switch.switchfile import PHASES, SwitchImage

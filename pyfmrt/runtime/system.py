@@ -9,8 +9,8 @@ import stat
 import weakref
 from typing import Protocol
 
-from pyfmrt import files
 from pyfmrt.errors import ModelFileError
+from pyfmrt.util import files
 
 
 class ForkAware(Protocol):

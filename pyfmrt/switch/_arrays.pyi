@@ -1,8 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt._batch import Batch
-from pyfmrt._table import Table
+from pyfmrt.rows._batch import Batch
+from pyfmrt.table._table import Table
 
 def table_keys(keys: list[int], buckets: int) -> list[int]: ...
 def rows_by_key(

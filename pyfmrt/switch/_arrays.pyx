@@ -3,15 +3,15 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from pyfmrt._batch cimport Batch
-from pyfmrt._forward cimport bucket_key
-from pyfmrt._index cimport find
-from pyfmrt._sync cimport Ticket, enter, leave
-from pyfmrt._table cimport (
+from pyfmrt.engine._forward cimport bucket_key
+from pyfmrt.kernels._types cimport FLOAT32, Entry
+from pyfmrt.rows._batch cimport Batch
+from pyfmrt.table._index cimport find
+from pyfmrt.table._table cimport (
     Store, Table, chunk_of, copy_state, copy_weights, is_slot, note_change, state_of, state_stride, weight_stride,
     weights_of,
 )
-from pyfmrt._types cimport FLOAT32, Entry
+from pyfmrt.util._sync cimport Ticket, enter, leave
 
 import numpy as np
 

@@ -8,7 +8,7 @@ cimport cython
 from libc.math cimport M_LN2, exp, fabs, log, log1p, sqrt
 from libc.stdint cimport int64_t, uint64_t
 
-from pyfmrt._index cimport spread
+from pyfmrt.table._index cimport spread
 
 cdef double NEGLIGIBLE = 1e-9  # a model with less weight is not scored
 cdef double SELECT_EAGERNESS = 4 * M_LN2  # the rate times the gap; a change over has to outweigh the share

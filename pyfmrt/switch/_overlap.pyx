@@ -8,16 +8,16 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memset
 
-from pyfmrt._batch cimport Batch
-from pyfmrt._engine cimport borrow, core_of
-from pyfmrt._forward cimport Core, Rules, Work, Workspace
-from pyfmrt._index cimport find
-from pyfmrt._learning cimport Example, Training
-from pyfmrt._sync cimport Ticket, enter, leave
-from pyfmrt._table cimport Store, Table, Usage, chunk_of, is_slot, note_change, state_of, usage_in, weights_of
-from pyfmrt._types cimport NO_FIELD, Entry
+from pyfmrt.engine._engine cimport borrow, core_of
+from pyfmrt.engine._forward cimport Core, Rules, Work, Workspace
+from pyfmrt.engine._learning cimport Example, Training
+from pyfmrt.kernels._types cimport NO_FIELD, Entry
+from pyfmrt.rows._batch cimport Batch
 from pyfmrt.switch._stage cimport Stage, bounded, keep_seen, learn_in, linear_of
 from pyfmrt.switch._window cimport Window
+from pyfmrt.table._index cimport find
+from pyfmrt.table._table cimport Store, Table, Usage, chunk_of, is_slot, note_change, state_of, usage_in, weights_of
+from pyfmrt.util._sync cimport Ticket, enter, leave
 
 import numpy as np
 

@@ -3,12 +3,12 @@ from typing import final
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt._table import Table
 from pyfmrt.schema import Schema
 from pyfmrt.settings import Settings
 from pyfmrt.switch._hedge import Hedge
 from pyfmrt.switch._stage import Stage
 from pyfmrt.switch._window import Window
+from pyfmrt.table._table import Table
 
 @final
 class DenseMap:

@@ -4,15 +4,15 @@ cimport cython
 from libc.math cimport M_LN2, exp, fabs, log, log1p, sqrt
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 
-from pyfmrt._forward cimport IDENTITY, LOGISTIC, Rules, Work, linear_scale, linked
-from pyfmrt._index cimport find
-from pyfmrt._learning cimport Example, Training
-from pyfmrt._sync cimport Ticket, enter, leave
-from pyfmrt._table cimport Store, Table, is_slot
-from pyfmrt._types cimport NO_FIELD, Entry
+from pyfmrt.engine._forward cimport IDENTITY, LOGISTIC, Rules, Work, linear_scale, linked
+from pyfmrt.engine._learning cimport Example, Training
+from pyfmrt.kernels._types cimport NO_FIELD, Entry
 from pyfmrt.switch._hedge cimport Hedge
 from pyfmrt.switch._stage cimport Stage, bounded, keep_seen, learn_in, linear_of
 from pyfmrt.switch._window cimport Window
+from pyfmrt.table._index cimport find
+from pyfmrt.table._table cimport Store, Table, is_slot
+from pyfmrt.util._sync cimport Ticket, enter, leave
 
 import numpy as np
 

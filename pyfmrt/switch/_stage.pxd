@@ -1,12 +1,12 @@
 from libc.stdint cimport int64_t, uint32_t
 
-from pyfmrt._batch cimport Batch
-from pyfmrt._engine cimport Engine
-from pyfmrt._forward cimport Core, Work
-from pyfmrt._learning cimport Example, Training
-from pyfmrt._table cimport Store, Table, chunk_of, weights_of
-from pyfmrt._types cimport NO_FIELD, Entry
+from pyfmrt.engine._engine cimport Engine
+from pyfmrt.engine._forward cimport Core, Work
+from pyfmrt.engine._learning cimport Example, Training
+from pyfmrt.kernels._types cimport NO_FIELD, Entry
+from pyfmrt.rows._batch cimport Batch
 from pyfmrt.switch._hedge cimport Hedge
+from pyfmrt.table._table cimport Store, Table, chunk_of, weights_of
 
 
 cdef class Stage(Engine):

@@ -5,13 +5,13 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
-from pyfmrt._auction import Candidates
-from pyfmrt._batch import Batch
-from pyfmrt._engine import Engine
-from pyfmrt._table import Table
+from pyfmrt.engine._auction import Candidates
+from pyfmrt.engine._engine import Engine
+from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import Schema
 from pyfmrt.settings import Settings
 from pyfmrt.switch._hedge import Hedge
+from pyfmrt.table._table import Table
 
 WEIGHT_LIMIT: float
 

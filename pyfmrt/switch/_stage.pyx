@@ -10,15 +10,17 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from pyfmrt._auction cimport Candidates
-from pyfmrt._batch cimport Batch
-from pyfmrt._engine cimport LONG_AUCTION, Engine, borrow, checked_label, checked_weight, core_of, give_back
-from pyfmrt._forward cimport IDENTITY, Core, Rules, Work, Workspace, bucket_key, output, raw_score, reserve, sums_of
-from pyfmrt._learning cimport Example, Training, learn_row
-from pyfmrt._sync cimport Ticket, enter, leave
-from pyfmrt._table cimport DONE, Outcome, Table
-from pyfmrt._types cimport NO_FIELD, Entry
+from pyfmrt.engine._auction cimport Candidates
+from pyfmrt.engine._engine cimport LONG_AUCTION, Engine, borrow, checked_label, checked_weight, core_of, give_back
+from pyfmrt.engine._forward cimport (
+    IDENTITY, Core, Rules, Work, Workspace, bucket_key, output, raw_score, reserve, sums_of,
+)
+from pyfmrt.engine._learning cimport Example, Training, learn_row
+from pyfmrt.kernels._types cimport NO_FIELD, Entry
+from pyfmrt.rows._batch cimport Batch
 from pyfmrt.switch._hedge cimport Hedge
+from pyfmrt.table._table cimport DONE, Outcome, Table
+from pyfmrt.util._sync cimport Ticket, enter, leave
 
 import numpy as np
 

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pyfmrt._types cimport Entry
+from pyfmrt.kernels._types cimport Entry
 
 
 cdef enum:

@@ -5,11 +5,11 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
-from pyfmrt._types cimport Entry
+from pyfmrt.kernels._types cimport Entry
 
 import numpy as np
 
-from pyfmrt.layout import ENTRY
+from pyfmrt.table.layout import ENTRY
 
 MOST_ROWS, MOST_ENTRIES = WINDOW_ROWS, WINDOW_ENTRIES
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from pyfmrt.errors import InputError, shown
-from pyfmrt.image import Parts
 from pyfmrt.optimizers import Private
 from pyfmrt.settings import Settings
+from pyfmrt.storage.snapshot import Parts
 
 
 def check_settings(settings: Settings) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.data.blocks import Floats
-from pyfmrt.image import Parts
+from pyfmrt.storage.snapshot import Parts
 from pyfmrt.switch import ridge
 from pyfmrt.switch.ridge import Design
 from pyfmrt.switch.sample import Sample

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyfmrt.data.blocks import Floats
-from pyfmrt.image import Parts
-from pyfmrt.network_blocks import Blocks
+from pyfmrt.storage.snapshot import Parts
 from pyfmrt.switch import ridge, tables
 from pyfmrt.switch.sample import Sample
 from pyfmrt.switch.spaces import Group, Spaces
+from pyfmrt.table.network_blocks import Blocks
 
 _RIDGE = 1e-3  # of an input's mean sum of squares
 

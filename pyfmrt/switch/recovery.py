@@ -9,17 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt import layout
 from pyfmrt.data.blocks import Floats
-from pyfmrt.image import Parts
-from pyfmrt.layout import Records, WeightState
 from pyfmrt.optimizers import SGD, AdaGrad
 from pyfmrt.settings import Settings
-from pyfmrt.switch import imitation, networks, ridge, tables
+from pyfmrt.storage.snapshot import Parts
+from pyfmrt.switch import distillation, networks, ridge, tables
 from pyfmrt.switch.linking import group_targets
 from pyfmrt.switch.sample import Sample, flattened, stored
 from pyfmrt.switch.spaces import Group, Links, Numbers, Spaces, renumbering
 from pyfmrt.switch.tables import Fields, Keys
+from pyfmrt.table import layout
+from pyfmrt.table.layout import Records, WeightState
 
 MOST_DENSE_NUMBERS = 1 << 16  # each is touched twice for every row that is learned
 _SUMS = ("linear_sum", (-1,)), ("factor_sum", (-1,)), ("vector_sums", (-1, 1, 1))
@@ -81,7 +81,7 @@ class Recovery(NamedTuple):
             networks.recover(spaces, groups, self.old, recovered, self.sample)
         scores = self.sample.renumbered(renumbering(spaces.both, spaces.old)).raw_scores(self.old)
         arriving = spaces.new_numbers[spaces.arriving].tolist()
-        imitation.imitate(recovered, self.sample.renumbered(spaces.new_numbers), scores, arriving)
+        distillation.imitate(recovered, self.sample.renumbered(spaces.new_numbers), scores, arriving)
         return recovered
 
     def _fit(self, groups: list[Group], origins: Numbers) -> tuple[Keys, Fields, Floats]:

@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt import layout
-from pyfmrt._batch import Batch
-from pyfmrt.caching import cached_property
 from pyfmrt.data.blocks import Floats
-from pyfmrt.image import Parts
-from pyfmrt.layout import Records
+from pyfmrt.rows._batch import Batch
+from pyfmrt.storage.snapshot import Parts
 from pyfmrt.switch._arrays import batch_of, rows_by_key
 from pyfmrt.switch._stage import Stage
 from pyfmrt.switch._window import Window
 from pyfmrt.switch.ridge import Design
 from pyfmrt.switch.spaces import Numbers
+from pyfmrt.table import layout
+from pyfmrt.table.layout import Records
+from pyfmrt.util.caching import cached_property
 
 _RAW_ID = 1  # as in _types.pxd
 

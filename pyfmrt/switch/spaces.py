@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt import layout, limits
+from pyfmrt import limits
 from pyfmrt.schema import Field, Schema
 from pyfmrt.settings import Settings
+from pyfmrt.table import layout
 
 Numbers = NDArray[np.int32]
 

@@ -11,15 +11,14 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from pyfmrt.caching import cached_property
 from pyfmrt.data.blocks import Floats
 from pyfmrt.errors import CapacityError, InputError
-from pyfmrt.image import Parts
 from pyfmrt.model import Model, assembled
 from pyfmrt.optimizers import SGD, Adam, DPAdam
 from pyfmrt.schema import Field, Schema
 from pyfmrt.settings import Settings
-from pyfmrt.switch import merging, tables
+from pyfmrt.storage.snapshot import Parts
+from pyfmrt.switch import finishing, tables
 from pyfmrt.switch._hedge import Hedge
 from pyfmrt.switch._overlap import ROLE, Overlap
 from pyfmrt.switch._pair import DenseMap, Pair
@@ -29,6 +28,7 @@ from pyfmrt.switch.linking import find_links
 from pyfmrt.switch.recovery import Recovery
 from pyfmrt.switch.sample import Sample
 from pyfmrt.switch.spaces import Links, Reading, Spaces, renumbering, successor
+from pyfmrt.util.caching import cached_property
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -185,7 +185,9 @@ class State:
     def finished(self) -> Parts:
         old, new = plain(self.models["old"]), plain(self.models["new"])
         arriving = [new.schema.number_of(name) for name, _ in self.arriving]
-        model = old if self.settings.private else merging.merged(old, new, self.hedge.weight, arriving, self._sample())
+        model = (
+            old if self.settings.private else finishing.merged(old, new, self.hedge.weight, arriving, self._sample())
+        )
         return model._replace(settings=self.settings, metadata=self.metadata)
 
     def _with_schemas(self, schemas: Mapping[str, Schema]) -> "State":

@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt import checks, explanation, files, layout, scoring
-from pyfmrt._auction import Candidates
 from pyfmrt.data.blocks import Block, Floats, Source
 from pyfmrt.data.sources import open_source
+from pyfmrt.engine._auction import Candidates
 from pyfmrt.errors import InputError, shown
-from pyfmrt.image import Parts
 from pyfmrt.model import Model, assembled
-from pyfmrt.parallel import ahead, checked_threads
+from pyfmrt.passes import explanation, scoring
+from pyfmrt.passes.scoring import Prepared
+from pyfmrt.passes.training import label_need
 from pyfmrt.privacy.vocabulary import check_new_field
 from pyfmrt.schema import Field, FieldsArgument, Kind, Schema, named_field, parse_fields
-from pyfmrt.scoring import Prepared
 from pyfmrt.settings import Settings
+from pyfmrt.storage.snapshot import Parts
 from pyfmrt.switch import switchfile
 from pyfmrt.switch._arrays import table_keys
 from pyfmrt.switch._hedge import Hedge
@@ -31,7 +31,9 @@ from pyfmrt.switch._stage import Front, Stage
 from pyfmrt.switch.eligibility import check_model
 from pyfmrt.switch.state import State, begun, learners_of, plain
 from pyfmrt.switch.switchfile import MODES, PHASES, SwitchImage
-from pyfmrt.training import label_need
+from pyfmrt.table import layout
+from pyfmrt.util import checks, files
+from pyfmrt.util.parallel import ahead, checked_threads
 
 _switches: "weakref.WeakSet[SpaceSwitch]" = weakref.WeakSet()
 # What a Runtime serves. A change of phase that its journal knew nothing of would make the rest impossible to replay.

@@ -7,20 +7,23 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from pyfmrt import checks, container, layout, limits, modelfile
-from pyfmrt.container import Extent, Reader
+from pyfmrt import limits
 from pyfmrt.errors import InputError
-from pyfmrt.header import SWITCH, Header, check_requirements, field_from_map, field_to_map, plain_metadata
-from pyfmrt.image import Image, Parts
-from pyfmrt.layout import ENTRY, Bytes
 from pyfmrt.optimizers import Private
 from pyfmrt.schema import named_field
+from pyfmrt.storage import container, modelfile
+from pyfmrt.storage.container import Extent, Reader
+from pyfmrt.storage.header import SWITCH, Header, check_requirements, field_from_map, field_to_map, plain_metadata
+from pyfmrt.storage.snapshot import Image, Parts
 from pyfmrt.switch._hedge import Hedge
 from pyfmrt.switch._window import MOST_ENTRIES, MOST_ROWS, Window
 from pyfmrt.switch.eligibility import check_settings
 from pyfmrt.switch.recovery import MOST_DENSE_NUMBERS, takes_dense_map
 from pyfmrt.switch.spaces import Link
 from pyfmrt.switch.state import State, map_settings
+from pyfmrt.table import layout
+from pyfmrt.table.layout import ENTRY, Bytes
+from pyfmrt.util import checks
 
 MODES = ("combine", "select")
 PHASES = ("overlap", "cut_over")

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt import layout
 from pyfmrt.data.blocks import Floats
-from pyfmrt.image import Image, Parts, piece_rows
-from pyfmrt.layout import Records
-from pyfmrt.network_blocks import Blocks
 from pyfmrt.schema import Schema
+from pyfmrt.storage.snapshot import Image, Parts, piece_rows
 from pyfmrt.switch._arrays import set_weights
 from pyfmrt.switch._stage import WEIGHT_LIMIT
 from pyfmrt.switch.sample import stored
 from pyfmrt.switch.spaces import Numbers, renumbering
+from pyfmrt.table import layout
+from pyfmrt.table.layout import Records
+from pyfmrt.table.network_blocks import Blocks
 
 Keys = NDArray[np.uint64]
 Fields = NDArray[np.uint16]

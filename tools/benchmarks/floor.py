@@ -13,7 +13,7 @@ import numpy as np
 import pyfmrt
 from benchmarks.timing import fastest
 from benchmarks.workloads import Workload
-from pyfmrt import layout
+from pyfmrt.table import layout
 
 _FLAGS = {
     "avx512": ["-DVECTOR_BYTES=64", "-mavx512f"],

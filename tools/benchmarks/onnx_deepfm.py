@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 import pyfmrt
 from benchmarks.workloads import Row
-from pyfmrt import layout
-from pyfmrt._batch import Batch
+from pyfmrt.rows._batch import Batch
+from pyfmrt.table import layout
 
 
 def ids_of(model: pyfmrt.Model, rows: list[Row]) -> NDArray[np.int64]:

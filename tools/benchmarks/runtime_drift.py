@@ -7,7 +7,7 @@ import numpy as np
 import pyfmrt
 from benchmarks.report import Report
 from pyfmrt.data.generated import FIELDS, AdLog
-from pyfmrt.metrics import log_losses
+from pyfmrt.passes.metrics import log_losses
 
 _ROWS_A_SECOND = 10
 _CLICK_WINDOW = 600

@@ -15,7 +15,7 @@ import pyfmrt
 from benchmarks.report import Report
 from benchmarks.timing import call_micros, fastest
 from benchmarks.workloads import Workload, criteo, generated
-from pyfmrt._dispatch import available
+from pyfmrt.kernels._dispatch import available
 
 _HEADER = ["", "ids", "`score` p50", "p99", "`learn` p50", "p99", "`score_many`", "`learn_many`"]
 _ON_ONE_SET = """

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import pyfmrt
-from pyfmrt import metrics
 from pyfmrt.data.blocks import Floats
 from pyfmrt.data.generated import FIELDS, AdLog
+from pyfmrt.passes import metrics
 
 Row = dict[str, Any]
 CRITEO_COUNTS = [f"I{number}" for number in range(1, 14)]

@@ -10,7 +10,7 @@ import numpy as np
 
 import pyfmrt
 from benchmarks.report import Report
-from pyfmrt.caching import cached_property
+from pyfmrt.util.caching import cached_property
 
 Row = dict[str, Any]
 

@@ -1,6 +1,6 @@
 """Training and scoring on a Ray cluster. Ray does the scheduling, the transport and the retries."""
 
-from pyfmrt.extras import missing
+from pyfmrt.util.extras import missing
 
 try:
     import ray.data  # noqa: F401

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import ray
 
-from pyfmrt import checks
 from pyfmrt.data.blocks import Source
 from pyfmrt.errors import InputError
-from pyfmrt.image import Parts
 from pyfmrt.integrations.ray import workers
 from pyfmrt.integrations.ray.connection import on_cluster
 from pyfmrt.integrations.ray.parts import Shard, shards_of
@@ -20,8 +18,10 @@ from pyfmrt.merging.features import Features
 from pyfmrt.merging.fields import joined_schema
 from pyfmrt.merging.mixture import Mixture
 from pyfmrt.model import Model, assembled
-from pyfmrt.scoring import scored_blocks
-from pyfmrt.training import EPOCHS_WITH_VALID, PATIENCE, Epoch, Observer, Trainer, label_need
+from pyfmrt.passes.scoring import scored_blocks
+from pyfmrt.passes.training import EPOCHS_WITH_VALID, PATIENCE, Epoch, Observer, Trainer, label_need
+from pyfmrt.storage.snapshot import Parts
+from pyfmrt.util import checks
 
 _MOST_SHARDS = 100_000
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from pyfmrt.data.blocks import Labels
 from pyfmrt.data.sources import open_source
-from pyfmrt.image import Parts
 from pyfmrt.integrations.ray.parts import Shard
 from pyfmrt.merging.features import Features, Keys
 from pyfmrt.model import Model, assembled
 from pyfmrt.optimizers import SGD
+from pyfmrt.passes.training import Epoch
 from pyfmrt.schema import Field
 from pyfmrt.settings import Settings
-from pyfmrt.training import Epoch
+from pyfmrt.storage.snapshot import Parts
 
 
 class Survey(NamedTuple):

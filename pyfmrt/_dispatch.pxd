@@ -1,4 +1,0 @@
-from pyfmrt._types cimport Kernels
-
-
-cdef const Kernels* chosen_kernels() noexcept

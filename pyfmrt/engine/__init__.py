@@ -1,0 +1,1 @@
+"""One row or one auction, scored or learned."""

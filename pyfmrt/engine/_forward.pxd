@@ -1,0 +1,153 @@
+cimport cython
+from libc.math cimport erfc, exp, sqrt
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
+
+from pyfmrt.kernels._types cimport Entry, Kernels, Scratch, Shape, Term, vector_bytes
+from pyfmrt.rows._batch cimport Batch
+from pyfmrt.table._index cimport Probe, spread
+from pyfmrt.table._table cimport Store, chunk_of, weights_of
+from pyfmrt.util._platform cimport prefetch
+
+
+cdef enum:  # Rules.link
+    LOGISTIC
+    PROBIT
+    IDENTITY
+
+cdef struct Rules:  # see settings.py
+    int link
+    bint normalize_linear
+    int pair_norm_power
+    bint linear_terms
+    bint keep_strays
+    double offset
+    double low
+    double high
+    uint64_t buckets  # or 0
+
+cdef struct Core:  # everything that scoring reads, fixed for the length of one call
+    Store* store
+    const Kernels* kernels
+    const Rules* rules
+    Shape shape
+    int fields
+    bint field_aware
+    bint holds_gil
+
+cdef struct Sums:
+    double linear
+    double pairs
+    double squares
+    double network
+
+cdef struct Ahead:  # a row that has been looked up before its turn
+    uint32_t* slots
+    Term* terms
+    int term_count
+    Sums sums
+
+cdef struct Work:  # one thread's memory for one row
+    Probe* probes
+    uint32_t* slots
+    Term* terms
+    Scratch scratch
+    int term_count
+    Ahead ahead
+    int64_t capacity
+    Shape shape
+    void* area
+
+
+@cython.final
+cdef class Workspace:
+    cdef Work work
+    cdef Batch batch
+
+
+cdef int reserve(Work* work, const Shape* shape, int64_t count) except -1 nogil
+cdef void look_up(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil
+cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil
+cdef void gather(
+    const Core* core, const Entry* entries, int count, Work* work, bint learning, bint early
+) noexcept nogil
+cdef Sums take_turn(Work* work) noexcept nogil
+cdef Sums with_terms(const Core* core, Work* work, Sums sums) noexcept nogil
+cdef double run_network(const Core* core, Work* work, double squares) noexcept nogil
+cdef int score_rows(
+    const Core* core, Batch batch, int64_t start, int64_t stop, bint raw, double* out, Work* work
+) except -1 nogil
+
+
+cdef inline uint64_t bucket_key(uint64_t key, uint64_t buckets) noexcept nogil:
+    """The key that the table knows a token by."""
+    return ((spread(key) >> 32) * buckets) >> 32 if buckets else key
+
+
+cdef inline uint16_t column_mask(const Core* core) noexcept nogil:
+    return 0xFFFF if core.field_aware or core.shape.units else 0
+
+
+cdef inline void fetch(const char* row, int64_t size) noexcept nogil:
+    cdef const char* last = row + size - 1
+    if size == 0:
+        return
+    while row + 256 <= last:
+        prefetch(row)
+        prefetch(row + 64)
+        prefetch(row + 128)
+        prefetch(row + 192)
+        prefetch(row + 256)
+        row += 320
+    while row <= last:
+        prefetch(row)
+        row += 64
+    prefetch(last)
+
+
+cdef inline void fill_term(const Core* core, const Entry* entry, uint32_t slot, Term* term) noexcept nogil:
+    term.weights = weights_of(core.store, slot)
+    term.value = entry.value
+    term.column = entry.field & column_mask(core)
+    term.columns = chunk_of(core.store, slot).columns
+
+
+cdef inline double with_linear_terms(const Core* core, const Work* work, double total) noexcept nogil:
+    cdef const Term* terms = work.terms
+    cdef int64_t i, column_bytes = vector_bytes(core.shape.k, core.shape.storage)
+    for i in range(work.term_count):
+        total += <double>terms[i].value * (<const float*>(terms[i].weights + terms[i].columns * column_bytes))[0]
+    return total
+
+
+cdef inline double linear_scale(const Core* core, double squares) noexcept nogil:
+    return 1 / sqrt(squares) if core.rules.normalize_linear and squares > 0 else 1
+
+
+cdef inline double pair_scale(const Core* core, double squares) noexcept nogil:
+    cdef double scale = core.store.totals.pair_scale
+    if core.rules.pair_norm_power == 0 or squares == 0:
+        return scale
+    return scale / squares if core.rules.pair_norm_power == 1 else scale / (squares * squares)
+
+
+cdef inline double raw_score(const Core* core, Sums sums) noexcept nogil:
+    """Before the correction for `negative_rate`. Finite even if float32 overflowed, or a file is damaged."""
+    cdef double raw = (
+        core.store.totals.bias + linear_scale(core, sums.squares) * sums.linear
+        + pair_scale(core, sums.squares) * sums.pairs + sums.network
+    )
+    if -1e300 <= raw <= 1e300:
+        return raw
+    return 1e300 if raw > 0 else -1e300 if raw < 0 else core.store.totals.bias
+
+
+cdef inline double linked(const Rules* rules, double raw) noexcept nogil:
+    if rules.link == LOGISTIC:
+        return 1 / (1 + exp(-raw))
+    if rules.link == PROBIT:
+        return erfc(-raw * 0.7071067811865476) / 2
+    return min(max(raw, rules.low), rules.high)
+
+
+cdef inline double output(const Rules* rules, double raw, bint want_raw) noexcept nogil:
+    return raw + rules.offset if want_raw else linked(rules, raw + rules.offset)

@@ -1,0 +1,240 @@
+"""Entries to a score: key, slot, kernel. Callers are readers of the table while they are in here."""
+
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
+
+from pyfmrt.kernels._types cimport (
+    FIELD_BLOCKS, NO_FIELD, RAW_ID, Block, Coming, Earlier, Entry, Move, Network, Pass, Shape, Term, fetch_coming,
+    partner_stride, tail_of, vector_bytes,
+)
+from pyfmrt.rows._batch cimport Batch, no_memory
+from pyfmrt.table._index cimport Probe, probe_in, search
+from pyfmrt.table._table cimport MOST_CHUNKS, Chunk, Store, is_slot, patched_slot
+from pyfmrt.util._platform cimport load_u64, prefetch
+
+
+cdef enum:
+    NARROW_ROW = 192  # bytes: a row of such features is fetched in one go
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Workspace:
+    """Memory for one call at a time on one model."""
+
+    def __cinit__(self):
+        self.batch = Batch()
+
+    def __dealloc__(self):
+        free(self.work.area)
+
+
+cdef inline void* _carve(char** at, int64_t size) noexcept nogil:
+    cdef char* start = <char*>((<uint64_t>at[0] + 63) & ~<uint64_t>63)
+    at[0] = start + size
+    return start
+
+
+cdef void _lay_out_pass(Pass* run, char** at, const Shape* shape, int64_t terms) noexcept nogil:
+    cdef int64_t present = min(terms, shape.inputs + 1), layers = shape.units * sizeof(float)
+    run.places = <int32_t*>_carve(at, (shape.inputs + 1) * sizeof(int32_t))
+    run.place_of = <int32_t*>_carve(at, terms * sizeof(int32_t))
+    run.blocks = <Block*>_carve(at, (present + FIELD_BLOCKS) * sizeof(Block))
+    run.sums = <float*>_carve(at, present * shape.k * sizeof(float))
+    run.field_slopes = <float*>_carve(at, present * shape.k * sizeof(float))
+    run.projection = <float*>_carve(at, layers)
+    run.activations = <float*>_carve(at, layers)
+    run.gates = <float*>_carve(at, layers)
+    run.slopes = <float*>_carve(at, layers)
+    run.scaled_slopes = <float*>_carve(at, layers)
+
+
+cdef int64_t _lay_out(Work* work, char* area) noexcept nogil:
+    cdef char* at = area
+    cdef int64_t k = work.shape.k, columns = work.shape.columns
+    cdef int64_t row = partner_stride(&work.shape) * sizeof(float), field_rows = min(work.capacity, columns) * row
+    work.probes = <Probe*>_carve(&at, work.capacity * sizeof(Probe))
+    work.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
+    work.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
+    work.ahead.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
+    work.ahead.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
+    work.scratch.coming.count = 0
+    work.scratch.rows = <const float**>_carve(&at, columns * sizeof(float*))
+    work.scratch.present = <int32_t*>_carve(&at, columns * sizeof(int32_t))
+    work.scratch.earlier = <Earlier*>_carve(&at, columns * sizeof(Earlier))
+    work.scratch.moves = <Move*>_carve(&at, work.capacity * sizeof(Move))
+    work.scratch.zeros = <float*>_carve(&at, row)
+    work.scratch.totals = <float*>_carve(&at, field_rows)
+    work.scratch.partners = <float*>_carve(&at, field_rows)
+    work.scratch.peers = <float*>_carve(&at, work.capacity * k * sizeof(float))
+    if work.shape.units:
+        _lay_out_pass(&work.scratch.run, &at, &work.shape, work.capacity)
+    return at - area
+
+
+cdef int reserve(Work* work, const Shape* shape, int64_t count) except -1 nogil:
+    """Makes room for a row of this many entries."""
+    cdef const Shape* had = &work.shape
+    cdef bint fits = shape.columns <= had.columns and shape.inputs <= had.inputs and shape.units <= had.units
+    if fits and count <= work.capacity:
+        return 0
+    cdef Work grown
+    grown.capacity = max(count + count // 2, work.capacity, 64)
+    grown.shape = Shape(
+        k=shape.k, columns=max(shape.columns, had.columns), storage=0, inputs=max(shape.inputs, had.inputs),
+        units=max(shape.units, had.units),
+    )
+    cdef int64_t size = _lay_out(&grown, NULL) + 64
+    grown.area = calloc(size, 1)
+    if grown.area == NULL:
+        no_memory("this row", size)
+    _lay_out(&grown, <char*>grown.area)
+    free(work.area)
+    work[0] = grown
+    return 0
+
+
+cdef inline void _search(
+    const Store* store, uint64_t buckets, const Entry* entries, int count, Probe* probes, uint32_t* slots
+) noexcept nogil:
+    """Every bucket is asked for before any is read, so the cache misses overlap."""
+    cdef uint64_t capacity = store.index.capacity, directory = load_u64(&store.index.directory)
+    cdef Probe probe
+    cdef int64_t i
+    for i in range(count):
+        probe = probe_in(directory, capacity, bucket_key(entries[i].key, buckets))
+        prefetch(probe.buckets + probe.at)
+        probes[i] = probe
+    for i in range(count):
+        search(probes[i], capacity, bucket_key(entries[i].key, buckets), &slots[i])
+    if store.patched:
+        for i in range(count):
+            slots[i] = patched_slot(store, bucket_key(entries[i].key, buckets), slots[i])
+
+
+cdef inline void _find_slots(
+    const Core* core, const Entry* entries, int count, Probe* probes, uint32_t* slots
+) noexcept nogil:
+    if core.rules.buckets:  # spelled out so that each case gets a loop of its own
+        _search(core.store, core.rules.buckets, entries, count, probes, slots)
+    else:
+        _search(core.store, 0, entries, count, probes, slots)
+
+
+cdef void look_up(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
+    """Fills work.slots."""
+    _find_slots(core, entries, count, work.probes, work.slots)
+
+
+cdef inline void _join(
+    const Core* core, const Entry* entries, int count, Ahead* row, bint with_state, bint fetches
+) noexcept nogil:
+    """Slots to terms. The loop works on local copies: its stores could otherwise be to any of them."""
+    cdef const Chunk* chunks = core.store.chunks
+    cdef const Chunk* chunk
+    cdef const uint32_t* slots = row.slots
+    cdef Term* term = row.terms
+    cdef int bits = core.store.chunk_bits
+    cdef uint32_t position, position_mask = (<uint32_t>1 << bits) - 1
+    cdef uint16_t field, field_mask = column_mask(core)
+    cdef int64_t i
+    cdef char* weights
+    cdef char* state
+    for i in range(count):
+        chunk, position = &chunks[min(slots[i] >> bits, <uint32_t>MOST_CHUNKS)], slots[i] & position_mask
+        if position >= chunk.capacity:
+            continue
+        weights, field = chunk.weights + position * chunk.weight_stride, entries[i].field
+        if fetches:
+            fetch(weights, chunk.weight_stride)
+        if with_state:
+            term.state = state = chunk.state + position * chunk.state_stride
+            prefetch(state)
+            prefetch(state + chunk.state_stride - 1)
+        term.weights, term.value = weights, entries[i].value
+        term.column, term.columns = field & field_mask, chunk.columns
+        if field == NO_FIELD:
+            if not core.rules.keep_strays:
+                continue
+            if core.field_aware:
+                row.sums.linear += <double>term.value * tail_of(&core.shape, term)[0]
+                continue
+        term += 1
+    row.term_count = term - row.terms
+
+
+cdef void gather(
+    const Core* core, const Entry* entries, int count, Work* work, bint learning, bint early
+) noexcept nogil:
+    """Looks a row up, into work.ahead. If that is `early`, the kernels fetch wide weights as they work on another."""
+    cdef Ahead* row = &work.ahead
+    cdef int64_t i, row_bytes = vector_bytes(core.shape.columns * core.shape.k, core.shape.storage) + 8
+    cdef bint left_to_kernels = early and row_bytes > NARROW_ROW
+    row.sums = Sums(linear=0, pairs=0, squares=0, network=0)
+    _find_slots(core, entries, count, work.probes, row.slots)
+    if left_to_kernels:  # spelled out so that each case gets a loop of its own
+        _join(core, entries, count, row, learning, False)
+        work.scratch.coming = Coming(terms=row.terms, count=row.term_count, row_bytes=row_bytes)
+    elif learning:
+        _join(core, entries, count, row, True, True)
+    else:
+        _join(core, entries, count, row, False, True)
+    if core.rules.normalize_linear or core.rules.pair_norm_power:
+        for i in range(count):
+            if entries[i].flags & RAW_ID or is_slot(core.store, row.slots[i]):
+                row.sums.squares += <double>entries[i].value * entries[i].value
+
+
+cdef Sums take_turn(Work* work) noexcept nogil:
+    """The gathered row's slots and terms become those of `work`. Returns its sums, so far without the terms."""
+    fetch_coming(&work.scratch.coming, work.scratch.coming.count)
+    work.slots, work.ahead.slots = work.ahead.slots, work.slots
+    work.terms, work.ahead.terms = work.ahead.terms, work.terms
+    work.term_count = work.ahead.term_count
+    return work.ahead.sums
+
+
+cdef double run_network(const Core* core, Work* work, double squares) noexcept nogil:
+    """The network's output for work.terms. Leaves what a step needs in work.scratch.run."""
+    cdef const Network* network = core.store.network
+    cdef Pass* run = &work.scratch.run
+    memset(run.projection, 0, network.layers[0].width * sizeof(float))
+    core.kernels.project(&core.shape, network, work.terms, work.term_count, run)
+    return core.kernels.run_layers(network, linear_scale(core, squares), run)
+
+
+cdef Sums with_terms(const Core* core, Work* work, Sums sums) noexcept nogil:
+    cdef const Network* network = core.store.network
+    if core.shape.units:
+        sums.network = run_network(core, work, sums.squares)
+    if core.shape.units and network.pooled:
+        memset(work.scratch.totals, 0, core.shape.k * sizeof(float))
+        sums.pairs = core.kernels.pair_fields(core.shape.k, network, &work.scratch.run, work.scratch.totals)
+    else:
+        sums.pairs = core.kernels.pair_sum(&core.shape, work.terms, work.term_count, &work.scratch)
+    sums.linear = with_linear_terms(core, work, sums.linear)
+    return sums
+
+
+cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
+    """The sums that a score is made of. Leaves the slots and the terms in `work`."""
+    gather(core, entries, count, work, False, False)
+    return with_terms(core, work, take_turn(work))
+
+
+cdef int score_rows(
+    const Core* core, Batch batch, int64_t start, int64_t stop, bint raw, double* out, Work* work
+) except -1 nogil:
+    cdef const int64_t* starts = batch.starts
+    cdef int64_t row
+    cdef Sums sums
+    reserve(work, &core.shape, batch.longest)
+    gather(core, batch.entries + starts[start], starts[start + 1] - starts[start], work, False, False)
+    for row in range(start, stop):
+        sums = take_turn(work)
+        if row + 1 < stop:
+            gather(core, batch.entries + starts[row + 1], starts[row + 2] - starts[row + 1], work, False, True)
+        out[row] = output(core.rules, raw_score(core, with_terms(core, work, sums)), raw)
+    return 0

@@ -1,0 +1,1 @@
+"""The arithmetic of a row, built once for each instruction set."""

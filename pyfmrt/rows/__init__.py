@@ -1,0 +1,1 @@
+"""Values to entries: the only place that tokenises."""

@@ -1,0 +1,45 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint16_t, uint64_t
+
+from pyfmrt.rows._batch cimport Batch
+from pyfmrt.rows._lists cimport Lists
+from pyfmrt.rows._tokens cimport Field
+
+
+cdef enum:
+    RECENT_BITS = 10
+
+cdef struct Recent:
+    PyObject* name
+    int number
+
+
+@cython.final
+cdef class Codec:
+    cdef Field* fields
+    cdef readonly int count
+    cdef readonly tuple names
+    cdef dict _numbers
+    cdef Recent _recent[1 << RECENT_BITS]
+    cdef uint16_t* _id_fields
+    cdef int _id_count
+    cdef bint _takes_numbered
+    cdef bint _takes_pairs
+    cdef Lists _lists  # None in most models
+
+    cdef int _known_number(self, PyObject* name) noexcept
+    cdef int _add_dict(self, dict row, Batch batch) except -1
+    cdef int _number_of(self, object name) except -2
+    cdef int add_row(self, object row, Batch batch) except -1
+    cdef int end_named_row(self, Batch batch, int64_t first) except -1 nogil
+    cdef int add_value(self, int number, object value, Batch batch) except -1
+    cdef int _add_other(self, int number, object value, Batch batch) except -1
+    cdef int _add_named(self, object name, object value, Batch batch) except -1
+    cdef int _add_numbered_item(self, object item, Batch batch) except -1
+    cpdef int check_numbered(self, bint pairs) except -1
+    cdef int add_id(self, int64_t position, uint64_t key, float value, Batch batch) except -1 nogil
+    cdef int refuse(self, int number, str reason) except -1
+
+
+cdef double real_number(object value, str what) except? -1

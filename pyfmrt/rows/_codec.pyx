@@ -1,0 +1,455 @@
+"""Python rows to entries. No bytecode runs for a field whose value is of a built-in type."""
+
+cimport cython
+from cpython.dict cimport PyDict_CheckExact, PyDict_GetItemWithError
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check, PyFloat_CheckExact
+from cpython.list cimport PyList_CheckExact
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check, PyLong_CheckExact
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
+from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
+from cpython.tuple cimport PyTuple_CheckExact
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_Check, PyUnicode_CheckExact
+from libc.stdint cimport int64_t, uint16_t, uint64_t
+from libc.stdlib cimport calloc, free
+
+from pyfmrt.kernels._types cimport NO_FIELD, RAW_ID, Entry
+from pyfmrt.rows._batch cimport Batch
+from pyfmrt.rows._hash cimport xxh64
+from pyfmrt.rows._lists cimport PLAIN, Lists
+from pyfmrt.rows._tokens cimport (
+    CATEGORICAL, ID, MISSING, NOT_AN_ID, NUMERIC, TOKEN, TOO_LARGE, Field, Kind, Verdict, check_value, complaint,
+    from_bool, from_float, from_integer, from_signed, from_text, open_field,
+)
+from pyfmrt.util._platform cimport prefetch
+
+from collections.abc import Mapping, Sequence
+from numbers import Number
+
+import numpy as np
+
+from pyfmrt.errors import InputError, shown
+
+
+cdef extern from "Python.h":
+    """
+    #define is_ascii_str(value) (PyUnicode_CheckExact(value) && PyUnicode_IS_COMPACT_ASCII(value))
+    """
+    bint is_ascii_str(PyObject* value)
+    void* PyUnicode_DATA(PyObject* text)
+    Py_ssize_t PyUnicode_GET_LENGTH(PyObject* text)
+    long long exact_int_value "PyLong_AsLongLongAndOverflow"(PyObject* number, int* overflow)
+
+cdef extern from "rows/_dicts.h":
+    void borrow_items(dict row, PyObject** names, PyObject** values)
+
+cdef enum:
+    BORROWED = 512
+    UNUSABLE = 100  # beyond the verdicts: the value's type means nothing to the field
+
+KINDS = ("categorical", "numeric", "binned", "edges", "id", "vector")  # in the order of Kind
+
+cdef Field _ID_FIELD
+_ID_FIELD.kind = ID
+
+
+cdef int _from_str(const Field* field, object text, Entry* entry) except -1:
+    cdef Py_ssize_t size
+    cdef const char* data
+    try:
+        data = PyUnicode_AsUTF8AndSize(text, &size)
+    except UnicodeEncodeError:
+        return UNUSABLE
+    return from_text(field, data, size, entry)
+
+
+cdef int _from_int(const Field* field, object number, Entry* entry) except -1:
+    cdef int overflow
+    cdef int64_t small = PyLong_AsLongLongAndOverflow(number, &overflow)
+    if not overflow:
+        return from_signed(field, small, entry)
+    bits = int.bit_length(number)
+    if overflow > 0 and bits <= 64:
+        return from_integer(field, number, False, entry)
+    if field.kind == ID:
+        return NOT_AN_ID
+    if bits > 1023:
+        return TOO_LARGE
+    if field.kind == CATEGORICAL:
+        return _from_str(field, int.__repr__(number), entry)
+    return from_float(field, float(number), entry)
+
+
+cdef int _from_scalar(const Field* field, object value, Entry* entry) except -1:
+    """A Verdict, or UNUSABLE."""
+    if PyUnicode_Check(value):
+        return _from_str(field, value, entry)
+    if value is None:
+        return MISSING
+    if value is True or value is False:
+        return from_bool(field, value is True, entry)
+    if PyLong_Check(value):
+        return _from_int(field, value, entry)
+    if PyFloat_Check(value):
+        return from_float(field, PyFloat_AS_DOUBLE(value), entry)
+    if isinstance(value, bytes):
+        return from_text(field, <bytes>value, len(<bytes>value), entry)
+    if isinstance(value, (list, tuple, set, frozenset, dict)):
+        return UNUSABLE
+    if isinstance(value, np.floating):
+        return from_float(field, float(value), entry)
+    if isinstance(value, np.bool_):
+        return from_bool(field, bool(value), entry)
+    if isinstance(value, (np.datetime64, np.timedelta64)):
+        return MISSING if np.isnat(value) else UNUSABLE
+    if isinstance(value, np.integer):
+        return _from_int(field, int(value), entry)
+    if isinstance(value, (bytearray, memoryview)):
+        return _from_scalar(field, bytes(value), entry)
+    if type(value).__name__ == "Decimal":  # by name, as are pandas' missing values, to import neither
+        return MISSING if value.is_nan() else _from_str(field, str(value), entry)
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return MISSING
+    return UNUSABLE
+
+
+cdef inline int _from_plain(const Field* field, PyObject* value, Entry* entry) noexcept:
+    """The types that can be read without running or allocating anything; UNUSABLE for the rest."""
+    cdef int overflow
+    cdef int64_t number
+    if is_ascii_str(value):
+        return from_text(field, <const char*>PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value), entry)
+    if value == <PyObject*>None:
+        return MISSING
+    if PyFloat_CheckExact(<object>value):
+        return from_float(field, PyFloat_AS_DOUBLE(<object>value), entry)
+    if not PyLong_CheckExact(<object>value):
+        return UNUSABLE
+    number = exact_int_value(value, &overflow)
+    return UNUSABLE if overflow else from_signed(field, number, entry)
+
+
+cdef inline bint _add_plain_list(const Field* field, PyObject* value, int64_t spare, Batch batch) except -1:
+    """False, with nothing added, unless it is a list or tuple of plain tokens. Leaves room for `spare` entries."""
+    if field.kind == NUMERIC or not (PyList_CheckExact(<object>value) or PyTuple_CheckExact(<object>value)):
+        return False
+    cdef PyObject** tokens = PySequence_Fast_ITEMS(<object>value)
+    cdef int64_t i, size = batch.size, count = PySequence_Fast_GET_SIZE(<object>value)
+    cdef int verdict
+    if count > BORROWED:
+        return False
+    batch.reserve(count + spare)
+    for i in range(count):
+        prefetch(tokens[i])
+    for i in range(count):
+        verdict = _from_plain(field, tokens[i], batch.entries + size)
+        if verdict != TOKEN and verdict != MISSING:
+            return False
+        size += verdict == TOKEN
+    batch.size = size
+    return True
+
+
+cdef list _owned(PyObject** names, PyObject** values, Py_ssize_t count):
+    """Names and values in turn. They are held first, as making the list may start the garbage collector."""
+    cdef Py_ssize_t i
+    cdef list items
+    for i in range(count):
+        Py_XINCREF(names[i])
+        Py_XINCREF(values[i])
+    try:
+        items = []
+        for i in range(count):
+            items.append(<object>names[i])
+            items.append(<object>values[i])
+        return items
+    finally:
+        for i in range(count):
+            Py_XDECREF(names[i])
+            Py_XDECREF(values[i])
+
+
+cdef inline uint64_t _recent_place(PyObject* name) noexcept:
+    return (<uint64_t>name * <uint64_t>0x9E3779B97F4A7C15ULL) >> (64 - RECENT_BITS)
+
+
+cdef double real_number(object value, str what) except? -1:
+    """A label, a weight or a token's multiplier, which must be a number and not text."""
+    if PyFloat_Check(value):
+        return PyFloat_AS_DOUBLE(value)
+    if PyLong_Check(value) or (
+        isinstance(value, (Number, np.bool_)) and not isinstance(value, (complex, np.complexfloating))
+    ):
+        try:
+            return float(value)
+        except (OverflowError, TypeError, ValueError):
+            pass
+    raise InputError(f"{what} must be a number, not {shown(value)}")
+
+
+cdef float _multiplier(object value) except? -1:
+    """0 if the token is to be left out."""
+    if value is None:
+        return 0
+    cdef double number = real_number(value, "a token's value")
+    cdef Verdict verdict = check_value(number)
+    if verdict != TOKEN and verdict != MISSING:
+        raise InputError(complaint(verdict, value))
+    return <float>number if verdict == TOKEN else 0
+
+
+cdef bint _is_sequence(object value) except -1:
+    return isinstance(value, (list, tuple)) or (
+        isinstance(value, Sequence) and not isinstance(value, (str, bytes, bytearray, memoryview))
+    )
+
+
+cdef inline bint _is_plain(Codec codec, int number) noexcept:
+    return codec._lists is None or codec._lists.listings[number].role == PLAIN
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Codec:
+    """A schema, compiled. `fields` holds (name, kind, edges), with a name of None for a removed field.
+
+    `listings` is for `Lists`, and is empty if no field needs that.
+    """
+
+    def __cinit__(self, list fields not None, listings, bint takes_numbered, bint takes_pairs):
+        cdef Field* field
+        cdef bytes encoded
+        self._takes_numbered, self._takes_pairs = takes_numbered, takes_pairs
+        self.names = tuple([name for name, _, _ in fields])
+        self._numbers = {name: number for number, name in enumerate(self.names) if name is not None}
+        self._lists = Lists(self.names, list(listings)) if listings else None
+        self.fields = <Field*>calloc(len(fields) + 1, sizeof(Field))
+        self._id_fields = <uint16_t*>calloc(len(fields) + 1, sizeof(uint16_t))
+        if self.fields == NULL or self._id_fields == NULL:
+            raise MemoryError
+        for name, kind, edges in fields:
+            field = &self.fields[self.count]
+            field.number = self.count
+            self.count += 1
+            encoded = (name or "").encode()
+            field.seed, field.kind = xxh64(encoded, len(encoded), 0), <Kind><int>KINDS.index(kind)
+            field.edges = <double*>calloc(len(edges) + 1, sizeof(double))
+            if field.edges == NULL or not open_field(field):
+                raise MemoryError
+            for edge in edges:
+                field.edges[field.edge_count] = edge
+                field.edge_count += 1
+            if field.kind == ID and _is_plain(self, field.number):
+                self._id_fields[self._id_count] = NO_FIELD if name is None else field.number
+                self._id_count += 1
+
+    def __dealloc__(self):
+        cdef int i
+        for i in range(self.count):
+            free(self.fields[i].edges)
+            free(self.fields[i].bin_keys)
+        for i in range(1 << RECENT_BITS):
+            Py_XDECREF(self._recent[i].name)
+        free(self.fields)
+        free(self._id_fields)
+
+    cdef int refuse(self, int number, str reason) except -1:
+        raise InputError(f"field {shown(self.names[number])}: {reason}")
+
+    cdef inline int _known_number(self, PyObject* name) noexcept:
+        """Callers tend to reuse their key objects, so those are remembered by address. -1 if this one is not."""
+        cdef Recent* recent = &self._recent[_recent_place(name)]
+        return recent.number if recent.name == name else -1
+
+    cdef int _number_of(self, object name) except -2:
+        """-1 if there is no such field."""
+        cdef Recent* recent = &self._recent[_recent_place(<PyObject*>name)]
+        if recent.name == <PyObject*>name:
+            return recent.number
+        if not PyUnicode_Check(name):
+            raise InputError(f"the keys of a row are field names, which are text, not {shown(name)}")
+        cdef PyObject* found = PyDict_GetItemWithError(self._numbers, name)
+        if found == NULL:
+            return -1
+        cdef int number = <object>found
+        if PyUnicode_CheckExact(name):
+            Py_INCREF(name)
+            Py_XDECREF(recent.name)
+            recent.name, recent.number = <PyObject*>name, number
+        return number
+
+    cdef int _add_other(self, int number, object value, Batch batch) except -1:
+        """Several tokens in one field, or a value that is refused."""
+        cdef const Field* field = &self.fields[number]
+        cdef int verdict
+        cdef float multiplier = 1
+        if isinstance(value, np.ndarray):
+            value = value.tolist()
+            if not isinstance(value, list):
+                return self.add_value(number, value, batch)
+        cdef bint several = isinstance(value, (list, tuple, set, frozenset))
+        cdef bint weighted = not several and isinstance(value, (dict, Mapping))
+        if isinstance(value, str):
+            self.refuse(number, f"{shown(value)} cannot be written as UTF-8")
+        if not _is_plain(self, number) and not isinstance(value, (list, tuple)):
+            self.refuse(number, f"it takes numbers in a list, not the {type(value).__name__} {shown(value)}")
+        if field.kind == NUMERIC or not (several or weighted):
+            kind = KINDS[<int>field.kind]
+            self.refuse(number, f"a {kind} field cannot take the {type(value).__name__} {shown(value)}")
+        for token in value:
+            if weighted:
+                try:
+                    multiplier = _multiplier(value[token])
+                except InputError as error:
+                    self.refuse(number, str(error))
+            batch.reserve(1)
+            verdict = _from_scalar(field, token, &batch.entries[batch.size])
+            if verdict == UNUSABLE:
+                self.refuse(number, f"{shown(token)} cannot be a token")
+            if verdict != TOKEN and verdict != MISSING:
+                self.refuse(number, complaint(<Verdict>verdict, token))
+            if weighted:
+                batch.entries[batch.size].value = multiplier
+            batch.size += verdict == TOKEN and multiplier != 0
+        return 0
+
+    cdef int add_value(self, int number, object value, Batch batch) except -1:
+        cdef int verdict
+        if batch.size == batch.capacity:
+            batch.reserve(1)
+        verdict = _from_scalar(&self.fields[number], value, &batch.entries[batch.size])
+        if verdict == TOKEN:
+            batch.size += 1
+        elif verdict == UNUSABLE:
+            self._add_other(number, value, batch)
+        elif verdict != MISSING:
+            self.refuse(number, complaint(<Verdict>verdict, value))
+        return 0
+
+    cdef int _add_named(self, object name, object value, Batch batch) except -1:
+        cdef int64_t before = batch.size
+        cdef int number = self._number_of(name)
+        if number < 0:
+            return batch.note_unknown(name)
+        self.add_value(number, value, batch)
+        if batch.marks_absent and batch.size == before:
+            batch.mark_absent(number)
+        return 0
+
+    cpdef int check_numbered(self, bint pairs) except -1:
+        if not self._takes_numbered:
+            raise InputError('numbered rows address fields of the kind "id", and this model has none: give named rows')
+        if pairs and not self._takes_pairs:
+            raise InputError("this model needs each id's field, as in (field, id, value): use an FM for (id, value)")
+        return 0
+
+    cdef int add_id(self, int64_t position, uint64_t key, float value, Batch batch) except -1 nogil:
+        """One entry of a numbered row, in the id field at this position."""
+        cdef uint16_t field = NO_FIELD
+        if position >= self._id_count:
+            batch.note_stray(position)
+        else:
+            field = self._id_fields[position]
+            if field == NO_FIELD:
+                return 0
+        if batch.size == batch.capacity:
+            batch.reserve(1)
+        batch.entries[batch.size] = Entry(key=key, value=value, field=field, flags=RAW_ID)
+        batch.size += value != 0
+        return 0
+
+    cdef int _add_numbered_item(self, object item, Batch batch) except -1:
+        cdef Entry position, entry
+        if isinstance(item, (np.ndarray, np.void)):
+            item = item.tolist()
+        if not _is_sequence(item) or not 2 <= len(item) <= 3:
+            raise InputError(f"a numbered row holds (field, id, value) or (id, value), not {shown(item)}")
+        cdef tuple parts = tuple(item)
+        self.check_numbered(len(parts) == 2)
+        position.key = 0
+        if len(parts) == 3 and (_from_scalar(&_ID_FIELD, parts[0], &position) != TOKEN or position.key >> 63):
+            raise InputError(f"{shown(parts[0])} is not a field number, which is a whole number from 0 up")
+        key = parts[len(parts) - 2]
+        if _from_scalar(&_ID_FIELD, key, &entry) != TOKEN:
+            raise InputError(complaint(NOT_AN_ID, key))
+        return self.add_id(position.key, entry.key, _multiplier(parts[len(parts) - 1]), batch)
+
+    cdef inline int _add_dict(self, dict row, Batch batch) except -1:
+        """The items are borrowed for as long as no Python code can run, which might change the dict."""
+        cdef PyObject* names[BORROWED]
+        cdef PyObject* values[BORROWED]
+        cdef Py_ssize_t i, done = 0, count = len(row)
+        cdef int number, verdict
+        cdef bint added
+        cdef Entry* entry
+        if count <= BORROWED and not batch.marks_absent:
+            borrow_items(row, names, values)
+            for i in range(count):
+                prefetch(values[i])  # a request's values lie all over the heap
+                prefetch(<char*>values[i] + 56)
+            if batch.size + count > batch.capacity:
+                batch.reserve(count)
+            entry = batch.entries + batch.size
+            while done < count:
+                number = self._known_number(names[done])
+                if number < 0:
+                    if not PyUnicode_CheckExact(<object>names[done]):
+                        break
+                    number = self._number_of(<object>names[done])
+                    if number < 0:
+                        batch.note_unknown(<object>names[done])
+                        done += 1
+                        continue
+                verdict = _from_plain(&self.fields[number], values[done], entry)
+                if verdict != TOKEN and verdict != MISSING:
+                    batch.size = entry - batch.entries
+                    added = _add_plain_list(&self.fields[number], values[done], count - done, batch)
+                    entry = batch.entries + batch.size
+                    if not added:
+                        break
+                entry += verdict == TOKEN
+                done += 1
+            batch.size = entry - batch.entries
+            if done == count:
+                return 0
+            rest = _owned(names + done, values + done, count - done)
+            for i in range(0, len(rest), 2):
+                self._add_named(rest[i], rest[i + 1], batch)
+            return 0
+        for name, value in row.copy().items():
+            self._add_named(name, value, batch)
+        return 0
+
+    cdef int add_row(self, object row, Batch batch) except -1:
+        cdef int64_t first = batch.size
+        if PyDict_CheckExact(row):
+            self._add_dict(<dict>row, batch)
+        elif not isinstance(row, (list, tuple)) and isinstance(row, Mapping):
+            for name, value in row.items():
+                self._add_named(name, value, batch)
+        else:
+            if isinstance(row, np.ndarray):
+                row = row.tolist()
+            if not _is_sequence(row):
+                raise InputError(
+                    f"a row is a mapping of field name to value, or a sequence of (field, id, value), not {shown(row)}"
+                )
+            for item in row:
+                self._add_numbered_item(item, batch)
+            return batch.end_row()
+        batch.has_named_rows = True
+        return self.end_named_row(batch, first)
+
+    cdef inline int end_named_row(self, Batch batch, int64_t first) except -1 nogil:
+        if self._lists is not None:
+            self._lists.resolve(self.fields, batch, first)
+        batch.sort_row(first)
+        return batch.end_row()
+
+    def encode(self, rows, Batch batch not None) -> None:
+        """Appends the rows. After an error the batch holds those before the bad one, and `batch.rows` says which."""
+        try:
+            for row in rows:
+                self.add_row(row, batch)
+        finally:
+            batch.drop_row()

@@ -1,0 +1,1 @@
+"""Impressions and clicks, from the workers to the learner."""

@@ -1,0 +1,1 @@
+"""Versions of a model, from the learner to the replicas."""

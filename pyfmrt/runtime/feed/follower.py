@@ -1,0 +1,192 @@
+"""Builds a feed's versions as models. Each is immutable: a mapped snapshot, and the changes since on top."""
+
+import os
+import time
+from typing import BinaryIO, NamedTuple
+
+from pyfmrt.errors import ModelFileError
+from pyfmrt.runtime import served
+from pyfmrt.runtime.fault_log import Problems
+from pyfmrt.runtime.feed import delta, listing
+from pyfmrt.runtime.feed.listing import Entry
+from pyfmrt.runtime.feed.snapshot_cache import HostCopy
+from pyfmrt.runtime.served import Scorer, Served
+from pyfmrt.storage import modelfile
+from pyfmrt.storage.header import Header
+from pyfmrt.storage.snapshot import Parts, patched_table
+from pyfmrt.switch import switchfile
+from pyfmrt.table import layout
+
+_COSTLY_BYTES = 16 << 20  # a damaged snapshot this large is not read again at every refresh
+_RETRY_SECONDS = 30
+
+
+class Snapshot(NamedTuple):
+    entry: Entry
+    checksum: int
+    scorer: Scorer
+    copy: HostCopy | None
+
+
+class Overlay(NamedTuple):
+    """What has become of one model since the snapshot."""
+
+    changes: delta.Changes
+    totals: dict[str, float]
+
+
+class Version(NamedTuple):
+    entry: Entry
+    checksum: int
+    snapshot: Snapshot
+    scorer: Scorer  # its tables are the snapshot's, without the overlays
+    overlays: dict[str, Overlay]  # by role
+
+    @property
+    def number(self) -> int:
+        return self.entry.version
+
+    def model(self) -> Served:
+        models = dict(self.scorer.models)
+        for role, (changes, totals) in self.overlays.items():
+            models[role] = models[role]._replace(table=patched_table(models[role].table, *changes, totals))
+        return self.scorer._replace(models=models).served()
+
+
+def _first_version(snapshot: Snapshot) -> Version:
+    return Version(snapshot.entry, snapshot.checksum, snapshot, snapshot.scorer, {})
+
+
+def _updated(model: Parts, header: Header) -> Parts:
+    fits = header.settings == model.settings and header.dtype == layout.DTYPES[model.table.storage]
+    if not fits or header.schema.fields[: len(model.schema)] != model.schema.fields:
+        raise ModelFileError("its settings or fields do not fit its snapshot")
+    return model._replace(schema=header.schema, metadata=header.metadata)
+
+
+def _read_delta(entry: Entry, parent: Version) -> Version:
+    with modelfile.opened(entry.path) as file:
+        number, parent_checksum, headers, changes, summary = delta.read(file)
+        if (number, parent_checksum) != (entry.version, parent.checksum):
+            raise ModelFileError(f"it does not follow from the version {parent.number} that this replica has")
+        if headers.keys() != parent.scorer.models.keys():
+            raise ModelFileError("its models are not those of its snapshot")
+        models = {role: _updated(model, headers[role]) for role, model in parent.scorer.models.items()}
+        switch = None if summary is None else switchfile.scoring_state(summary, models)
+        if switch is not None and switch.models.keys() != models.keys():
+            raise ModelFileError("its phase is not that of its snapshot")
+        changes |= {role: earlier.changes.then(changes[role]) for role, earlier in parent.overlays.items()}
+        overlays = {role: Overlay(changes[role], header.totals) for role, header in headers.items()}
+        return Version(entry, listing.checksum_of(file), parent.snapshot, Scorer(models, switch), overlays)
+
+
+def _checksum_at(path: str) -> int | None:
+    if not os.path.isfile(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            return listing.checksum_of(file)
+    except OSError:
+        return None
+
+
+def _supersedes(entry: Entry, current: Version) -> bool:
+    """A lower number in a later file, with the current one gone, means that the feed was begun afresh."""
+    if entry.version >= current.number:
+        return True
+    return entry.modified > current.entry.modified and _checksum_at(current.entry.path) is None
+
+
+class Follower:
+    """Reports each file that could not be used."""
+
+    def __init__(self, problems: Problems) -> None:
+        self._problems = problems
+        self._refused: dict[Entry, tuple[str, float]] = {}  # the cause, and when to try again
+
+    def newest(self, entries: list[Entry], current: Version | None) -> Version | None:
+        """The latest version that can be built, which may be `current`."""
+        if current is None:
+            return self._built(entries, 0, None)
+        if _checksum_at(current.entry.path) == current.checksum:
+            return self._built(entries, current.number, None) or self._extended(current, entries)
+        # The current version's file was cleaned away, is being copied again, or has given way to another model's.
+        if not any(_supersedes(entry, current) for entry in entries):
+            return current
+        found = self._built(entries, 0, current.snapshot)
+        if found is not None and found.number > current.number:
+            return found
+        following = self._extended(current, entries)
+        if following is current and found and found.checksum != current.checksum and _supersedes(found.entry, current):
+            return found
+        return following
+
+    def exactly(self, number: int, entries: list[Entry], current: Version | None) -> Version:
+        if current is not None and current.number == number:
+            return current
+        entries = [entry for entry in entries if entry.version <= number]
+        if current is not None and current.number < number:
+            found = self.newest(entries, current)
+        else:
+            found = self._built(entries, 0, None if current is None else current.snapshot)
+        if found is None or found.number != number:
+            raise ModelFileError(f"version {number} is not in the feed, or a file that it needs is missing or damaged")
+        return found
+
+    def _built(self, entries: list[Entry], above: int, mapped: Snapshot | None) -> Version | None:
+        """From the newest sound snapshot with a version above this one."""
+        for entry in reversed(entries):
+            if not entry.is_snapshot or entry.version <= above:
+                continue
+            if mapped and (entry.version, _checksum_at(entry.path)) == (mapped.entry.version, mapped.checksum):
+                return self._extended(_first_version(mapped), entries)
+            if snapshot := self._try_snapshot(entry):
+                return self._extended(_first_version(snapshot), entries)
+        return None
+
+    def _extended(self, version: Version, entries: list[Entry]) -> Version:
+        for entry in entries:
+            if entry.is_snapshot or entry.version <= version.number:
+                continue
+            if entry.version > version.number + 1:
+                if not any(other.version == version.number + 1 for other in entries):
+                    self._report(f"version {version.number + 1} is missing from the feed: waiting for it or a snapshot")
+                break
+            try:
+                version = _read_delta(entry, version)
+            except ModelFileError as error:
+                self._report(error)
+                break
+        return version
+
+    def _report(self, cause: object) -> None:
+        self._problems.report("feed_errors", cause)
+
+    def _try_snapshot(self, entry: Entry) -> Snapshot | None:
+        now = time.monotonic()
+        self._refused = {refused: why for refused, why in self._refused.items() if why[1] > now}
+        if entry in self._refused:
+            self._report(self._refused[entry][0])
+            return None
+        try:
+            with modelfile.opened(entry.path) as file:
+                served.check_frame(file)  # a file that is still arriving is not worth copying
+                return self._mapped(entry, file)
+        except ModelFileError as error:
+            if entry.size > _COSTLY_BYTES:
+                self._refused[entry] = (str(error), now + _RETRY_SECONDS)
+            self._report(error)
+            return None
+
+    def _mapped(self, entry: Entry, source: BinaryIO) -> Snapshot:
+        try:
+            copy = HostCopy(source, entry.version)
+        except ModelFileError as error:
+            self._problems.report("write_errors", f"the feed's own snapshot is mapped, for want of a copy: {error}")
+            return Snapshot(entry, listing.checksum_of(source), served.mapped(source), None)
+        try:
+            with open(copy.path, "rb") as file:
+                return Snapshot(entry, listing.checksum_of(file), served.mapped(file), copy)
+        except BaseException:
+            copy.release()
+            raise

@@ -1,0 +1,1 @@
+"""What the learner must not lose in a crash."""

@@ -1,0 +1,1 @@
+"""The records of journals and events, and their bytes."""

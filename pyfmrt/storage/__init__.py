@@ -1,0 +1,1 @@
+"""A model at one instant, and its bytes."""

@@ -1,0 +1,173 @@
+"""A model at one instant, in the canonical form that files, frozen copies and exports are made from."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt.schema import Schema
+from pyfmrt.settings import Settings
+from pyfmrt.table import layout
+from pyfmrt.table._snapshot import Snapshot, fill_index
+from pyfmrt.table._table import Table
+from pyfmrt.table.layout import Bytes, Records
+from pyfmrt.util.caching import cached_property
+
+_PIECE_BYTES = 1 << 21
+_CHUNK_BYTES = 1 << 30
+_CHUNK_ROWS = 1 << 22
+
+
+class Parts(NamedTuple):
+    """All that a model is made of."""
+
+    settings: Settings
+    schema: Schema
+    table: Table
+    metadata: dict[str, Any]
+
+
+def chunk_rows(row_bytes: int) -> int:
+    """How many rows of a file's array share one msgpack bin: a power of two."""
+    return min(_CHUNK_ROWS, 1 << ((_CHUNK_BYTES // row_bytes).bit_length() - 1))
+
+
+def index_buckets(features: int) -> int:
+    return features * 3 // 2 + 1
+
+
+def piece_rows(row_bytes: int) -> int:
+    """How many rows to handle at a time, so that a large model is never copied whole."""
+    return max(1, _PIECE_BYTES // row_bytes)
+
+
+def _flat_index(keys: NDArray[np.uint64], fields: NDArray[np.uint16], buckets: int) -> Bytes:
+    index = layout.page_memory(buckets * layout.BUCKET.itemsize)
+    fill_index(keys, fields, index)
+    return index
+
+
+def _chunks(rows: Bytes, step: int) -> list[Bytes]:
+    return [rows[start : start + step].reshape(-1) for start in range(0, len(rows), step)]
+
+
+def patched_table(
+    base: Table,
+    keys: NDArray[np.uint64],
+    fields: NDArray[np.uint16],
+    weights: Records,
+    erased: NDArray[np.uint64],
+    totals: dict[str, Any],
+) -> Table:
+    """A read-only table with these rows laid over `base`, whose memory it shares. It keeps `weights`, uncopied."""
+    columns, padded_k = weights["vectors"].shape[1:]
+    record = layout.weight_record(columns, padded_k, layout.DTYPES[base.storage])
+    if weights.dtype != record or len(weights) != len(keys):
+        raise ValueError("these rows do not fit this table")
+    erased = np.setdiff1d(erased, keys)
+    all_keys = np.concatenate([keys, erased])
+    buckets = 4 * len(all_keys) + 1024  # roomy, since every token is looked for here and most are not found
+    index = _flat_index(all_keys, np.concatenate([fields, np.zeros(len(erased), np.uint16)]), buckets)
+    table = base.with_patch(all_keys, index, _chunks(layout.as_bytes(weights), base.chunk_rows), columns)
+    table.totals = totals
+    return table
+
+
+class Image:
+    """Features in rising order of key, all as wide as the schema, with nothing left of removed fields.
+
+    So the bytes depend on what the model has learned, and not on how its memory came to be laid out.
+    Learning may go on while an image is open; until it is closed, each feature that changes is copied.
+    """
+
+    def __init__(self, parts: Parts) -> None:
+        self.settings, self.schema, table, self.metadata = parts
+        self._snapshot = Snapshot(table)
+        self.totals = self._snapshot.totals
+        if network := self.totals.get("network"):
+            self.totals["network"] = network.without(self.schema.removed())
+        self.sightings = None if table.sightings is None else table.sightings.copy()
+        self.dtype = layout.DTYPES[table.storage]
+        self.has_state = not table.read_only
+        self.columns = self.settings.columns(self.schema)
+        self._removed_columns = self.schema.removed() if self.settings.field_aware else []
+
+    def close(self) -> None:
+        self._snapshot.close()
+
+    def __enter__(self) -> "Image":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def _features(self) -> tuple[NDArray[np.uint64], NDArray[np.uint16], NDArray[np.uint32]]:
+        keys, fields, slots = self._snapshot.features()
+        live = np.zeros(layout.NO_FIELD + 1, bool)
+        live[[*self.schema.numbers.values(), layout.NO_FIELD]] = True
+        order = np.argsort(keys)
+        order = order[live[fields[order]]]
+        return keys[order], fields[order], slots[order]
+
+    @property
+    def keys(self) -> NDArray[np.uint64]:
+        return self._features[0]
+
+    @property
+    def fields(self) -> NDArray[np.uint16]:
+        return self._features[1]
+
+    @cached_property
+    def stamps(self) -> NDArray[np.uint64]:
+        """How many rows the model had learned when each feature last changed; 0 if it is read-only."""
+        return self._snapshot.stamps(self._features[2])
+
+    def weight_record(self, dtype: str) -> np.dtype[np.void]:
+        return layout.weight_record(self.columns, self.settings.padded_k, dtype)
+
+    def state_record(self) -> np.dtype[np.void]:
+        return layout.state_record(self.columns, self.settings.padded_k, self.settings.weight_state)
+
+    def pieces(self) -> Iterator[slice]:
+        step = piece_rows(self.weight_record("float32").itemsize)
+        return (slice(start, start + step) for start in range(0, len(self.keys), step))
+
+    def weights(self, piece: slice | NDArray[np.intp], dtype: str = "float32") -> Records:
+        rows = self._snapshot.rows(self._features[2][piece], self.columns, False)
+        weights = rows.view(self.weight_record(self.dtype))[:, 0]
+        weights["vectors"][:, self._removed_columns] = 0
+        return layout.stored_as(weights, dtype)
+
+    def state(self, piece: slice) -> Records:
+        state = self._snapshot.rows(self._features[2][piece], self.columns, True).view(self.state_record())[:, 0]
+        state["vector_sums"][:, self._removed_columns] = 1
+        if self.settings.weight_state == layout.WeightState.MOMENTS:
+            state["vector_means"][:, self._removed_columns] = state["vector_squares"][:, self._removed_columns] = 0
+        return state
+
+    def index(self) -> Bytes:
+        return _flat_index(self.keys, self.fields, index_buckets(len(self.keys)))
+
+    def live_table(self) -> Table:
+        """A table of its own that can learn, with fresh optimiser state if this image has none."""
+        table = self.settings.new_table()
+        for piece in self.pieces():
+            state = layout.as_bytes(self.state(piece)) if self.has_state else None
+            table.adopt(self.keys[piece], self.fields[piece], self.columns, layout.as_bytes(self.weights(piece)), state)
+        if table.sightings is not None and self.sightings is not None:
+            table.sightings[:] = self.sightings
+        table.totals = self.totals
+        return table
+
+    def frozen_table(self, dtype: str) -> Table:
+        row_bytes = self.weight_record(dtype).itemsize
+        rows = layout.page_memory(len(self.keys) * row_bytes).reshape(-1, row_bytes)
+        for piece in self.pieces():
+            rows[piece] = layout.as_bytes(self.weights(piece, dtype))
+        step = chunk_rows(row_bytes)
+        chunks = _chunks(rows, step)
+        table = Table.flat(self.settings.padded_k, self.columns, layout.DTYPES.index(dtype), self.index(), chunks, step)
+        table.totals = self.totals
+        return table

@@ -1,0 +1,1 @@
+"""Keys to slots, and the memory that weights live in."""

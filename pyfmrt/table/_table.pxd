@@ -1,0 +1,166 @@
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+from pyfmrt.kernels._types cimport Network
+from pyfmrt.table._index cimport NO_SLOT, Index, find
+from pyfmrt.table._network cimport NetworkMemory
+from pyfmrt.util._platform cimport add_ordered
+from pyfmrt.util._sync cimport Readers
+
+
+cdef enum:
+    MOST_CHUNKS = 8192
+    CHUNK_BITS = 19  # a slot is its chunk's number, then this many bits of position
+    MOST_FACTORS = 1024  # limits.MAX_K
+
+cdef enum Outcome:
+    DONE
+    OVERTAKEN  # another thread added, moved or erased the key first
+    LEFT_OUT  # not admitted, or its field was removed
+    NO_MEMORY
+    TOO_MANY_IDS
+
+cdef struct Usage:  # ends each state row, after what the optimiser keeps for each weight of the vectors
+    float factor_sum  # under Adam, these two are the linear weight's mean and square
+    float linear_sum
+    uint64_t uses
+    uint64_t stamp  # how many rows the model had learned when this feature last changed
+
+cdef struct Owner:
+    uint64_t key
+    uint32_t born  # the epoch, which each snapshot ends; 0 if the slot has never been used
+    uint32_t vacated  # 0 while the slot is in use
+    uint32_t next  # on the list of vacated slots
+    uint16_t field
+
+cdef struct Chunk:  # rows of one width, which never move
+    char* weights
+    int64_t weight_stride
+    uint32_t capacity
+    uint32_t columns
+    char* state
+    int64_t state_stride
+    Owner* owners
+    int64_t size
+
+cdef struct SlotList:
+    uint32_t first
+    uint32_t last
+
+cdef struct Penalties:  # the L2 strengths of SGD(adaptive_l2=True); doubles, as their steps are tiny beside them
+    bint in_use
+    float previous_bias
+    double bias
+    double linear
+    double factors[MOST_FACTORS]
+
+cdef struct Totals:
+    Penalties penalties
+    float bias
+    float bias_sum
+    float bias_moments[2]  # Adam's mean and square
+    double pair_scale  # 0 until the first row is learned
+    int64_t rows
+    int64_t evictions
+
+cdef struct Store:
+    # The padding keeps what every learner writes off the cache lines that every scorer reads.
+    Index index
+    int64_t serial  # no two tables of a process share one
+    Chunk* chunks
+    int chunk_bits
+    int k
+    int storage
+    int planes  # floats of state for each weight: its AdaGrad sum, its previous value, or Adam's two moments
+    Network* network  # or NULL
+    bint read_only
+    uint8_t* removed  # a flag for each field
+    bint patched  # a read-only table may have a second index, which is looked in first
+    Index patch
+    uint32_t first_patch_slot
+    bint capped  # whether reaching `most_ids` evicts
+    uint32_t min_count
+    uint32_t* sightings
+    int64_t sighting_count
+    char _gap1[64]
+    Readers readers
+    uint32_t epoch
+    char _gap2[64]
+    Totals totals
+    int64_t changes  # counted once each is complete
+    char _gap3[64]
+    int64_t count
+    int64_t most_ids
+    int64_t row_bytes  # of the slots in use
+    int64_t refused_bytes  # of the last allocation that failed
+    int chunk_count
+    uint32_t newest_used
+    uint32_t* abandoned  # for each chunk, its slots that are too narrow to be used again
+    SlotList retired
+    SlotList waiting
+    SlotList free
+
+
+@cython.final
+cdef class Table:
+    cdef Store store
+    cdef list _buffers
+    cdef readonly object sightings
+    cdef NetworkMemory _network
+    cdef public object ledger
+
+    cdef int _add_flat_chunks(self, list chunks, int columns) except -1
+    cdef dict totals_with(self, Totals* own)
+    cdef int raise_for(self, Outcome outcome) except -1
+
+
+cpdef int64_t weight_stride(int64_t floats, int storage) noexcept nogil
+cpdef int64_t state_stride(int64_t floats, int planes) noexcept nogil
+cdef Outcome take_slot(Store* store, int columns, bint holds_gil, uint32_t* slot) noexcept nogil
+cdef Outcome publish(
+    Store* store, uint64_t key, uint16_t field, uint32_t slot, uint32_t replaced, bint holds_gil
+) noexcept nogil
+cdef bint erase(Store* store, uint64_t key, bint holds_gil) noexcept nogil
+cdef void recycle(Store* store) noexcept nogil
+cdef void copy_weights(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil
+cdef void copy_state(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil
+
+
+cdef inline void note_change(Store* store) noexcept nogil:
+    """Whatever changes a feature's vectors calls this afterwards, as prepared candidates keep sums of them."""
+    add_ordered(&store.changes, 1)
+
+
+cdef inline Chunk* chunk_of(const Store* store, uint32_t slot) noexcept nogil:
+    return &store.chunks[slot >> store.chunk_bits]
+
+
+cdef inline int64_t position_of(const Store* store, uint32_t slot) noexcept nogil:
+    return slot & ((<uint32_t>1 << store.chunk_bits) - 1)
+
+
+cdef inline bint is_slot(const Store* store, uint32_t slot) noexcept nogil:
+    """False for NO_SLOT, and for whatever a damaged file's index holds."""
+    return (slot >> store.chunk_bits) < MOST_CHUNKS and position_of(store, slot) < chunk_of(store, slot).capacity
+
+
+cdef inline uint32_t patched_slot(const Store* store, uint64_t key, uint32_t slot) noexcept nogil:
+    """The key's slot, given the one in the first index. The patch erases a key by pointing past its rows."""
+    cdef uint32_t row = find(&store.patch, key) if store.patched else NO_SLOT
+    return slot if row == NO_SLOT else store.first_patch_slot + row
+
+
+cdef inline char* weights_of(const Store* store, uint32_t slot) noexcept nogil:
+    return chunk_of(store, slot).weights + position_of(store, slot) * chunk_of(store, slot).weight_stride
+
+
+cdef inline char* state_of(const Store* store, uint32_t slot) noexcept nogil:
+    return chunk_of(store, slot).state + position_of(store, slot) * chunk_of(store, slot).state_stride
+
+
+cdef inline Owner* owner_of(const Store* store, uint32_t slot) noexcept nogil:
+    return chunk_of(store, slot).owners + position_of(store, slot)
+
+
+cdef inline Usage* usage_in(const Store* store, const char* state, int columns) noexcept nogil:
+    return <Usage*>(<float*>state + columns * store.k * store.planes)

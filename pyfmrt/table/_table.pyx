@@ -1,0 +1,471 @@
+"""The memory that features live in.
+
+A feature has a slot: a row of weights, and apart from it a row of optimiser state, so that scoring
+reads half the bytes. Slots lie in chunks that never move or get unmapped while the table lives, so
+a stale pointer is harmless. A vacated slot is reused only after the readers that could see it left.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy, memset
+
+from pyfmrt.kernels._types cimport FLOAT32, MOMENTS, NO_FIELD, vector_bytes
+from pyfmrt.table._index cimport (
+    NO_SLOT, Bucket, Index, close_index, find, insert, open_flat_index, open_index, reassign, recycle_segments,
+    set_huge_pages,
+)
+from pyfmrt.table._network cimport NetworkMemory
+from pyfmrt.util._platform cimport add_ordered, discard_pages, map_pages, store_u32, unmap_pages, use_huge_pages
+from pyfmrt.util._sync cimport Ticket, advance, enter, leave, lock, unlock
+
+import numpy as np
+
+from pyfmrt import limits
+from pyfmrt.errors import CapacityError
+
+
+cdef enum:
+    CACHE_LINE = 64
+    SMALLEST_CHUNK = 1 << 16
+    LARGEST_CHUNK = 1 << 26
+    MOST_SKIPS = 64
+
+cdef int64_t _tables_made = 0
+
+
+cdef int64_t _padded(int64_t size) noexcept nogil:
+    """Rows are padded to whole cache lines where that costs at most an eighth."""
+    cdef int64_t whole = (size + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
+    return whole if whole - size <= size // 8 else size
+
+
+cpdef int64_t weight_stride(int64_t floats, int storage) noexcept nogil:
+    return _padded(vector_bytes(floats, storage) + (4 if storage == FLOAT32 else 8))
+
+
+cpdef int64_t state_stride(int64_t floats, int planes) noexcept nogil:
+    return _padded(4 * floats * planes + sizeof(Usage))
+
+
+cdef void copy_weights(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil:
+    """Copies a row into one of another width. Columns that the source lacks are zero."""
+    cdef int64_t old = vector_bytes(had * store.k, store.storage), new = vector_bytes(columns * store.k, store.storage)
+    memcpy(target, source, min(old, new))
+    if new > old:
+        memset(target + old, 0, new - old)
+    memcpy(target + new, source + old, 4 if store.storage == FLOAT32 else 8)
+
+
+cdef void copy_state(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil:
+    """The same for a state row. A NULL source gives the state of a new feature."""
+    cdef Usage* usage = usage_in(store, target, columns)
+    cdef float* numbers
+    cdef float fresh = store.planes != MOMENTS
+    cdef int plane, i, kept = 0 if source == NULL else min(had, columns) * store.k
+    for plane in range(store.planes):
+        numbers = <float*>target + plane * columns * store.k
+        if kept:
+            memcpy(numbers, <const float*>source + plane * had * store.k, kept * sizeof(float))
+        for i in range(kept, columns * store.k):
+            numbers[i] = fresh
+    if source == NULL:
+        usage[0] = Usage(factor_sum=fresh, linear_sum=fresh, uses=0, stamp=0)
+    else:
+        memcpy(usage, usage_in(store, source, had), sizeof(Usage))
+
+
+cdef void _push(Store* store, SlotList* slots, uint32_t slot) noexcept nogil:
+    owner_of(store, slot).next = slots.first
+    if slots.first == NO_SLOT:
+        slots.last = slot
+    slots.first = slot
+
+
+cdef void recycle(Store* store) noexcept nogil:
+    """With the lock held: frees the slots and segments that no reader can still see."""
+    if not advance(&store.readers):
+        return
+    recycle_segments(&store.index)
+    if store.waiting.first != NO_SLOT:
+        owner_of(store, store.waiting.last).next = store.free.first
+        store.free.first = store.waiting.first
+    store.waiting = store.retired
+    store.retired.first = NO_SLOT
+
+
+cdef Outcome _add_chunk(Store* store, int columns) noexcept nogil:
+    cdef Chunk chunk
+    cdef Chunk* previous
+    chunk.columns = columns
+    chunk.weight_stride = weight_stride(columns * store.k, FLOAT32)
+    chunk.state_stride = state_stride(columns * store.k, store.planes)
+    cdef int64_t slot_bytes = chunk.weight_stride + chunk.state_stride + sizeof(Owner)
+    # The first chunk of a width is small: one more field may follow, and leave the rest of it unused.
+    cdef bint wider = store.chunk_count and <int>store.chunks[store.chunk_count - 1].columns < columns
+    cdef int64_t wanted = min(max(0 if wider else store.row_bytes, <int64_t>SMALLEST_CHUNK), <int64_t>LARGEST_CHUNK)
+    # A multiple of 16 rows keeps the three arrays aligned. The last position is left out so that no
+    # slot, plus one, is NO_SLOT.
+    chunk.capacity = max(16, min(wanted // slot_bytes, (1 << CHUNK_BITS) - 1) // 16 * 16)
+    chunk.size = chunk.capacity * slot_bytes
+    chunk.weights = NULL if store.chunk_count == MOST_CHUNKS else <char*>map_pages(chunk.size)
+    if chunk.weights == NULL:
+        store.refused_bytes = chunk.size
+        return NO_MEMORY
+    use_huge_pages(chunk.weights, chunk.size, store.index.huge_pages)
+    chunk.state = chunk.weights + chunk.capacity * chunk.weight_stride
+    chunk.owners = <Owner*>(chunk.state + chunk.capacity * chunk.state_stride)
+    if store.chunk_count:
+        previous = &store.chunks[store.chunk_count - 1]
+        use_huge_pages(previous.weights, previous.size, True)
+        _abandon(store, store.chunk_count - 1, previous.capacity - store.newest_used)
+    store.chunks[store.chunk_count] = chunk
+    store.chunk_count += 1
+    store.newest_used = 0
+    return DONE
+
+
+cdef void _abandon(Store* store, int chunk, uint32_t slots) noexcept nogil:
+    store.abandoned[chunk] += slots
+    if slots and store.abandoned[chunk] == store.chunks[chunk].capacity:
+        discard_pages(store.chunks[chunk].weights, store.chunks[chunk].size)
+
+
+cdef Outcome _take_slot(Store* store, int columns, uint32_t* slot) noexcept nogil:
+    cdef Chunk* newest = &store.chunks[max(store.chunk_count - 1, 0)]
+    cdef int skips = 0
+    if store.retired.first != NO_SLOT or store.waiting.first != NO_SLOT or store.index.retired or store.index.waiting:
+        recycle(store)
+    while store.free.first != NO_SLOT and skips < MOST_SKIPS:
+        slot[0] = store.free.first
+        store.free.first = owner_of(store, slot[0]).next
+        if <int>chunk_of(store, slot[0]).columns >= columns:
+            return DONE
+        _abandon(store, slot[0] >> CHUNK_BITS, 1)
+        skips += 1
+    if store.newest_used == newest.capacity or <int>newest.columns < columns:
+        if _add_chunk(store, max(columns, <int>newest.columns)) != DONE:
+            return NO_MEMORY
+    slot[0] = (<uint32_t>(store.chunk_count - 1) << CHUNK_BITS) + store.newest_used
+    store.newest_used += 1
+    return DONE
+
+
+cdef Outcome take_slot(Store* store, int columns, bint holds_gil, uint32_t* slot) noexcept nogil:
+    """A slot at least this wide, for the caller to fill and then publish."""
+    cdef Chunk* newest
+    lock(holds_gil)
+    # Batches fault in huge pages. Single rows must not stall, so theirs are merged by the system later.
+    if store.index.huge_pages == holds_gil:
+        newest = &store.chunks[max(store.chunk_count - 1, 0)]
+        use_huge_pages(newest.weights, newest.size, not holds_gil)
+        set_huge_pages(&store.index, not holds_gil)
+    cdef Outcome outcome = _take_slot(store, columns, slot)
+    unlock()
+    return outcome
+
+
+cdef inline int64_t _slot_bytes(const Store* store, uint32_t slot) noexcept nogil:
+    return chunk_of(store, slot).weight_stride + chunk_of(store, slot).state_stride + sizeof(Owner)
+
+
+cdef void _vacate(Store* store, uint32_t slot) noexcept nogil:
+    store_u32(&owner_of(store, slot).vacated, store.epoch)
+    _push(store, &store.retired, slot)
+    store.row_bytes -= _slot_bytes(store, slot)
+
+
+cdef Outcome _publish(Store* store, uint64_t key, uint16_t field, uint32_t slot, uint32_t replaced) noexcept nogil:
+    if find(&store.index, key) != replaced:
+        return OVERTAKEN
+    if store.removed[field]:
+        return LEFT_OUT
+    if replaced != NO_SLOT:
+        reassign(&store.index, key, slot)
+        _vacate(store, replaced)
+    elif store.count >= store.most_ids:
+        return TOO_MANY_IDS
+    elif insert(&store.index, key, slot):
+        store.count += 1
+    else:
+        store.refused_bytes = 0
+        return NO_MEMORY
+    cdef Owner* owner = owner_of(store, slot)
+    owner.key, owner.field = key, field
+    store_u32(&owner.born, store.epoch)  # before `vacated`: a snapshot reads them the other way round
+    store_u32(&owner.vacated, 0)
+    store.row_bytes += _slot_bytes(store, slot)
+    return DONE
+
+
+cdef Outcome publish(
+    Store* store, uint64_t key, uint16_t field, uint32_t slot, uint32_t replaced, bint holds_gil
+) noexcept nogil:
+    """Makes a filled slot the key's, in place of `replaced` or NO_SLOT. On failure the slot is given back."""
+    lock(holds_gil)
+    cdef Outcome outcome = _publish(store, key, field, slot, replaced)
+    if outcome != DONE:
+        _push(store, &store.free, slot)
+    unlock()
+    return outcome
+
+
+cdef bint erase(Store* store, uint64_t key, bint holds_gil) noexcept nogil:
+    lock(holds_gil)
+    cdef uint32_t slot = find(&store.index, key)
+    if slot != NO_SLOT:
+        reassign(&store.index, key, NO_SLOT)
+        _vacate(store, slot)
+        store.count -= 1
+        note_change(store)
+    unlock()
+    return slot != NO_SLOT
+
+
+cdef dict _scalars_of(const Totals* totals):
+    return {
+        "bias": totals.bias, "bias_sum": totals.bias_sum, "pair_scale": totals.pair_scale, "rows": totals.rows,
+        "evictions": totals.evictions,
+    }
+
+
+cdef int _open_flat(Index* index, const unsigned char[::1] buckets) except -1:
+    if buckets.shape[0] < <int64_t>sizeof(Bucket) or <uint64_t>&buckets[0] % CACHE_LINE:
+        raise ValueError("an index must be aligned, and not empty")
+    if not open_flat_index(index, <const Bucket*>&buckets[0], buckets.shape[0] // sizeof(Bucket)):
+        raise CapacityError("out of memory for a new model")
+    return 0
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Table:
+    """Owns one Store. `k` is already padded."""
+
+    def __cinit__(self, int k, int planes=0, int storage=FLOAT32):
+        self.store.k, self.store.planes, self.store.storage = k, planes, storage
+        self.store.chunk_bits, self.store.epoch, self.store.most_ids = CHUNK_BITS, 1, limits.MAX_IDS
+        self.store.retired.first = self.store.waiting.first = self.store.free.first = NO_SLOT
+        self.store.totals.bias_sum, self.store.serial = 1, add_ordered(&_tables_made, 1)
+        self.store.chunks = <Chunk*>calloc(MOST_CHUNKS + 1, sizeof(Chunk))  # the last stays empty, for bad slots
+        self.store.abandoned = <uint32_t*>calloc(MOST_CHUNKS, sizeof(uint32_t))
+        self.store.removed = <uint8_t*>calloc(NO_FIELD + 1, 1)
+        if not (self.store.chunks and self.store.abandoned and self.store.removed and open_index(&self.store.index)):
+            raise CapacityError("out of memory for a new model")
+
+    def __dealloc__(self):
+        cdef int i
+        if not self.store.read_only:
+            for i in range(self.store.chunk_count):
+                unmap_pages(self.store.chunks[i].weights, self.store.chunks[i].size)
+        close_index(&self.store.index)
+        close_index(&self.store.patch)
+        free(self.store.chunks)
+        free(self.store.abandoned)
+        free(self.store.removed)
+
+    def limit(self, max_features, uint32_t min_count, int64_t sighting_count) -> None:
+        """For a new table. `max_features` may be None."""
+        cdef uint32_t[::1] sightings
+        if max_features is not None:
+            self.store.capped, self.store.most_ids = True, max_features
+        if min_count > 1:
+            sightings = np.zeros(sighting_count, np.uint32)
+            self.sightings = np.asarray(sightings)
+            self.store.min_count = min_count
+            self.store.sightings, self.store.sighting_count = &sightings[0], sighting_count
+
+    cdef int _add_flat_chunks(self, list chunks, int columns) except -1:
+        cdef Store* store = &self.store
+        cdef const unsigned char[::1] rows
+        cdef int64_t stride = weight_stride(columns * store.k, store.storage)
+        if store.chunk_count + len(chunks) > MOST_CHUNKS:
+            raise CapacityError("the model is too large")
+        for rows in chunks:
+            self._buffers.append(rows)
+            store.chunks[store.chunk_count] = Chunk(
+                weights=<char*>&rows[0], weight_stride=stride, capacity=rows.shape[0] // stride, columns=columns,
+                state=NULL, state_stride=0, owners=NULL, size=rows.shape[0],
+            )
+            store.chunk_count += 1
+            store.row_bytes += rows.shape[0]
+        return 0
+
+    @staticmethod
+    def flat(int k, int columns, int storage, const unsigned char[::1] index, list chunks, int64_t chunk_rows):
+        """A read-only table over a model file's arrays, as bytes. The index's contents are not trusted."""
+        cdef Table table = Table(k, 0, storage)
+        cdef Store* store = &table.store
+        store.read_only, store.chunk_bits, table._buffers = True, (<object>chunk_rows).bit_length() - 1, [index]
+        table._add_flat_chunks(chunks, columns)
+        _open_flat(&store.index, index)
+        store.count = store.row_bytes // weight_stride(columns * k, storage)
+        store.row_bytes += index.shape[0]
+        return table
+
+    def with_patch(self, const uint64_t[::1] keys, const unsigned char[::1] index, list chunks, int columns):
+        """A table that shares this flat one's memory. `index` gives key i row i; keys past the rows are erased."""
+        cdef Store* base = &self.store
+        if not base.read_only or base.patched:
+            raise ValueError("only a read-only table without a patch can be patched")
+        cdef Table table = Table(base.k, 0, base.storage)
+        cdef Store* store = &table.store
+        cdef int64_t i
+        store.read_only, store.patched, store.chunk_bits, table._buffers = True, True, base.chunk_bits, [self, index]
+        store.index.directory, store.index.capacity = base.index.directory, base.index.capacity
+        memcpy(store.chunks, base.chunks, base.chunk_count * sizeof(Chunk))
+        store.chunk_count, store.count, store.row_bytes = base.chunk_count, base.count, base.row_bytes + index.shape[0]
+        store.first_patch_slot = <uint32_t>base.chunk_count << base.chunk_bits
+        table._add_flat_chunks(chunks, columns)
+        _open_flat(&store.patch, index)
+        with nogil:
+            for i in range(keys.shape[0]):
+                store.count += is_slot(store, store.first_patch_slot + i) - is_slot(base, find(&base.index, keys[i]))
+        return table
+
+    @property
+    def chunk_rows(self) -> int:
+        return 1 << self.store.chunk_bits
+
+    cdef int raise_for(self, Outcome outcome) except -1:
+        if outcome == TOO_MANY_IDS:
+            raise CapacityError(f"the model holds {self.store.count:,} ids, which is the most that it can")
+        if outcome == NO_MEMORY and self.store.refused_bytes:
+            raise CapacityError(
+                f"out of memory: the model holds {self.store.count:,} ids in {self.bytes:,} bytes, "
+                f"and needs {self.store.refused_bytes:,} bytes more"
+            )
+        if outcome == NO_MEMORY:
+            raise CapacityError(f"the index cannot grow past {self.store.count:,} ids: no memory, or colliding ids")
+        return 0
+
+    def adopt(
+        self,
+        const uint64_t[::1] keys,
+        const uint16_t[::1] fields,
+        int columns,
+        const unsigned char[:, ::1] weights,
+        const unsigned char[:, ::1] state,
+    ) -> bool:
+        """Adds float32 rows laid out as in a file, with fresh state if that is None. False if a key is taken."""
+        cdef Store* store = &self.store
+        cdef Outcome outcome = DONE
+        cdef bint has_state = state is not None
+        cdef uint32_t slot
+        cdef int64_t i, count = keys.shape[0]
+        cdef int width
+        cdef Ticket ticket
+        if (
+            store.read_only or fields.shape[0] != count or weights.shape[0] != count
+            or weights.shape[1] != weight_stride(columns * store.k, FLOAT32)
+            or has_state and state.shape[0] != count
+            or has_state and state.shape[1] != state_stride(columns * store.k, store.planes)
+        ):
+            raise ValueError("these rows do not fit this table")
+        with nogil:
+            for i in range(count):
+                ticket = enter(&store.readers, False)
+                outcome = take_slot(store, columns, False, &slot)
+                if outcome == DONE:
+                    width = chunk_of(store, slot).columns
+                    copy_weights(store, <const char*>&weights[i, 0], columns, weights_of(store, slot), width)
+                    copy_state(
+                        store, <const char*>&state[i, 0] if has_state else NULL, columns, state_of(store, slot), width
+                    )
+                    outcome = publish(store, keys[i], fields[i], slot, NO_SLOT, False)
+                leave(&store.readers, ticket)
+                if outcome != DONE:
+                    break
+        note_change(store)
+        self.raise_for(outcome)
+        return outcome == DONE
+
+    def holds_in_order(self, const uint64_t[::1] keys) -> bool:
+        """Whether a search of a file's index finds key i at row i."""
+        cdef int64_t i = 0
+        with nogil:
+            while i < keys.shape[0] and find(&self.store.index, keys[i]) == i:
+                i += 1
+        return i == keys.shape[0]
+
+    def erase_field(self, uint16_t field) -> None:
+        """Erases the field's features, and keeps a batch that is under way from adding more."""
+        cdef Store* store = &self.store
+        cdef Owner* owner
+        cdef int chunk, chunks
+        cdef int64_t position
+        with nogil:
+            lock(False)
+            store.removed[field] = True
+            chunks = store.chunk_count
+            unlock()
+            for chunk in range(chunks):
+                for position in range(store.chunks[chunk].capacity):
+                    owner = &store.chunks[chunk].owners[position]
+                    if owner.born and not owner.vacated and owner.field == field:
+                        erase(store, owner.key, False)
+
+    @property
+    def count(self) -> int:
+        return self.store.count
+
+    @property
+    def bytes(self) -> int:
+        index = 0 if self.store.read_only else self.store.index.mapped_bytes
+        return self.store.row_bytes + index + (0 if self._network is None else self._network.bytes)
+
+    @property
+    def rows(self) -> int:
+        return self.store.totals.rows
+
+    @property
+    def read_only(self) -> bool:
+        return self.store.read_only
+
+    @property
+    def storage(self) -> int:
+        return self.store.storage
+
+    @property
+    def scalars(self) -> dict:
+        """The totals that are single numbers, without the cost of copying a network."""
+        return _scalars_of(&self.store.totals)
+
+    @property
+    def network(self):
+        """A copy of its weights, without optimiser state; or None."""
+        return None if self._network is None else self._network.read(False)
+
+    cdef dict totals_with(self, Totals* own):
+        totals = _scalars_of(own)
+        if own.penalties.in_use:
+            totals["penalties"] = own.penalties
+        if self.store.planes == MOMENTS:
+            totals["bias_moments"] = own.bias_moments
+        if self._network is not None:
+            totals["network"] = self._network.read(True)
+        if self.ledger is not None:
+            totals["ledger"] = self.ledger
+        return totals
+
+    @property
+    def totals(self) -> dict:
+        """All that was learned and belongs to no feature. Setting some of them leaves the others."""
+        return self.totals_with(&self.store.totals)
+
+    @totals.setter
+    def totals(self, totals: dict) -> None:
+        cdef Totals* own = &self.store.totals
+        if weights := totals.get("network"):
+            memory = self._network or NetworkMemory(weights.plan, weights.fields if self.store.read_only else None)
+            memory.write(weights)
+            self._network = memory
+            self.store.network = &self._network.network
+        totals = {**self.scalars, **totals}
+        self.ledger = totals.get("ledger", self.ledger)
+        own.bias_moments[0], own.bias_moments[1] = totals.get("bias_moments", own.bias_moments)
+        own.bias, own.bias_sum, own.pair_scale = totals["bias"], totals["bias_sum"], totals["pair_scale"]
+        own.rows, own.evictions = totals["rows"], totals["evictions"]
+        if penalties := totals.get("penalties"):
+            factors = [*penalties["factors"], *[0] * MOST_FACTORS][:MOST_FACTORS]
+            own.penalties = {"in_use": True, **penalties, "factors": factors}

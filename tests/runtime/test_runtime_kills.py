@@ -1,0 +1,204 @@
+"""kill -9. PYFMRT_KILLS=200 makes the long run."""
+
+import collections
+import itertools
+import os
+import random
+import shutil
+import signal
+import time
+
+from pyfmrt import Replica, Runtime
+from pyfmrt.runtime.state import checkpointer
+from support.runtimes import (
+    CLICKS,
+    ROWS,
+    checkpoint_at,
+    crashed_copy,
+    die_at_call,
+    new_model,
+    scores,
+    start_child,
+    state_of,
+    status_of,
+    teach,
+)
+
+KILLS = int(os.environ.get("PYFMRT_KILLS", "20"))
+OPTIONS = {"click_window": 20, "max_waiting": 100}
+
+
+def initial():
+    return new_model(max_features=300, min_count=2, negative_rate=0.5, on_unknown_field="ignore")
+
+
+def take_step(runtime, step):
+    """Every kind of change, as a function of the step's number alone."""
+    row, click = {**ROWS[step % len(ROWS)], "extra": step % 3}, CLICKS[step % len(ROWS)]
+    row["domain"] = f"www.{row['site']}"
+    runtime.learn(row, click)
+    runtime.impression(step, row, time=step)
+    if step % 3 == 0:
+        runtime.click(step - step % 29 + 3, time=step)
+    runtime.poll(time=step)
+    rare = {
+        3: lambda: runtime.begin_switch(["country"], ["domain"], "select"),
+        10: lambda: runtime.add_field("extra"),
+        25: runtime.abandon_switch,
+        30: runtime.pause,
+        35: lambda: runtime.begin_switch(["site"], ["domain"]),
+        40: runtime.resume,
+        50: lambda: runtime.forget("site", row["site"]),
+        75: runtime.cut_over,
+        90: lambda: runtime.remove_field("extra"),
+        110: runtime.finish_switch,
+        140: lambda: runtime.replace_model(teach(initial(), 0, 50)),
+    }
+    if step % 160 in rare:
+        rare[step % 160]()
+
+
+class UnbrokenRun:
+    def __init__(self, folder):
+        self.runtime, self.steps = Runtime(folder, initial(), **OPTIONS), 0
+
+    def state_after(self, steps):
+        assert steps >= self.steps, "a restart went back further than the one before"
+        for step in range(self.steps, steps):
+            take_step(self.runtime, step)
+        self.steps = steps
+        return state_of(self.runtime)
+
+
+def was_checkpointing(folder):
+    """A journal file is begun just before its checkpoint, whose second file comes last."""
+    newest = max(folder.glob("journal-*"))
+    return not (folder / newest.name.replace("journal", "checkpoint")).with_suffix(".state").exists()
+
+
+def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(tmp_path):
+    def work(pipe):
+        checkpointer.most_journal_bytes = lambda _: 30_000
+        runtime = Runtime(tmp_path / "state", initial(), **OPTIONS)
+        first = runtime.position or 0
+        for step in itertools.count(first):
+            if step == first or step % 13 == 0:
+                runtime.flush(position=step)
+                os.write(pipe, b"%d " % step)
+            take_step(runtime, step)
+
+    dice, unbroken, in_checkpoints = random.Random(1), UnbrokenRun(tmp_path / "unbroken"), 0
+    phases = collections.Counter()
+    for kill in range(KILLS):
+        reading, writing = os.pipe()
+        child = start_child(work, writing)
+        os.close(writing)
+        with open(reading, "rb", buffering=0) as pipe:
+            told = pipe.read(100) if kill % 5 != 4 else b""  # else it may die while it is still recovering
+            time.sleep(dice.uniform(0, 0.04))
+            while kill % 5 == 3 and not was_checkpointing(tmp_path / "state"):
+                assert os.waitpid(child, os.WNOHANG) == (0, 0)
+            os.kill(child, signal.SIGKILL)
+            assert status_of(child) == -signal.SIGKILL
+            flushed = max(map(int, (told + pipe.read()).split()), default=0)
+        in_checkpoints += was_checkpointing(tmp_path / "state")
+        with Runtime(tmp_path / "state", **OPTIONS) as runtime:
+            assert runtime.position >= flushed
+            assert state_of(runtime) == unbroken.state_after(runtime.position)
+            assert runtime.stats()["damaged_checkpoints"] == 0
+            phases[runtime.stats()["switch_phase"]] += 1
+    print(f"{KILLS} kills over {unbroken.steps:,} steps: {in_checkpoints} in a checkpoint; by phase {dict(phases)}")
+    assert in_checkpoints > 0 and unbroken.steps > KILLS
+    with Runtime(tmp_path / "state", **OPTIONS) as runtime:  # on a busy machine, few of the child's ever finish
+        runtime.checkpoint()
+        runtime.checkpoint()
+    left = collections.Counter(path.suffix for path in (tmp_path / "state").iterdir())
+    assert left == {".fmrt": 2, ".state": 2, ".log": 1}
+
+
+def test_a_kill_at_every_file_operation_from_the_first_start_on(tmp_path, monkeypatch):
+    def work(folder, number, pipe):
+        die_at_call(number)
+        for first in (0, 20):
+            with Runtime(folder / "state", new_model()) as runtime:
+                teach(runtime, first, first + 10).flush(position=first + 10)
+                os.write(pipe, bytes([first + 10]))
+                runtime.publish(folder / "feed", keep=1)
+                runtime.replace_model(runtime.model)
+                checkpoint_at(teach(runtime, first + 10, first + 20), first + 20)
+                os.write(pipe, bytes([first + 20]))
+                runtime.publish(folder / "feed")
+
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    expected = {rows: scores(teach(new_model(), 0, rows)) for rows in range(0, 50, 10)}
+    reached = set()
+    for number in itertools.count():
+        folder, (reading, writing) = tmp_path / str(number), os.pipe()
+        status = status_of(start_child(work, folder, number, writing))
+        os.close(writing)
+        with open(reading, "rb") as pipe, Runtime(folder / "state", new_model()) as runtime:
+            rows = runtime.position or 0
+            assert rows >= max(pipe.read(), default=0)
+            assert (runtime.stats()["rows"], scores(runtime)) == (rows, expected[rows])
+            replica = Replica(folder / "feed")
+            assert replica.stats()["feed_errors"] == 0
+            assert replica.version is None or scores(replica) in expected.values()
+            runtime.publish(folder / "feed")
+            assert replica.refresh() and scores(replica) == expected[rows]
+        assert not list(folder.glob("*/.*")), "an unfinished file was left"
+        reached.add(rows)
+        if status == 0:
+            break
+        assert status == -signal.SIGKILL
+    assert reached == set(expected)
+
+
+def test_a_kill_at_every_file_operation_of_a_switch(tmp_path, monkeypatch):
+    calls = [lambda runtime: runtime.begin_switch(["site"], ["domain"]), Runtime.cut_over, Runtime.finish_switch]
+    rows = [{**row, "domain": f"www.{row['site']}"} for row in ROWS[:40]]
+
+    def take_phase(runtime, phase):
+        calls[phase](runtime)
+        for row, click in list(zip(rows, CLICKS, strict=False))[phase::3]:
+            runtime.learn(row, click)
+
+    def work(folder, number, pipe):
+        with Runtime(folder / "state") as runtime:
+            die_at_call(number)
+            for phase in range(len(calls)):
+                take_phase(runtime, phase)
+                runtime.flush(position=phase + 1)
+                os.write(pipe, bytes([phase + 1]))
+                runtime.publish(folder / "feed")
+                runtime.checkpoint()
+
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    with Runtime(tmp_path / "unbroken", teach(new_model(on_unknown_field="ignore"), 0, 20)) as unbroken:
+        checkpoint_at(unbroken, 0)
+        start = crashed_copy(tmp_path / "unbroken", "start")
+        states, served, reached = [state_of(unbroken)], [], set()
+        for phase in range(len(calls)):
+            take_phase(unbroken, phase)
+            unbroken.flush(position=phase + 1)
+            states.append(state_of(unbroken))
+            served.append(scores(unbroken, rows))
+    for number in itertools.count():
+        folder, (reading, writing) = tmp_path / str(number), os.pipe()
+        shutil.copytree(start, folder / "state")
+        status = status_of(start_child(work, folder, number, writing))
+        os.close(writing)
+        with open(reading, "rb") as pipe, Runtime(folder / "state") as runtime:
+            assert runtime.position >= max(pipe.read(), default=0)
+            assert state_of(runtime) == states[runtime.position]
+            reached.add(runtime.position)
+            for phase in range(runtime.position, len(calls)):
+                take_phase(runtime, phase)
+            runtime.flush(position=len(calls))
+            assert state_of(runtime) == states[-1]
+        replica = Replica(folder / "feed")
+        assert replica.version is None or scores(replica, rows) == served[replica.version - 1]
+        assert replica.stats()["feed_errors"] == 0
+        if status == 0:
+            break
+        assert status == -signal.SIGKILL
+    assert reached == {0, 1, 2, 3}
