@@ -9,13 +9,17 @@ IN_PARALLEL := --numprocesses $(WORKERS) --dist loadgroup
 # Tests start many interpreters, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build demo test lint build-sanitized sanitize sanitize-quick bench packaging clean
+.PHONY: build demo quick test lint build-sanitized sanitize sanitize-quick bench packaging clean
 .PRECIOUS: .venv/.group-%
 
 build: .venv/.built
 
 demo: build
 	$(BIN)/pyfmrt demo
+
+# For the everyday loop: all but the tests marked slow.
+quick: build .venv/.group-test
+	$(BIN)/python -m pytest $(IN_PARALLEL) -m "not slow"
 
 test: build .venv/.group-test
 	$(BIN)/python -m pytest $(IN_PARALLEL)
@@ -60,7 +64,12 @@ clean:
 	$(BIN)/pip install --quiet --no-compile --group $*
 	touch $@
 
-.venv/.built: $(COMPILED) .venv/.group-build
-	@echo "Compiling pyfmrt, which takes a few minutes"
-	$(BIN)/pip install --quiet --no-build-isolation --editable .
+# pip would compile every module each time, so it installs none. setup.py compiles those that have changed.
+.venv/.installed: pyproject.toml .venv/.group-build
+	PYFMRT_NO_MODULES=1 $(BIN)/pip install --quiet --no-build-isolation --editable .
+	touch $@
+
+.venv/.built: $(COMPILED) .venv/.installed
+	@echo "Compiling pyfmrt, which takes a few minutes the first time"
+	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@

@@ -71,4 +71,7 @@ def modules() -> list[Extension]:
 
 
 if __name__ == "__main__":  # Cython's worker processes may import this file
-    setup(ext_modules=modules(), options={"build_ext": {"parallel": JOBS}})
+    # The Makefile's editable install leaves the modules to `build_ext`, which compiles only what has changed.
+    setup(
+        ext_modules=[] if os.environ.get("PYFMRT_NO_MODULES") else modules(), options={"build_ext": {"parallel": JOBS}}
+    )

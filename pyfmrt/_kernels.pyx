@@ -7,14 +7,14 @@ Kernels allocate nothing and cannot fail.
 """
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, fabs, sqrt, sqrtf
+from libc.math cimport INFINITY, fabs, pow, sqrt, sqrtf
 from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from pyfmrt.kernels._types cimport (
-    BLOCK, FIELD_BLOCKS, FLOAT16, FLOAT32, GRADIENTS, INT8, LEAST_SQUARE, MEAN_RATE, MOMENTS, MOST_INPUTS, SQUARE_RATE,
-    Block, Earlier, Kernels, Layer, Move, Network, NoisedStep, Part, Pass, Rows, Scratch, Shape, Step, Term,
-    fetch_coming, is_one, partner_stride, plain_shape, tail_of, vector_bytes,
+    ACCUMULATE, BLOCK, FIELD_BLOCKS, FLOAT16, FLOAT32, INT8, MAX_INPUTS, FeatureRows, FeatureState, Kernels, Layer,
+    Network, NetworkBuffers, NoisedStep, Part, PresentField, Rule, Scratch, Shape, Step, Term, Update, WeightBlock,
+    is_one, partner_stride, plain_shape, prefetch_next, tail_of, vector_bytes,
 )
 from pyfmrt.util._platform cimport load_ordered, prefetch
 
@@ -34,7 +34,7 @@ cdef extern from "kernels/_simd.h" nogil:
     vec vec_where_above(vec test, vec floor, vec v)
     vec vec_rsqrt(vec v)
     float vec_sum(vec v)
-    void vec_add_whole(int32_t* p, vec v, int left)
+    void vec_add_fixed_point(int32_t* p, vec v, int left)
 
 cdef enum:
     QUADS = 4  # groups of four floats in a BLOCK
@@ -84,12 +84,12 @@ cdef inline void _add_scaled(
 cdef inline void _add_term(float* out, const float* base, const Shape* shape, const Term* term) noexcept nogil:
     cdef int i, size = _width(shape, term)
     cdef vec factor = _factor(shape, term)
-    if shape.storage == FLOAT32:  # spelled out so that each storage gets a loop of its own
+    if shape.storage == FLOAT32:  # spelled out so that each usual storage gets a loop of its own
         _add_scaled(out, base, term.weights, FLOAT32, factor, size)
-    elif shape.storage == FLOAT16:
-        _add_scaled(out, base, term.weights, FLOAT16, factor, size)
-    else:
+    elif shape.storage == INT8:
         _add_scaled(out, base, term.weights, INT8, factor, size)
+    else:
+        _add_scaled(out, base, term.weights, shape.storage, factor, size)
     for i in range(size, shape.columns * shape.k):
         out[i] = <float>0 if base == NULL else base[i]
 
@@ -142,6 +142,7 @@ cdef void randomize(float* weights, int columns, int k, int padded_k, uint64_t s
 
 
 include "kernels/pairs.pxi"
+include "kernels/update_rules.pxi"
 include "kernels/steps.pxi"
 include "kernels/in_place.pxi"
 include "kernels/auction.pxi"
@@ -152,25 +153,28 @@ include "kernels/private.pxi"
 cdef Kernels kernels
 kernels.pair_sum = pair_sum
 kernels.across_fields = across_fields
-kernels.descend = descend
-kernels.face = face
-kernels.cross = cross
+kernels.step_vectors = step_vectors
+kernels.step_linear = step_linear
+kernels.step_bias = step_bias
+kernels.rate_scale = rate_scale
+kernels.context_partners = context_partners
+kernels.cross_term = cross_term
 kernels.randomize = randomize
-kernels.l2_slopes = l2_slopes
-kernels.descend_by_factor = descend_by_factor
+kernels.l2_grads = l2_grads
+kernels.step_by_factor = step_by_factor
 kernels.sum_terms = sum_terms
-kernels.descend_facing = descend_facing
+kernels.step_against = step_against
 kernels.join_parts = join_parts
 kernels.scan = scan
 kernels.project = project
 kernels.pair_fields = pair_fields
 kernels.run_layers = run_layers
 kernels.backpropagate = backpropagate
-kernels.descend_embeddings = descend_embeddings
-kernels.descend_network = descend_network
+kernels.step_embeddings = step_embeddings
+kernels.step_network = step_network
 kernels.squares_of = squares_of
 kernels.network_squares = network_squares
-kernels.add_whole = add_whole
+kernels.add_fixed_point = add_fixed_point
 kernels.add_network = add_network
-kernels.follow_noised = follow_noised
+kernels.noised_step = noised_step
 capsule = PyCapsule_New(&kernels, "pyfmrt.kernels", NULL)

@@ -27,7 +27,7 @@ _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 60
 
 
-def shown(value: object) -> str:
+def short_repr(value: object) -> str:
     """A user's value for a message: short, on one line, with control characters escaped."""
     try:
         return _short.repr(value).replace("\n", " ")

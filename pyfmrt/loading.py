@@ -1,36 +1,59 @@
 """Opens a file of any kind that pyfmrt saves."""
 
-from typing import Any, BinaryIO
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, BinaryIO, NamedTuple
 
-from pyfmrt.model import Model, assembled
+from pyfmrt.model import Model, from_parts
 from pyfmrt.recommender import recommender, recommenderfile
 from pyfmrt.storage import container, modelfile
 from pyfmrt.storage.header import holds_recommender, holds_switch
+from pyfmrt.storage.modelfile import ModelParts
+from pyfmrt.storage.snapshot import SOLE
 from pyfmrt.switch import switchfile
-from pyfmrt.switch.switch import SpaceSwitch, resumed
+from pyfmrt.switch.state import State
+from pyfmrt.switch.switch import SpaceSwitch, from_state
 from pyfmrt.util import checks, files
 
 
-def _read_model(file: BinaryIO, mapped: bool, verify: bool) -> Model:
-    return assembled(modelfile.read(file, mapped, verify))
+class ScorerParts(NamedTuple):
+    """A scorer's models by role. `switch` says how a switch joins them."""
+
+    models: Mapping[str, ModelParts]
+    switch: State | None
 
 
-def _read_scorer(file: BinaryIO, mapped: bool, verify: bool) -> Model | SpaceSwitch:
+def restore(parts: ScorerParts) -> Model | SpaceSwitch:
+    if parts.switch is None:
+        return from_parts(parts.models[SOLE])
+    return from_state(replace(parts.switch, models=parts.models))
+
+
+def read_parts(file: BinaryIO, mapped: bool, verify: bool = True) -> ScorerParts:
+    if not holds_switch(container.Reader(file).header):
+        return ScorerParts({SOLE: modelfile.read(file, mapped, verify)}, None)
+    switch = switchfile.read(file, mapped, verify)
+    return ScorerParts(switch.models, switch)
+
+
+def check_header(file: BinaryIO) -> None:
+    """Checks a scorer's header and size, and reads no weights."""
     if holds_switch(container.Reader(file).header):
-        return resumed(switchfile.read(file, mapped, verify))
-    return _read_model(file, mapped, verify)
+        switchfile.read_headers(file)
+    else:
+        modelfile.read_header(file, verify=False)
 
 
 def load_model(path: files.PathArgument) -> Model:
     """Refuses the file of a switch or a recommender."""
     with modelfile.opened(path) as file:
-        return _read_model(file, False, True)
+        return from_parts(modelfile.read(file))
 
 
 def load_scorer(path: files.PathArgument, mmap: bool = False) -> Model | SpaceSwitch:
     """Refuses the file of a recommender."""
     with modelfile.opened(path) as file:
-        return _read_scorer(file, mmap, True)
+        return restore(read_parts(file, mmap))
 
 
 def load(path: files.PathArgument, mmap: bool = False, verify: bool = True) -> Any:
@@ -42,5 +65,5 @@ def load(path: files.PathArgument, mmap: bool = False, verify: bool = True) -> A
     mapped, verify = checks.flag("mmap", mmap), checks.flag("verify", verify)
     with modelfile.opened(path) as file:
         if holds_recommender(container.Reader(file).header):
-            return recommender.resumed(recommenderfile.read(file, mapped, verify))
-        return _read_scorer(file, mapped, verify)
+            return recommender.from_state(recommenderfile.read(file, mapped, verify))
+        return restore(read_parts(file, mapped, verify))

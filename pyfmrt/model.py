@@ -1,8 +1,6 @@
 """The models."""
 
-import contextlib
 import io
-import os
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -10,31 +8,29 @@ import numpy as np
 
 from pyfmrt.data.blocks import Floats
 from pyfmrt.data.sources import open_source
-from pyfmrt.engine._engine import Engine
+from pyfmrt.engine._engine import Engine, ModelBase
 from pyfmrt.errors import InputError
 from pyfmrt.optimizers import AdaGrad, Optimizer, Private
 from pyfmrt.passes import explanation, scoring
+from pyfmrt.passes.epochs import Observer
 from pyfmrt.passes.scoring import Prepared
-from pyfmrt.passes.training import Observer, Trainer
-from pyfmrt.privacy.online import Learner
-from pyfmrt.privacy.steps import Rows
+from pyfmrt.passes.training import Trainer
+from pyfmrt.privacy.online import OnlineBatcher
 from pyfmrt.privacy.training import PrivateTrainer
 from pyfmrt.privacy.vocabulary import Vocabulary, check_new_field, start_features
-from pyfmrt.rows._batch import Batch
-from pyfmrt.schema import FieldsArgument, Kind, named_field, parse_fields
+from pyfmrt.schema import FieldKind, FieldsArgument, named_field, parse_fields
 from pyfmrt.settings import Rules, Settings
 from pyfmrt.storage import modelfile
 from pyfmrt.storage.header import plain_metadata
-from pyfmrt.storage.snapshot import Image, Parts
+from pyfmrt.storage.modelfile import ModelParts
+from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.table import layout
 from pyfmrt.table.network import Architecture
 from pyfmrt.util import checks, files
 from pyfmrt.util.parallel import checked_threads
 
-_NOT_EXTRAS = ("_settings", "metadata", "_learners")  # of a pickle
 
-
-class Model(Engine):
+class Model(ModelBase):
     """What FM, FFM and DeepFM have in common.
 
     `fields` maps each field's name to its kind: "categorical", "numeric", "binned", "id" or a `Binned`.
@@ -92,62 +88,29 @@ class Model(Engine):
             buckets=buckets,
             network=None if hidden is None else Architecture(hidden),
         )
-        self._assemble(Parts(settings, settings.new_schema(declared), settings.new_table(), {}))
-        start_features(self, settings, vocabulary)
+        self._open_parts(ModelParts(settings, settings.new_schema(declared), settings.new_table(), {}))
+        start_features(self._engine, settings, vocabulary)
 
-    def _assemble(self, parts: Parts) -> None:
-        settings, schema, table, metadata = parts
-        self._configure(
-            settings.rules_struct(),
-            settings.training_struct(),
-            settings.field_aware,
-            settings.on_unknown_field,
-            schema,
-            table,
-        )
-        self._settings, self.metadata = settings, metadata
+    def _open_parts(self, parts: ModelParts) -> None:
+        self._open(new_engine(parts))
+        self.metadata = parts.metadata
 
-    def _current(self) -> Engine:
-        """What scores for this model. A switch has the same call, and its answer changes with its phase."""
-        return self
+    def _check_writable(self) -> None:
+        self._engine.check_writable()
 
-    def _learner(self) -> Learner:
-        """Of a private model, in this process."""
-        learners, process = vars(self).setdefault("_learners", {}), os.getpid()
-        if process not in learners:
-            assert isinstance(self._settings.optimizer, Private)
-            for parent in learners.keys() - {process}:
-                learners.pop(parent, None)
-            learners.setdefault(process, Learner(self._settings, self._settings.optimizer))
-        learner: Learner = learners[process]
-        return learner
-
-    def _between_steps(self) -> contextlib.AbstractContextManager[Any]:
-        """A private step works on all the features at once, so others wait for it."""
-        return (
-            self._learner().lock if self._settings.private and not self._table.read_only else contextlib.nullcontext()
-        )
-
-    def _learn_privately(self, batch: Batch, fields: int, label: float, weight: float) -> float:
-        return float(self._learner().learn(self, Rows(batch, np.array([label]), np.array([weight])), fields)[0])
-
-    def _trainer(self, threads: int) -> Trainer:
-        if self._settings.private:
-            return PrivateTrainer(self, self._settings, threads, self._learner())
-        return Trainer(self, self._settings, threads)
-
-    def _image(self) -> Image:
+    def _snapshot(self, scoring_only: bool = False) -> ModelSnapshot:
+        engine = self._engine
         while True:
-            schema = self._schema
-            with self._between_steps():
-                image = Image(Parts(self._settings, schema, self._table, self.metadata))
-            if self._schema is schema:
-                return image
-            image.close()
+            schema = engine.schema
+            with engine.between_steps():
+                snapshot = ModelSnapshot(ModelParts(engine.settings, schema, engine.table, self.metadata))
+            if engine.schema is schema:
+                return snapshot
+            snapshot.close()
 
     def score_many(self, rows: Any, threads: int = 1) -> Floats:
         """`score` for each row of a list, a pandas, Polars or Arrow table, a SciPy sparse matrix or a Dataset."""
-        blocks = scoring.scored_blocks(self, open_source(rows), checked_threads(threads))
+        blocks = scoring.scored_blocks(self._engine, open_source(rows), checked_threads(threads))
         return np.concatenate([np.empty(0), *(scores for _, scores in blocks)])
 
     def learn_many(self, rows: Any, labels: Any = None, weights: Any = None, threads: int = 1) -> Floats:
@@ -155,7 +118,7 @@ class Model(Engine):
 
         `labels` and `weights` are arrays, or name a column. If any row is refused, none is learned.
         """
-        return self._trainer(threads).learn_many(rows, labels, weights)
+        return trainer_for(self._engine, threads).learn_many(rows, labels, weights)
 
     def fit(
         self,
@@ -172,15 +135,15 @@ class Model(Engine):
         best, and keeps the best. `epochs` is then at most 50 by default, and otherwise 1. A private model
         is fitted once, for 5 epochs by default.
         """
-        return self._trainer(threads).fit(rows, labels, weights, valid, epochs, Observer())
+        return trainer_for(self._engine, threads).fit(rows, labels, weights, valid, epochs, Observer())
 
     def score_candidates(self, context: Any, candidates: Any, select: Any = None) -> Floats:
         """`score({**context, **candidate})` for each candidate, or for those at the indices `select`."""
-        return scoring.score_candidates(self, context, candidates, select)
+        return scoring.score_candidates(self._engine, context, candidates, select)
 
     def prepare(self, candidates: Any) -> Prepared:
         """Candidates encoded once, for `score_candidates`. They stay right however the model changes."""
-        return candidates if isinstance(candidates, Prepared) else Prepared(self, candidates, keep=True)
+        return candidates if isinstance(candidates, Prepared) else Prepared(self._engine, candidates, keep=True)
 
     def explain(self, row: Any) -> dict[str, Any]:
         """The parts of `score(row, raw=True)`.
@@ -188,85 +151,90 @@ class Model(Engine):
         "bias", "features" (by field), "pairs" (by pair of fields) and "network" sum to "raw". "unseen" lists the
         fields with a token never learned, "missing" those without a value, and "ignored" the keys that are no field.
         """
-        return explanation.explain(self, self._settings, row)
+        return explanation.explain(self._engine, row)
 
-    def add_field(self, name: str, kind: Kind = "categorical") -> None:
+    def add_field(self, name: str, kind: FieldKind = "categorical") -> None:
         """Adds a field. No score changes, beyond rounding, but for rows that have it in a model with `buckets`."""
-        self._check_writable()
-        check_new_field(self._settings)
+        engine = self._engine
+        engine.check_writable()
+        check_new_field(engine.settings)
         field = named_field(name, kind)
-        while not self._replace_schema(schema := self._schema, schema.plus([field])):
+        while not engine.replace_schema(schema := engine.schema, schema.plus([field])):
             pass
 
     def remove_field(self, name: str) -> None:
         """Removes a field, and erases its features and what other features had learned about it."""
-        self._check_writable()
-        while not self._replace_schema(schema := self._schema, schema.without(schema.number_of(name))):
+        engine = self._engine
+        engine.check_writable()
+        while not engine.replace_schema(schema := engine.schema, schema.without(schema.number_of(name))):
             pass
-        with self._between_steps():
-            self._table.erase_field(schema.number_of(name))
+        with engine.between_steps():
+            engine.table.erase_field(schema.number_of(name))
 
     def forget(self, field: str, token: Any) -> bool:
         """Erases the weights of a token, given as it would stand in a row. False if it had none."""
-        self._check_writable()
-        keys = self._schema.keys_of(field, token)
-        with self._between_steps():
-            erased = [self._erase(key) for key in keys]
+        engine = self._engine
+        engine.check_writable()
+        keys = engine.schema.keys_of(field, token)
+        with engine.between_steps():
+            erased = [engine.erase(key) for key in keys]
         return any(erased)
 
     def freeze(self, dtype: str = "float32") -> "Model":
         """A copy that only scores, without optimiser state, in "float32", "float16" or "int8"."""
-        dtype = checks.choice("dtype", dtype, layout.DTYPES)
-        with self._image() as image:
-            return assembled(
-                Parts(self._settings, image.schema, image.frozen_table(dtype), plain_metadata(self.metadata))
+        dtype = checks.choice("dtype", dtype, layout.STORAGE_TYPES)
+        with self._snapshot() as snapshot:
+            return from_parts(
+                ModelParts(
+                    self._engine.settings, snapshot.schema, snapshot.frozen_table(dtype), plain_metadata(self.metadata)
+                )
             )
 
     def save(self, path: files.PathArgument) -> None:
         """Writes the model as it is at this instant. The path holds the old file until the new one is whole."""
-        with self._image() as image, files.replacing(path) as file:
-            modelfile.write(file, image)
+        with self._snapshot() as snapshot, files.replacing(path) as file:
+            snapshot.write(file)
 
     def privacy_spent(self) -> tuple[float, float]:
         """The epsilon and delta that a private model has spent so far."""
-        if not isinstance(self._settings.optimizer, Private):
+        if not isinstance(self._engine.settings.optimizer, Private):
             raise InputError("this model is not private, so there is no bound on what it shows: train it with DPAdam")
-        spent: tuple[float, float] = self._table.ledger.spent(self._settings.optimizer)
+        spent: tuple[float, float] = self._engine.table.ledger.spent(self._engine.settings.optimizer)
         return spent
 
     @property
-    def fields(self) -> dict[str, Kind]:
+    def fields(self) -> dict[str, FieldKind]:
         """Each field's kind, by name."""
-        return self._schema.kinds()
+        return self._engine.schema.kinds()
 
     @property
     def n_features(self) -> int:
         """How many ids the model holds."""
-        return self._table.count
+        return self._engine.table.count
 
     def stats(self) -> dict[str, int]:
         """Counters. "unknown_fields" counts ignored values in this process, and is not saved."""
-        table = self._table
+        table = self._engine.table
         return {
             "rows": table.rows,
             "features": table.count,
-            "fields": len(self._schema.numbers),
-            "unknown_fields": self._unknown_count,
+            "fields": len(self._engine.schema.numbers),
+            "unknown_fields": self._engine.unknown_count,
             "evictions": table.scalars["evictions"],
             "bytes": table.bytes,
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
         file = io.BytesIO()
-        with self._image() as image:
-            modelfile.write(file, image)
-        extras = {name: value for name, value in vars(self).items() if name not in _NOT_EXTRAS}
+        with self._snapshot() as snapshot:
+            snapshot.write(file)
+        extras = {name: value for name, value in vars(self).items() if name != "metadata"}
         return _from_bytes, (file.getvalue(), type(self)), extras or None
 
     def __repr__(self) -> str:
-        if not hasattr(self, "_settings"):
+        if not hasattr(self, "metadata"):
             return super().__repr__()
-        table, settings = self._table, self._settings
+        table, settings = self._engine.table, self._engine.settings
         frozen = f", read-only {layout.DTYPES[table.storage]}" if table.read_only else ""
         learned = f"{table.ledger.steps:,} private steps" if settings.private else f"{table.rows:,} rows learned"
         return (
@@ -305,12 +273,23 @@ class DeepFM(Model):
 CLASSES: dict[str, type[Model]] = {kind._kind: kind for kind in (FM, FFM, DeepFM)}
 
 
-def assembled(parts: Parts, subclass: type[Model] | None = None) -> Model:
+def new_engine(parts: ModelParts) -> Engine:
+    engine = Engine(parts.settings, parts.schema, parts.table)
+    if parts.settings.private and not parts.table.read_only:
+        engine.batcher = OnlineBatcher(parts.settings)
+    return engine
+
+
+def trainer_for(engine: Engine, threads: int) -> Trainer:
+    return (PrivateTrainer if engine.settings.private else Trainer)(engine, threads)
+
+
+def from_parts(parts: ModelParts, subclass: type[Model] | None = None) -> Model:
     kind = subclass or CLASSES[parts.settings.kind]
     model = kind.__new__(kind)
-    model._assemble(parts)
+    model._open_parts(parts)
     return model
 
 
 def _from_bytes(data: bytes, kind: type[Model] | None = None) -> Model:  # pickles name this function
-    return assembled(modelfile.read(io.BytesIO(data)), kind)
+    return from_parts(modelfile.read(io.BytesIO(data)), kind)

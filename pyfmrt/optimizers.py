@@ -1,18 +1,40 @@
-"""The optimisers' settings. Their steps are in _learning.pyx, kernels/ and privacy/."""
+"""Each optimiser's settings, stored name and state. The arithmetic is in kernels/update_rules.pxi."""
 
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import ClassVar, NamedTuple
 
 from pyfmrt import limits
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.util import checks
 
-LARGEST_SETTING = 1000.0  # with gradients clipped, no weight can then leave float32's range
+MAX_SETTING = 1000.0  # with gradients clipped, no weight can then leave float32's range
 PUBLIC_INPUTS = ("ids", "overlap", "valid")
+
+
+class UpdateRule(NamedTuple):
+    """All that the rest of the package knows of an optimiser.
+
+    The names of its state are those of model files. Their endings say what each may hold: `_sum` or `_sums` is above 0,
+    and `_square` or `_squares` is not below it.
+    """
+
+    number: int  # in kernels/update_rules.pxi
+    per_weight: tuple[str, ...] = ()  # an array for each, laid out as a feature's vectors are
+    per_feature: tuple[tuple[str, str], ...] = (("factor_sum", "<f4"), ("linear_sum", "<f4"))  # 8 bytes
+    has_moments: bool = False  # whether the state is running means, which start at 0, and not sums, which start at 1
+
+
+_SGD, _ADAGRAD = UpdateRule(0), UpdateRule(1)
+_ADAM = UpdateRule(2, ("vector_means", "vector_squares"), (("linear_mean", "<f4"), ("linear_square", "<f4")), True)
+_ADAPTIVE_L2 = UpdateRule(0, ("previous_vectors",), (("previous_row", "<u4"), ("previous_linear", "<f4")))
 
 
 @dataclass(frozen=True)
 class Optimizer:
+    _stored_name: ClassVar[str]
+    _rule: ClassVar[UpdateRule]
+
     learning_rate: float
     factor_rate: float
     l2: float
@@ -21,7 +43,7 @@ class Optimizer:
 
     def __post_init__(self) -> None:
         names = [setting.name for setting in fields(Optimizer)]
-        checks.keep(self, **{name: checks.number(name, getattr(self, name), 0, LARGEST_SETTING) for name in names})
+        checks.keep(self, **{name: checks.number(name, getattr(self, name), 0, MAX_SETTING) for name in names})
 
 
 @dataclass(frozen=True)
@@ -34,6 +56,8 @@ class AdaGrad(Optimizer):
     A feature's vectors share one sum of squared gradients. With `per_weight`, each weight has its own, as in
     libffm and xLearn, which doubles the memory and slows learning.
     """
+
+    _stored_name, _rule = "adagrad", _ADAGRAD
 
     learning_rate: float = 0.035
     factor_rate: float = 0.7
@@ -55,6 +79,8 @@ class SGD(Optimizer):
     one strength for the bias, one for the linear weights, and one for each factor. This doubles the memory.
     """
 
+    _stored_name, _rule = "sgd", _SGD
+
     learning_rate: float = 0.01
     factor_rate: float = 0.2
     l2: float = 0.0
@@ -70,6 +96,8 @@ class SGD(Optimizer):
 @dataclass(frozen=True)
 class Adam(Optimizer):
     """Adam on the weights that a row uses. The rates and L2 are as for AdaGrad. Its moments triple the memory."""
+
+    _stored_name, _rule = "adam", _ADAM
 
     learning_rate: float = 0.001
     factor_rate: float = 0.002
@@ -99,14 +127,14 @@ class Private(Optimizer):
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.public, str) or not isinstance(self.public, Collection):
-            raise InputError(f'public must be a list of inputs, such as ["valid"], not {shown(self.public)}')
+            raise InputError(f'public must be a list of inputs, such as ["valid"], not {short_repr(self.public)}')
         share = checks.number("online_share", self.online_share, 0, 0.99)
         checks.keep(
             self,
             epsilon=checks.number("epsilon", self.epsilon, 0.01, 1e6),
             delta=checks.number("delta", self.delta, 1e-12, 0.1),
             clip=None if self.clip is None else checks.number("clip", self.clip, 1e-6, 1e6),
-            shrinkage=checks.number("shrinkage", self.shrinkage, 0, LARGEST_SETTING),
+            shrinkage=checks.number("shrinkage", self.shrinkage, 0, MAX_SETTING),
             sampling_rate=checks.number("sampling_rate", self.sampling_rate, 1e-6, 1),
             batch_size=checks.whole_number("batch_size", self.batch_size, 1, limits.MAX_BATCH_SIZE),
             online_share=share and checks.number("online_share, unless it is 0,", share, 0.01, 0.99),
@@ -127,6 +155,8 @@ class DPAdam(Private):
     `shrinkage` holds near zero the linear weights whose gradients are below about that share of the noise.
     """
 
+    _stored_name, _rule = "dp-adam", _ADAM
+
     _: KW_ONLY
     learning_rate: float = 0.02
     factor_rate: float = 0.07
@@ -144,6 +174,8 @@ class DPAdam(Private):
 class DPSGD(Private):
     """Plain steps on the noised gradient over `batch_size`. The settings are as for DPAdam."""
 
+    _stored_name, _rule = "dp-sgd", _SGD
+
     _: KW_ONLY
     learning_rate: float = 5.0
     factor_rate: float = 20.0
@@ -152,14 +184,14 @@ class DPSGD(Private):
     network_rate: float = 0.2
 
 
-OPTIMIZERS: dict[str, type[Optimizer]] = {
-    "adagrad": AdaGrad,
-    "sgd": SGD,
-    "adam": Adam,
-    "dp-adam": DPAdam,
-    "dp-sgd": DPSGD,
-}
+OPTIMIZERS: dict[str, type[Optimizer]] = {kind._stored_name: kind for kind in (AdaGrad, SGD, Adam, DPAdam, DPSGD)}
 
 
 def name_of(optimizer: Optimizer) -> str:
-    return next(name for name, kind in OPTIMIZERS.items() if isinstance(optimizer, kind))
+    return optimizer._stored_name
+
+
+def rule_of(optimizer: Optimizer) -> UpdateRule:
+    if isinstance(optimizer, AdaGrad) and optimizer.per_weight:
+        return _ADAGRAD._replace(per_weight=("vector_sums",))
+    return _ADAPTIVE_L2 if isinstance(optimizer, SGD) and optimizer.adaptive_l2 else optimizer._rule

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pyfmrt import limits
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
 from pyfmrt.rows._codec import Codec
 from pyfmrt.util import checks
@@ -30,21 +30,21 @@ class Binned:
 
     def __init__(self, edges: Iterable[float]) -> None:
         if isinstance(edges, str | bytes) or not isinstance(edges, Iterable):
-            raise InputError(f"edges must be a sequence of numbers, not {shown(edges)}")
+            raise InputError(f"edges must be a sequence of numbers, not {short_repr(edges)}")
         largest = sys.float_info.max
         checked = tuple(checks.number("an edge", edge, -largest, largest) for edge in edges)
         if not checked or any(low >= high for low, high in itertools.pairwise(checked)):
-            raise InputError(f"edges must be one or more numbers in rising order, not {shown(checked)}")
+            raise InputError(f"edges must be one or more numbers in rising order, not {short_repr(checked)}")
         object.__setattr__(self, "edges", checked)
 
 
-Kind = str | Binned
-FieldsArgument = Mapping[str, Kind] | Iterable[str] | None
+FieldKind = str | Binned
+FieldsArgument = Mapping[str, FieldKind] | Iterable[str] | None
 
 
 class Field(NamedTuple):
     name: str | None  # None once removed: numbers are never reused, so encoded rows stay right
-    kind: Kind
+    kind: FieldKind
 
 
 class _Listing(NamedTuple):
@@ -60,7 +60,7 @@ def _list_kind(kind: object) -> re.Match[str] | None:
     return _LIST_KIND.fullmatch(kind) if isinstance(kind, str) and kind not in KIND_NAMES else None
 
 
-def takes_list(kind: Kind) -> bool:
+def takes_list(kind: FieldKind) -> bool:
     """Whether the kind is a padded list or a vector."""
     return kind not in ("length", "continued") and _list_kind(kind) is not None
 
@@ -73,16 +73,16 @@ def _for_codec(field: Field, listing: _Listing) -> tuple[str | None, str, tuple[
 
 def named_field(name: object, kind: object) -> Field:
     if not isinstance(name, str) or not name:
-        raise InputError(f"a field's name must be text and not empty, not {shown(name)}")
+        raise InputError(f"a field's name must be text and not empty, not {short_repr(name)}")
     try:
         plain_name = str.encode(name).decode()
     except UnicodeEncodeError:
-        raise InputError(f"the field name {shown(name)} cannot be written as UTF-8") from None
+        raise InputError(f"the field name {short_repr(name)} cannot be written as UTF-8") from None
     if isinstance(kind, Binned):
         return Field(plain_name, kind)
     if match := _list_kind(kind):
         return Field(plain_name, match[0])
-    return Field(plain_name, checks.choice(f"the kind of field {shown(name)}", kind, KIND_NAMES))
+    return Field(plain_name, checks.choice(f"the kind of field {short_repr(name)}", kind, KIND_NAMES))
 
 
 def parse_fields(fields: FieldsArgument) -> list[Field]:
@@ -92,7 +92,7 @@ def parse_fields(fields: FieldsArgument) -> list[Field]:
     if isinstance(fields, Mapping):
         return [named_field(name, kind) for name, kind in fields.items()]
     if isinstance(fields, str | bytes) or not isinstance(fields, Iterable):
-        raise InputError(f"fields must be a mapping of name to kind, or a list of names, not {shown(fields)}")
+        raise InputError(f"fields must be a mapping of name to kind, or a list of names, not {short_repr(fields)}")
     # A set's order differs from one process to the next, and the order of fields is part of a model.
     names = sorted(fields, key=str) if isinstance(fields, set | frozenset) else fields
     return [named_field(name, "categorical") for name in names]
@@ -117,7 +117,7 @@ class Schema:
         self.numbers: dict[str, int] = {}
         for number, (name, _) in enumerate(self.fields):
             if name is not None and self.numbers.setdefault(name, number) != number:
-                raise InputError(f"there is already a field {shown(name)}")
+                raise InputError(f"there is already a field {short_repr(name)}")
         self.id_count = sum(kind == "id" for _, kind in self.fields)
         takes_numbered = grows or self.id_count > 0 or not self.fields
         takes_pairs = not (field_aware or (has_network and self.id_count > 1))
@@ -136,14 +136,16 @@ class Schema:
             return _Listing()
         if (length := match["length"]) is not None:
             if length not in self.numbers or self.fields[self.numbers[length]].kind != "length":
-                raise InputError(f'the field {shown(name)} needs the field {shown(length)}, of the kind "length"')
+                raise InputError(
+                    f'the field {short_repr(name)} needs the field {short_repr(length)}, of the kind "length"'
+                )
             return _Listing(match["pool"], self.numbers[length])
         if match["size"] is None:
             return _Listing(match[0])
         size, width = int(match["size"]), int(match["width"] or match["size"])
         more = (size - 1) // width
         if [field.kind for field in self.fields[number + 1 : number + 1 + more]] != ["continued"] * more:
-            raise InputError(f'the field {shown(name)} needs the {more:,} after it, of the kind "continued"')
+            raise InputError(f'the field {short_repr(name)} needs the {more:,} after it, of the kind "continued"')
         return _Listing("vector", size=size, width=width)
 
     def _check_count(self, count: int) -> None:
@@ -153,7 +155,7 @@ class Schema:
     def __len__(self) -> int:
         return len(self.fields)
 
-    def kinds(self) -> dict[str, Kind]:
+    def kinds(self) -> dict[str, FieldKind]:
         return {name: kind for name, kind in self.fields if name is not None}
 
     def removed(self) -> list[int]:
@@ -161,7 +163,7 @@ class Schema:
 
     def number_of(self, name: object) -> int:
         if not isinstance(name, str) or name not in self.numbers:
-            raise InputError(f"the model has no field {shown(name)}")
+            raise InputError(f"the model has no field {short_repr(name)}")
         return self.numbers[name]
 
     def keys_of(self, name: str, token: Any) -> list[int]:
@@ -185,7 +187,9 @@ class Schema:
         fields[number] = Field(None, "id" if fields[number].kind == "id" else "categorical")
         return Schema(fields, *self._options)
 
-    def grown(self, unknown: Mapping[str | int, int], kinds: Mapping[str, Kind]) -> tuple["Schema", dict[int, int]]:
+    def grown(
+        self, unknown: Mapping[str | int, int], kinds: Mapping[str, FieldKind]
+    ) -> tuple["Schema", dict[int, int]]:
         """The schema with a batch's unknown fields added, and how many fields it has from which row on."""
         added: list[Field] = []
         counts = {0: len(self)}

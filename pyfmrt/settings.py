@@ -1,17 +1,17 @@
-"""What is fixed about a model for its whole life, and its form in a file."""
+"""A model's structure and hyperparameters, and their form in a file."""
 
+import dataclasses
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from pyfmrt import limits
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.ledger import Ledger
-from pyfmrt.optimizers import OPTIMIZERS, SGD, AdaGrad, Adam, DPAdam, Optimizer, Private, name_of
+from pyfmrt.optimizers import OPTIMIZERS, SGD, Optimizer, Private, UpdateRule, name_of, rule_of
 from pyfmrt.schema import Field, Schema
 from pyfmrt.table._table import Table
-from pyfmrt.table.layout import WeightState
 from pyfmrt.table.network import Architecture, Plan
 from pyfmrt.util import checks
 from pyfmrt.util.caching import cached_property
@@ -20,6 +20,11 @@ KINDS = ("fm", "ffm", "deepfm")
 LINKS = ("logistic", "probit", "identity")  # in the order of the enum in _forward.pxd
 POLICIES = ("warn", "ignore", "add", "error")
 _INIT_DEVIATION = 0.2
+_STORED_ORDER = (
+    *("kind", "k", "rules", "optimizer", "seed", "on_unknown_field", "negative_rate"),
+    *("max_features", "min_count", "buckets", "network"),
+)
+_Part = TypeVar("_Part")
 
 
 @dataclass(frozen=True)
@@ -47,46 +52,74 @@ class Rules:
         )
         if self.clip is not None:
             if self.link != "identity" or not isinstance(self.clip, tuple | list) or len(self.clip) != 2:
-                raise InputError(f"clip is for regression, and is a low and a high value, not {shown(self.clip)}")
+                raise InputError(f"clip is for regression, and is a low and a high value, not {short_repr(self.clip)}")
             low = checks.number("the low end of clip", self.clip[0], -limits.MAX_MAGNITUDE, limits.MAX_MAGNITUDE)
             checks.keep(
                 self, clip=(low, checks.number("the high end of clip", self.clip[1], low, limits.MAX_MAGNITUDE))
             )
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class Structure:
+    """What the weights mean. It is fixed for a model's life."""
+
     kind: str
     k: int
     rules: Rules
-    optimizer: Optimizer
     seed: int = 0
-    on_unknown_field: str = "warn"
-    negative_rate: float = 1.0
-    max_features: int | None = None
-    min_count: int = 1
     buckets: int | None = None
     network: Architecture | None = None
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.optimizer, tuple(OPTIMIZERS.values())):
-            raise InputError(
-                f"optimizer must be an AdaGrad, SGD, Adam, DPAdam or DPSGD(...), not {shown(self.optimizer)}"
-            )
+    def _check_structure(self) -> None:
         checks.keep(
             self,
             kind=checks.choice("kind", self.kind, KINDS),
             k=checks.whole_number("k", self.k, int(self.kind == "deepfm"), limits.MAX_K),
             seed=checks.whole_number("seed", self.seed, 0, 2**64 - 1),
+        )
+        if self.buckets is not None:
+            checks.keep(self, buckets=checks.whole_number("buckets", self.buckets, 1, limits.MAX_IDS))
+        if (self.kind == "deepfm") != isinstance(self.network, Architecture):
+            raise InputError("a DeepFM has hidden layers, and no other kind of model has")
+        if self.network is not None and self.rules.keep_strays:
+            raise InputError("a DeepFM needs each id's field")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hyperparameters:
+    """How a model learns. Other values could take their place, and what was learned would keep its meaning."""
+
+    optimizer: Optimizer
+    on_unknown_field: str = "warn"
+    negative_rate: float = 1.0
+    max_features: int | None = None
+    min_count: int = 1
+
+    def _check_hyperparameters(self) -> None:
+        if not isinstance(self.optimizer, tuple(OPTIMIZERS.values())):
+            *others, last = (kind.__name__ for kind in OPTIMIZERS.values())
+            raise InputError(
+                f"optimizer must be an {', '.join(others)} or {last}(...), not {short_repr(self.optimizer)}"
+            )
+        checks.keep(
+            self,
             on_unknown_field=checks.choice("on_unknown_field", self.on_unknown_field, POLICIES),
             negative_rate=checks.number("negative_rate", self.negative_rate, 1e-12, 1),
             min_count=checks.whole_number("min_count", self.min_count, 1, limits.MAX_MIN_COUNT),
         )
         if self.max_features is not None:
             checks.keep(self, max_features=checks.whole_number("max_features", self.max_features, 1, limits.MAX_IDS))
-        if self.buckets is not None:
-            checks.keep(self, buckets=checks.whole_number("buckets", self.buckets, 1, limits.MAX_IDS))
-        self._check_network()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Structure, Hyperparameters):
+    """Both parts, checked against each other, and what follows from them."""
+
+    def __post_init__(self) -> None:
+        self._check_hyperparameters()
+        self._check_structure()
+        if self.network_plan is not None and self.network_plan.max_fields < 1:
+            raise InputError(f"a network can have {limits.MAX_NETWORK_WEIGHTS:,} weights: make hidden or k smaller")
         self._check_privacy()
         if self.negative_rate != 1 and self.rules.link != "logistic":
             raise InputError("negative_rate is for binary models with the logistic link")
@@ -94,16 +127,6 @@ class Settings:
             raise InputError(
                 "adaptive_l2 is for an FM: it tunes one strength for each factor of a feature's one vector"
             )
-
-    def _check_network(self) -> None:
-        if (self.kind == "deepfm") != isinstance(self.network, Architecture):
-            raise InputError("a DeepFM has hidden layers, and no other kind of model has")
-        if self.network_plan is None:
-            return
-        if self.rules.keep_strays:
-            raise InputError("a DeepFM needs each id's field")
-        if self.network_plan.most_fields < 1:
-            raise InputError(f"a network can have {limits.MAX_NETWORK_WEIGHTS:,} weights: make hidden or k smaller")
 
     def _check_privacy(self) -> None:
         if not self.private:
@@ -129,7 +152,7 @@ class Settings:
 
     @cached_property
     def network_plan(self) -> Plan | None:
-        has_moments = self.weight_state == WeightState.MOMENTS
+        has_moments = self.update_rule.has_moments
         return None if self.network is None else Plan(self.network, self.k, self.padded_k, self.seed, has_moments)
 
     @property
@@ -153,13 +176,8 @@ class Settings:
         return isinstance(self.optimizer, SGD) and self.optimizer.adaptive_l2
 
     @property
-    def weight_state(self) -> WeightState:
-        """What the optimiser keeps for each weight of the vectors."""
-        if isinstance(self.optimizer, AdaGrad) and self.optimizer.per_weight:
-            return WeightState.SUM
-        if isinstance(self.optimizer, Adam | DPAdam):
-            return WeightState.MOMENTS
-        return WeightState.PREVIOUS if self.adaptive_l2 else WeightState.NONE
+    def update_rule(self) -> UpdateRule:
+        return rule_of(self.optimizer)
 
     @property
     def sighting_count(self) -> int:
@@ -176,13 +194,13 @@ class Settings:
         return max(len(schema), 1) if self.field_aware else 1
 
     def new_schema(self, fields: Iterable[Field]) -> Schema:
-        most = limits.MAX_FIELDS if self.network_plan is None else self.network_plan.most_fields
+        most = limits.MAX_FIELDS if self.network_plan is None else self.network_plan.max_fields
         if self.field_aware:
             most = min(limits.MAX_WEIGHTED_FIELDS, limits.MAX_ROW_FLOATS // self.padded_k)
         return Schema(fields, most, self.field_aware, self.on_unknown_field == "add", self.network is not None)
 
     def new_table(self) -> Table:
-        table = Table(self.padded_k, self.weight_state.planes)
+        table = Table(self.padded_k, rule=self.update_rule)
         table.limit(self.max_features, self.min_count, self.sighting_count)
         if self.adaptive_l2:
             linear, factors = self.optimizer.l2, [self.optimizer.factor_l2] * self.k
@@ -204,13 +222,12 @@ class Settings:
             "buckets": self.buckets or 0,
         }
 
-    def training_struct(self) -> dict[str, Any]:
+    def params_struct(self) -> dict[str, Any]:
         # The vectors start as long as they would with k = 4, so that k does not change the pair terms' noise much.
         reach = _INIT_DEVIATION * math.sqrt(3) * (4 / max(self.k, 4)) ** 0.25
-        modes = {"adaptive": isinstance(self.optimizer, AdaGrad), "adaptive_l2": self.adaptive_l2}
         return {
             **asdict(self.optimizer),
-            **modes,
+            "adaptive_l2": self.adaptive_l2,
             "init_reach": reach,
             "is_private": self.private,
             "k": self.k,
@@ -218,12 +235,18 @@ class Settings:
         }
 
     def to_map(self) -> dict[str, Any]:
-        optimizer = {"name": name_of(self.optimizer), **asdict(self.optimizer)}
-        return {**asdict(self), "optimizer": optimizer}
+        values = {**asdict(self), "optimizer": {"name": name_of(self.optimizer), **asdict(self.optimizer)}}
+        return {name: values[name] for name in _STORED_ORDER}
 
     @classmethod
     def from_map(cls, stored: dict[str, Any]) -> "Settings":
         options = dict(stored["optimizer"])
-        optimizer = OPTIMIZERS[checks.choice("the optimizer", options.pop("name"), OPTIMIZERS)](**options)
-        network = None if stored.get("network") is None else Architecture(**stored["network"])
-        return cls(**{**stored, "rules": Rules(**stored["rules"]), "optimizer": optimizer, "network": network})
+        optimizer = _whole(OPTIMIZERS[checks.choice("the optimizer", options.pop("name"), OPTIMIZERS)], options)
+        network = None if stored["network"] is None else _whole(Architecture, stored["network"])
+        rules = _whole(Rules, stored["rules"])
+        return _whole(cls, {**stored, "rules": rules, "optimizer": optimizer, "network": network})
+
+
+def _whole(kind: type[_Part], stored: dict[str, Any]) -> _Part:
+    """No default of today's may stand in for a stored value: storage/migration.py supplies those that held then."""
+    return kind(**{**{part.name: stored[part.name] for part in dataclasses.fields(kind)}, **stored})  # type: ignore[arg-type]

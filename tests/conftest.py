@@ -21,3 +21,9 @@ def shared():
 def make(request):
     """Each kind of model in turn, which must all keep one contract."""
     return KINDS[request.param]
+
+
+@pytest.fixture
+def no_syncing(monkeypatch):
+    """Only to save time, for tests that write thousands of files."""
+    monkeypatch.setattr(os, "fsync", lambda _: None)

@@ -4,6 +4,8 @@ import pytest
 
 from support.helpers import ROOT, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "section",

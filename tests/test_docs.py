@@ -82,6 +82,7 @@ def run_page(page, folder):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(steps_of(page))], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run(page, tmp_path):
     result = run_page(page, tmp_path)
     assert result.returncode == 0, result.stderr

@@ -1,8 +1,7 @@
-"""Imports point down the table of docs/architecture.md, and never in a circle."""
+"""Imports point down the picture in docs/architecture.md, and never in a circle."""
 
 import graphlib
 import re
-from pathlib import Path
 
 from support.helpers import ROOT
 
@@ -24,9 +23,9 @@ def imports():
 
 
 def layer_of_each_name():
-    table = Path(ROOT, "docs", "architecture.md").read_text().partition("\n## ")[0]
-    cells = [line.split("|")[2] for line in table.splitlines() if line.startswith("| ")]
-    return {name: depth for depth, cell in enumerate(cells) for name in re.findall(r"`(\w+)", cell)}
+    picture = (ROOT / "docs" / "architecture.md").read_text().split("```")[1]
+    layers = [[line.split()[0] for line in layer.strip().splitlines()] for layer in re.split(r"-{9,}.*", picture)[1:]]
+    return {re.match(r"\w+", name)[0]: depth for depth, names in enumerate(layers) for name in names}
 
 
 def test_no_import_leads_back():
@@ -43,3 +42,14 @@ def test_no_import_points_up():
         if depths[used.split(".")[1]] < depths[module.split(".")[1]]
     ]
     assert upward == []
+
+
+def test_the_top_folders_stay_small():
+    for folder, limit in (("pyfmrt", 20), ("tests", 12)):
+        assert len([path for path in (ROOT / folder).iterdir() if path.is_file() and path.suffix != ".so"]) <= limit
+
+
+def test_services_use_a_model_through_the_scorer_interface():
+    private = re.compile(r"(?<!self)\._(engine|snapshot|check_writable|open_parts)\b(?! c?import)")
+    allowed = (ROOT / "pyfmrt" / "model.py", ROOT / "pyfmrt" / "scorer.py")
+    assert [path.name for path in SOURCES if path not in allowed and private.search(path.read_text())] == []

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--from", dest="source", choices=formats.READERS, help="detected if not given")
     parser.add_argument("--to", choices=formats.WRITERS, help="by default pyfmrt, or json if OUT ends in .json")
     parser.add_argument("--fields", metavar="NAMES", help="names for the numbered fields, in order, comma-separated")
-    parser.add_argument("--dtype", choices=layout.DTYPES, help="write a frozen model, which only scores")
+    parser.add_argument("--dtype", choices=layout.STORAGE_TYPES, help="write a frozen model, which only scores")
     group = parser.add_argument_group("what another tool's file does not record")
     group.add_argument(
         "--no-norm", dest="normalize", action="store_const", const=False, help="xLearn predicted with --no-norm"

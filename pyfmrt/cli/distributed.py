@@ -6,7 +6,7 @@ from typing import Any
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.errors import Error, InputError
 from pyfmrt.model import Model
-from pyfmrt.passes.training import Epoch, Observer
+from pyfmrt.passes.epochs import Epoch, Observer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

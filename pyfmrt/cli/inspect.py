@@ -13,6 +13,7 @@ from pyfmrt.model import CLASSES
 from pyfmrt.optimizers import Private
 from pyfmrt.recommender import recommenderfile
 from pyfmrt.storage import container, modelfile
+from pyfmrt.storage.container import Reader
 from pyfmrt.storage.header import Header, holds_recommender, holds_switch
 from pyfmrt.switch import switchfile
 from pyfmrt.table import layout
@@ -48,10 +49,10 @@ def _privacy_facts(ledger: Ledger, budget: Private) -> Facts:
     yield "declared public", ", ".join(budget.public) or "nothing"
 
 
-def _facts(header: Header, size: int, id_counts: list[int]) -> Facts:
+def _facts(header: Header, reader: Reader, id_counts: list[int]) -> Facts:
     settings = header.settings
-    yield "format version", container.VERSION
-    yield "bytes", f"{size:,}"
+    yield "format version", reader.version
+    yield "bytes", f"{reader.size:,}"
     yield "model", f"{CLASSES[settings.kind].__name__}, k = {settings.k}, {settings.task}"
     if settings.network is not None:
         yield from _network_facts(header.totals["network"], header)
@@ -87,4 +88,4 @@ def run(options: argparse.Namespace) -> None:
             return
         reader, header = modelfile.read_header(file, verify=True)
         _, fields = modelfile.read_features(reader, header)
-    print_table(_facts(header, reader.size, np.bincount(fields, minlength=layout.NO_FIELD + 1).tolist()))
+    print_table(_facts(header, reader, np.bincount(fields, minlength=layout.NO_FIELD + 1).tolist()))

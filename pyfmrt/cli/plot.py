@@ -12,17 +12,18 @@ from pyfmrt.data.blocks import Floats
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.data.sources import open_source
 from pyfmrt.errors import Error, InputError
-from pyfmrt.model import Model, assembled
+from pyfmrt.model import Model, from_parts
 from pyfmrt.passes import metrics
 from pyfmrt.passes.scoring import scored_blocks
 from pyfmrt.passes.training import label_need
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.scorer import describe, engine_of
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import SpaceSwitch
 from pyfmrt.util import files
 from pyfmrt.util.extras import missing
 
 _FORMATS = ("png", "svg", "pdf")
-_MOST_BINS, _ROWS_A_BIN = 20, 200
+_MAX_BINS, _ROWS_A_BIN = 20, 200
 _POINTS = 200
 _NOISY_START = 0.02  # the share of the rows over which a running mean says little
 
@@ -49,26 +50,28 @@ def check_possible(path: str, inputs: list[str]) -> None:
 
 
 def _scored(model: Model | SpaceSwitch, data: Dataset) -> _Scored:
-    need, parts = label_need(model._settings), [np.empty((3, 0))]
-    for block, scores in scored_blocks(model._current(), open_source(data, need=need), 1, need):
+    need, parts = label_need(describe(model).settings), [np.empty((3, 0))]
+    for block, scores in scored_blocks(engine_of(model), open_source(data, need=need), 1, need):
         assert block.labels is not None
-        labels = block.labels > 0 if model._settings.binary else block.labels
+        labels = block.labels > 0 if describe(model).settings.binary else block.labels
         parts.append(np.stack([scores, labels, np.ones(len(scores)) if block.weights is None else block.weights]))
     return _Scored(*np.concatenate(parts, axis=1))
 
 
 def _learner_like(model: Model | SpaceSwitch) -> Model | None:
     """An empty model of the same settings, for rows that were not down-sampled. None for a switch or a private one."""
-    if not isinstance(model, Model) or model._settings.private:
+    if not isinstance(model, Model) or describe(model).settings.private:
         return None
-    settings = dataclasses.replace(model._settings, negative_rate=1.0, on_unknown_field="ignore")
-    return assembled(Parts(settings, settings.new_schema(model._schema.fields), settings.new_table(), {}))
+    settings = dataclasses.replace(describe(model).settings, negative_rate=1.0, on_unknown_field="ignore")
+    return from_parts(
+        ModelParts(settings, settings.new_schema(describe(model).schema.fields), settings.new_table(), {})
+    )
 
 
 def _calibration(scored: _Scored) -> tuple[Floats, Floats, Floats]:
     """The mean score, the mean label and its standard error, in bins of about equal size. Ties share a bin."""
     scores, labels, weights = (column[scored.weights > 0] for column in scored)
-    count = min(max(len(scores) // _ROWS_A_BIN, 2), _MOST_BINS)
+    count = min(max(len(scores) // _ROWS_A_BIN, 2), _MAX_BINS)
     edges = np.quantile(scores, np.arange(1, count) / count)
     bins = np.unique(np.searchsorted(edges, scores), return_inverse=True)[1]
     totals = np.bincount(bins, weights)
@@ -89,7 +92,7 @@ def _running_loss(scored: _Scored, binary: bool) -> tuple[Floats, Floats]:
 def chart(name: str, model: Model | SpaceSwitch, data: Dataset) -> Any:
     from matplotlib.figure import Figure
 
-    scored, binary = _scored(model, data), model._settings.binary
+    scored, binary = _scored(model, data), describe(model).settings.binary
     if not scored.weights.any():
         raise InputError("there are no rows to plot")
     figure = Figure(figsize=(11, 4.6), layout="constrained")

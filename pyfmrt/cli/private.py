@@ -9,6 +9,7 @@ from pyfmrt.data.formats import READERS
 from pyfmrt.errors import InputError
 from pyfmrt.model import Model
 from pyfmrt.optimizers import PUBLIC_INPUTS, Private
+from pyfmrt.scorer import describe
 
 OPTIONS = ["epsilon", "delta", "online_share", "public"]
 BUCKETS = 2**15
@@ -58,7 +59,7 @@ def check_valid(options: argparse.Namespace, optimizer: Private) -> None:
 
 def learn_online(options: argparse.Namespace, model: Model, optimizer: Private, data: Dataset) -> None:
     """All that the ledger allows once a model has learned anything."""
-    model._table.ledger.share_online(optimizer)
+    describe(model).table.ledger.share_online(optimizer)
     if options.valid is not None or options.epochs not in (None, 1):
         raise InputError(
             "this private model has learned before, so it takes each new row once: leave out --epochs and --valid"

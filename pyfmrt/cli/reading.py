@@ -10,6 +10,7 @@ from pyfmrt.data.dataset import Dataset, checked_options, open_dataset
 from pyfmrt.data.formats import READERS
 from pyfmrt.errors import InputError
 from pyfmrt.model import Model
+from pyfmrt.scorer import describe
 from pyfmrt.switch import SpaceSwitch
 
 METADATA_KEY = "pyfmrt.columns"
@@ -78,7 +79,7 @@ def read(
 
 def read_to_score(options: argparse.Namespace, model: Model | SpaceSwitch) -> Dataset:
     data, fields = read(options.data, options, model), model.fields
-    where, categorical, rows = data._sample(model._schema, "categorical")
+    where, categorical, rows = data._sample(describe(model).schema, "categorical")
     categorical = [name for name in categorical if name in fields]
     advice.warn_if_unseen(where, categorical, rows, lambda name, token: not model.explain({name: token})["unseen"])
     return data

@@ -10,6 +10,7 @@ from pyfmrt.cli.terminal import ProgressBar
 from pyfmrt.data.sources import open_source
 from pyfmrt.loading import load_scorer
 from pyfmrt.passes.scoring import scored_blocks
+from pyfmrt.scorer import engine_of
 from pyfmrt.util.parallel import checked_threads
 
 
@@ -24,7 +25,7 @@ def run(options: argparse.Namespace) -> None:
     model = load_scorer(options.model, mmap=True)
     source = open_source(reading.read_to_score(options, model))
     bar, rows = ProgressBar(), 0
-    for block, scores in scored_blocks(model._current(), source, checked_threads(options.threads), raw=options.raw):
+    for block, scores in scored_blocks(engine_of(model), source, checked_threads(options.threads), raw=options.raw):
         # A skipped row gets a line too, or every later score would stand beside the wrong row.
         lines = np.insert(scores, np.array([skip.before_row for skip in block.skipped], np.intp), np.nan)
         sys.stdout.write("%.9g\n" * len(lines) % tuple(lines.tolist()))

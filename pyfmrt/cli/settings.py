@@ -6,9 +6,10 @@ from typing import Any
 
 from pyfmrt.cli import private, reading
 from pyfmrt.data.dataset import Dataset
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.model import CLASSES, Model
 from pyfmrt.optimizers import OPTIMIZERS, Optimizer, Private
+from pyfmrt.scorer import describe
 
 _OPTIMIZER_OPTIONS = [*(field.name for field in dataclasses.fields(Optimizer)), *private.OPTIONS]
 _MODEL_OPTIONS = ["k", "hidden", "task", "normalize", "seed", "negative_rate", "max_features", "min_count", "buckets"]
@@ -18,7 +19,7 @@ def _sizes(text: str) -> tuple[int, ...]:
     try:
         return tuple(map(int, reading.names(text)))
     except ValueError:
-        raise argparse.ArgumentTypeError(f"{shown(text)} is not whole numbers between commas") from None
+        raise argparse.ArgumentTypeError(f"{short_repr(text)} is not whole numbers between commas") from None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,11 +77,11 @@ def new_model(options: argparse.Namespace, data: Dataset) -> Model:
 
 def check_resumable(options: argparse.Namespace, model: Model, data: Dataset) -> None:
     """An option that agrees with the model is harmless, so the first command can be repeated with --resume."""
-    if private.is_asked_for(options) and not model._settings.private:
+    if private.is_asked_for(options) and not describe(model).settings.private:
         raise InputError("--resume keeps the model's settings, and it is not private: nothing can make it so now")
-    stored = model._settings.to_map()
+    stored = describe(model).settings.to_map()
     settings = {**stored, **stored["optimizer"], "model": stored["kind"], "optimizer": stored["optimizer"]["name"]}
-    settings |= {"task": model._settings.task, "normalize": stored["rules"]["pair_norm_power"] > 0}
+    settings |= {"task": describe(model).settings.task, "normalize": stored["rules"]["pair_norm_power"] > 0}
     settings["hidden"] = stored["network"] and stored["network"]["hidden"]
     given = _given(options, ["model", "optimizer", *_MODEL_OPTIONS, *_OPTIMIZER_OPTIONS])
     if "public" in given:
@@ -91,5 +92,5 @@ def check_resumable(options: argparse.Namespace, model: Model, data: Dataset) ->
     for name, kind in data.fields.items() if options.numeric or options.binned else ():
         if kind != "categorical" and model.fields.get(name, kind) != kind:
             raise InputError(
-                f"--resume keeps the model's fields, and {shown(name)} is {model.fields[name]}, not {kind}"
+                f"--resume keeps the model's fields, and {short_repr(name)} is {model.fields[name]}, not {kind}"
             )

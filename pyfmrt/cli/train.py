@@ -8,10 +8,11 @@ from pyfmrt.cli.terminal import ProgressBar, note
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.errors import InputError
 from pyfmrt.loading import load_model
-from pyfmrt.model import Model
+from pyfmrt.model import Model, trainer_for
 from pyfmrt.optimizers import Private
-from pyfmrt.passes.training import EPOCHS_WITH_VALID, Epoch, Observer
+from pyfmrt.passes.epochs import EPOCHS_WITH_VALID, Epoch, Observer
 from pyfmrt.privacy.training import EPOCHS
+from pyfmrt.scorer import describe, engine_of
 from pyfmrt.util import files
 
 
@@ -43,7 +44,7 @@ def _check_output(path: str, datasets: list[Dataset]) -> None:
 
 class _Report(Observer):
     def __init__(self, model: Model) -> None:
-        self._bar, self._settings = ProgressBar(), model._settings
+        self._bar, self._settings = ProgressBar(), describe(model).settings
 
     def progress(self, epoch: int, share: float, rows: int) -> None:
         self._bar.show(f"epoch {epoch}", share, None if self._settings.private else rows)
@@ -62,25 +63,25 @@ class _Report(Observer):
 def _learn(options: argparse.Namespace, model: Model, data: Dataset, valid: Dataset | None) -> list[Epoch]:
     if distributed.wanted(options):
         return distributed.fit(options, model, data, valid, _Report(model))
-    if isinstance(optimizer := model._settings.optimizer, Private):
+    if isinstance(optimizer := describe(model).settings.optimizer, Private):
         if any(model.privacy_spent()):
             private.learn_online(options, model, optimizer, data)
             return []
         private.check_valid(options, optimizer)
-    return model._trainer(options.threads).fit(data, None, None, valid, options.epochs, _Report(model))
+    return trainer_for(engine_of(model), options.threads).fit(data, None, None, valid, options.epochs, _Report(model))
 
 
 def _summary(model: Model, history: list[Epoch], size: int) -> str:
     kept = [f"epoch {epoch['epoch']}" for epoch in history if epoch["kept"]]
-    buckets = model._settings.buckets
+    buckets = describe(model).settings.buckets
     held = f"{buckets:,} buckets" if buckets else f"{model.n_features:,} ids"
-    spent = [f"spent {private.budget_text(*model.privacy_spent())}"] if model._settings.private else []
+    spent = [f"spent {private.budget_text(*model.privacy_spent())}"] if describe(model).settings.private else []
     return ", ".join([*kept, held, f"{size:,} bytes", *spent])
 
 
 def run(options: argparse.Namespace) -> None:
     resumed = None if options.resume is None else load_model(options.resume)
-    if private.is_asked_for(options) or (resumed is not None and resumed._settings.private):
+    if private.is_asked_for(options) or (resumed is not None and describe(resumed).settings.private):
         options.decimal = options.decimal or "."  # if it were detected, one row could change how all are read
     data = reading.read(options.data, options, resumed)
     unneeded = frozenset(filter(None, [options.weight, *(options.ignore or ())]))

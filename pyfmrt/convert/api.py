@@ -5,9 +5,10 @@ from typing import Any
 
 from pyfmrt.convert import formats, native
 from pyfmrt.convert.options import RATES, Options
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.model import Model
 from pyfmrt.optimizers import AdaGrad
+from pyfmrt.scorer import model_snapshot
 from pyfmrt.switch import SpaceSwitch
 from pyfmrt.util import files
 
@@ -32,7 +33,7 @@ def import_model(
     `model.metadata["pyfmrt.converted"]["assumed"]`. A file's AdaGrad sums are always kept, one for each weight.
     """
     if optimizer is not None and not isinstance(optimizer, AdaGrad):
-        raise InputError(f"optimizer must be an AdaGrad(...), not {shown(optimizer)}")
+        raise InputError(f"optimizer must be an AdaGrad(...), not {short_repr(optimizer)}")
     rates = {} if optimizer is None else {name: getattr(optimizer, name) for name in RATES}
     options = Options(fields, normalize, link, clip, rates, optimizer is not None and optimizer.per_weight, config)
     with formats.opened(path, format, options) as contents:
@@ -50,7 +51,7 @@ def export_model(
     if isinstance(model, SpaceSwitch):
         raise InputError("export takes a plain model, and this is a SpaceSwitch: finish or abandon the switch first")
     if not isinstance(model, Model):
-        raise InputError(f"the first argument must be a model, not {shown(model)}")
+        raise InputError(f"the first argument must be a model, not {short_repr(model)}")
     target = formats.target(files.path_text(path), format, dtype)
-    with model._image() as image, files.replacing(path) as file:
-        return target.write(file, native.contents_of(image))
+    with model_snapshot(model) as snapshot, files.replacing(path) as file:
+        return target.write(file, native.contents_of(snapshot))

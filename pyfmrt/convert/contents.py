@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from pyfmrt.errors import InputError
 from pyfmrt.schema import Field
 from pyfmrt.storage.header import Header
-from pyfmrt.storage.snapshot import piece_rows
 from pyfmrt.table import layout
-from pyfmrt.table.layout import Records
+from pyfmrt.table.layout import Records, piece_rows
 
 Features = tuple[NDArray[np.uint64], NDArray[np.uint16]]
 
@@ -27,7 +26,7 @@ def weight_record(header: Header) -> np.dtype[np.void]:
 
 def state_record(header: Header) -> np.dtype[np.void]:
     settings = header.settings
-    return layout.state_record(settings.columns(header.schema), settings.padded_k, settings.weight_state)
+    return layout.state_record(settings.columns(header.schema), settings.padded_k, settings.update_rule)
 
 
 @dataclass(frozen=True)
@@ -63,3 +62,8 @@ class Contents:
         for number, name in zip(numbers, names, strict=False):
             fields[number] = name
         return replace(self, header=self.header._replace(schema=settings.new_schema(fields + names[len(numbers) :])))
+
+
+def new_state(header: Header, count: int) -> Records:
+    settings = header.settings
+    return layout.new_state(count, settings.columns(header.schema), settings.padded_k, settings.update_rule)

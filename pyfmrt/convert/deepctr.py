@@ -14,7 +14,7 @@ from pyfmrt.convert.contents import Contents, Features, weight_record
 from pyfmrt.convert.deepctr_config import Column, Config
 from pyfmrt.convert.options import Options, recorded, recorded_link
 from pyfmrt.convert.source import Source
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._lists import index_keys
 from pyfmrt.schema import Field, named_field
 from pyfmrt.settings import Rules, Settings
@@ -41,17 +41,17 @@ class _State:
     def take(self, name: str, *shape: int | None) -> Floats:
         """A size of None is any above 0."""
         if name not in self._held:
-            raise InputError(f"it lacks the tensor {shown(name)}, which its config calls for")
+            raise InputError(f"it lacks the tensor {short_repr(name)}, which its config calls for")
         found = self._held[name].shape
         if len(found) != len(shape) or 0 in found or any(a not in (None, b) for a, b in zip(shape, found, strict=True)):
             wanted = ", ".join(str(size or "any") for size in shape)
-            raise InputError(f"{shown(name)} has the shape {found}, where its config calls for ({wanted})")
+            raise InputError(f"{short_repr(name)} has the shape {found}, where its config calls for ({wanted})")
         self._taken.add(name)
         return self._held[name]
 
     def check_all_taken(self) -> None:
         if left := [name for name in self._held if name not in self._taken]:
-            raise InputError(f"it has the tensor {shown(left[0])}, which a DeepFM with this config does not")
+            raise InputError(f"it has the tensor {short_repr(left[0])}, which a DeepFM with this config does not")
 
 
 class _Part(NamedTuple):
@@ -68,7 +68,7 @@ class _Part(NamedTuple):
 def _indexed(column: Column, vectors: Floats | None, linear: Floats | None) -> _Part:
     sizes = {len(array) for array in (vectors, linear) if array is not None}
     if len(sizes) > 1:
-        raise InputError(f"the two tables of the column {shown(column.name)} differ in length")
+        raise InputError(f"the two tables of the column {short_repr(column.name)} differ in length")
     size, first = sizes.pop(), int(column.type == "varlen" and column.length_name is None)  # padding is no feature
     return _Part(
         named_field(column.name, column.kind),
@@ -164,7 +164,7 @@ def _layers(state: _State, config: Config, inputs: int) -> tuple[list[tuple[Floa
         inputs = len(layers[-1][1])
     hidden = [len(biases) for _, biases in layers]
     if config.dnn and config.hidden not in (None, hidden):
-        raise InputError(f"its hidden layers are {shown(hidden)}, and its config says {shown(config.hidden)}")
+        raise InputError(f"its hidden layers are {short_repr(hidden)}, and its config says {short_repr(config.hidden)}")
     if not layers:  # one unit that is never active stands for no network
         return [(np.zeros((inputs, 1), np.float32), np.zeros(1, np.float32))], [0.0], np.zeros(1, np.float32)
     return layers, leaks, state.take("dnn_linear.weight", 1, inputs)[0]
@@ -224,7 +224,7 @@ def read(source: Source, options: Options) -> Contents:
         (first, *later), biases = zip(*layers, strict=True)
         unpaired = tuple(number for number, part in enumerate(parts) if not (part.paired and config.use_fm))
         network = Architecture(tuple(map(len, biases)), tuple(leaks), pooled=True, unpaired=unpaired)
-        settings = Settings("deepfm", k, rules, optimizer, network=network)
+        settings = Settings(kind="deepfm", k=k, rules=rules, optimizer=optimizer, network=network)
         schema = settings.new_schema(part.field for part in parts)
         assert settings.network_plan is not None
         weights = settings.network_plan.packed(Layers(_by_field(first, parts, k), later, biases, output))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pyfmrt import limits
 from pyfmrt.convert.source import Source
 from pyfmrt.data.jsonline import json_value
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.util import checks, files
 
 _LISTS = ("linear_feature_columns", "dnn_feature_columns")
@@ -46,29 +46,29 @@ class Config(NamedTuple):
 def _known(what: str, given: Any, keys: Set[str]) -> Mapping[str, Any]:
     """A misspelt key would leave a default in place of what the model was trained with."""
     if not isinstance(given, Mapping):
-        raise InputError(f"{what} must be a JSON object, not {shown(given)}")
+        raise InputError(f"{what} must be a JSON object, not {short_repr(given)}")
     if unknown := [key for key in given if key not in keys]:
-        raise InputError(f"{what} has the unknown key {shown(unknown[0])}; the keys are {', '.join(sorted(keys))}")
+        raise InputError(f"{what} has the unknown key {short_repr(unknown[0])}; the keys are {', '.join(sorted(keys))}")
     return given
 
 
 def _text(what: str, value: object) -> str:
     if not isinstance(value, str) or not value:
-        raise InputError(f"{what} must be text, not {shown(value)}")
+        raise InputError(f"{what} must be text, not {short_repr(value)}")
     return value
 
 
 def _listed(what: str, value: object) -> list[Any]:
     if not isinstance(value, list | tuple):
-        raise InputError(f"{what} must be a list, not {shown(value)}")
+        raise InputError(f"{what} must be a list, not {short_repr(value)}")
     return list(value)
 
 
 def _column(given: Any) -> Column:
     name = _text("a column's name", _known("a column", given, set().union(*_COLUMN_KEYS.values())).get("name"))
-    of = f"of the column {shown(name)}"
+    of = f"of the column {short_repr(name)}"
     type = checks.choice(f"the type {of}", given.get("type"), _COLUMN_KEYS)
-    _known(f"the {type} column {shown(name)}", given, _COLUMN_KEYS[type])
+    _known(f"the {type} column {short_repr(name)}", given, _COLUMN_KEYS[type])
     if type == "dense":
         size = checks.whole_number(f"the dimension {of}", given.get("dimension", 1), 1, limits.MAX_ROW_FLOATS)
         return Column(type, name, f"vector:{size}", dimension=size)
@@ -80,7 +80,7 @@ def _column(given: Any) -> Column:
     if type == "sparse":
         return Column(type, name, "categorical", table, (rows, k))
     if (combiner := given.get("combiner", "mean")) == "max":
-        raise InputError(f"the column {shown(name)} uses max pooling, and only mean and sum can be converted")
+        raise InputError(f"the column {short_repr(name)} uses max pooling, and only mean and sum can be converted")
     kind = checks.choice(f"the combiner {of}", combiner, ("mean", "sum"))
     length = None if given.get("length_name") is None else _text(f"length_name {of}", given["length_name"])
     return Column(type, name, kind if length is None else f"{kind}:{length}", table, (rows, k), length)
@@ -96,7 +96,7 @@ def _columns(config: Mapping[str, Any], key: str) -> list[Column]:
 def _activation(given: object) -> str:
     name = _text("dnn_activation", given).lower()
     if name in ("sigmoid", "dice"):
-        raise InputError(f"the activation {shown(given)} cannot be converted: only relu, prelu and linear can")
+        raise InputError(f"the activation {short_repr(given)} cannot be converted: only relu, prelu and linear can")
     return checks.choice("dnn_activation", name, ("relu", "prelu", "linear"))
 
 
@@ -107,7 +107,9 @@ def _parsed(given: Any) -> Config:
     kinds = {column.name: column.kind for column in dnn}
     for column in linear:
         if kinds.setdefault(column.name, column.kind) != column.kind:
-            raise InputError(f"the column {shown(column.name)} differs in type, pooling or size between the two lists")
+            raise InputError(
+                f"the column {short_repr(column.name)} differs in type, pooling or size between the two lists"
+            )
     if not kinds:
         raise InputError("the config has no columns")
     hidden = None

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from pyfmrt.convert.blocks import Floats, padded
 from pyfmrt.convert.contents import Contents, slices
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.optimizers import AdaGrad
 from pyfmrt.table import layout
 from pyfmrt.util.caching import cached_property
 
-_MOST_IDS = 2**31 - 1
+_MAX_IDS = 2**31 - 1
 _FREE_GAP_BYTES = 1 << 30
-_MOST_GAPS_PER_ID = 15
+_MAX_GAPS_PER_ID = 15
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -39,8 +39,8 @@ class Dense:
         self.bias_sum = max(header.totals["bias_sum"], 1.0)
         last = slice(header.features - 1, header.features)
         self.ids = int(contents.features(last)[0][0]) + 1 if header.features else 1
-        if self.ids > _MOST_IDS:
-            raise self.refusal(f"it has the id {self.ids - 1:,}, and ids there must be below {_MOST_IDS:,}")
+        if self.ids > _MAX_IDS:
+            raise self.refusal(f"it has the id {self.ids - 1:,}, and ids there must be below {_MAX_IDS:,}")
 
     def refusal(self, reason: str) -> InputError:
         return InputError(f"{self._tool} cannot express this model: {reason}")
@@ -51,13 +51,13 @@ class Dense:
                 raise self.refusal("a numbered field was removed, and its entries would count again")
             if name is not None and kind != "id":
                 raise self.refusal(
-                    f'the field {shown(name)} has hashed keys, and only fields of the kind "id" carry over'
+                    f'the field {short_repr(name)} has hashed keys, and only fields of the kind "id" carry over'
                 )
 
     def check_gaps(self, row_bytes: int) -> None:
         held = self._contents.header.features
         gaps = self.ids - held
-        if gaps * row_bytes > _FREE_GAP_BYTES and gaps > _MOST_GAPS_PER_ID * held:
+        if gaps * row_bytes > _FREE_GAP_BYTES and gaps > _MAX_GAPS_PER_ID * held:
             raise self.refusal(
                 f"its {held:,} ids reach up to {self.ids - 1:,}, so the gaps would take {gaps * row_bytes:,} bytes"
             )
@@ -101,7 +101,7 @@ class Dense:
             vectors = layout.vectors_of(contents.weights(piece))[:, kept, : self.k]
             held[:, :, 0, : self.k] = vectors * math.sqrt(scale)
             if slots > 1 and self.has_sums and scale:
-                state, per_weight = contents.state(piece), contents.header.settings.weight_state.planes
+                state, per_weight = contents.state(piece), contents.header.settings.update_rule.per_weight
                 sums = state["vector_sums"][:, kept, : self.k] if per_weight else state["factor_sum"][:, None, None]
                 # Shorter vectors have steeper gradients. The 1 that every sum starts at stays.
                 squares = sums.astype(np.float64) - 1

@@ -83,7 +83,7 @@ def target(path: str, format: str | None, dtype: str | None) -> Target:
         format = "json" if path.lower().endswith(".json") else "pyfmrt"
     checks.choice("format", format, WRITERS)
     if dtype is not None:
-        checks.choice("dtype", dtype, layout.DTYPES)
+        checks.choice("dtype", dtype, layout.STORAGE_TYPES)
         if format not in ("pyfmrt", "json"):
             raise InputError(f"dtype is for pyfmrt and json files: {format} has no choice of it")
     return Target(format, dtype)

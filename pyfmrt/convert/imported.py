@@ -8,7 +8,7 @@ import numpy as np
 
 from pyfmrt import limits
 from pyfmrt.convert.blocks import Floats, padded
-from pyfmrt.convert.contents import Contents, Features, slices, state_record, weight_record
+from pyfmrt.convert.contents import Contents, Features, new_state, slices, weight_record
 from pyfmrt.convert.options import RATES, Options
 from pyfmrt.convert.source import Source
 from pyfmrt.optimizers import AdaGrad
@@ -91,8 +91,7 @@ def checked_header(
 
 
 def fresh_state(header: Header, piece: slice) -> Records:
-    state = np.zeros(piece.stop - piece.start, state_record(header))
-    state["vector_sums"] = state["factor_sum"] = state["linear_sum"] = 1
+    state = new_state(header, piece.stop - piece.start)
     state["uses"] = 1  # every id counts as learned
     return state
 
@@ -110,10 +109,10 @@ class _Rows:
             )
         return numbers
 
-    def _fill(self, vectors: Floats, linear: Floats, piece: slice, slot: int) -> None:
+    def _fill(self, vectors: Floats | None, linear: Floats, piece: slice, slot: int) -> None:
         model, k = self._model, self._header.settings.k
         what, lowest = ("AdaGrad sum", 1.0) if slot else ("weight", float(np.finfo(np.float32).min))
-        if model.vectors is not None and k:
+        if vectors is not None and model.vectors is not None and k:
             vectors[:, :, :k] = self._checked(model.vectors(piece)[:, :, slot, :k], piece, what, lowest)
         if model.linear is not None:
             linear[:] = self._checked(model.linear(piece)[:, slot], piece, what, lowest)
@@ -130,7 +129,8 @@ class _Rows:
     def state(self, piece: slice) -> Records:
         state = fresh_state(self._header, piece)
         if self._model.has_sums:
-            self._fill(state["vector_sums"], state["linear_sum"], piece, slot=1)
+            per_weight = self._header.settings.update_rule.per_weight
+            self._fill(state["vector_sums"] if per_weight else None, state["linear_sum"], piece, slot=1)
         return state
 
 
@@ -140,7 +140,7 @@ def contents_of(source: Source, model: Foreign, options: Options) -> Contents:
     assumed = [*model.assumed, *assumed_rates]
     k = padded(model.k) if _uses_padding(model) else model.k
     with source.blamed():
-        settings = Settings(model.kind, k, model.rules, optimizer, on_unknown_field="add")
+        settings = Settings(kind=model.kind, k=k, rules=model.rules, optimizer=optimizer, on_unknown_field="add")
         schema = settings.new_schema(Field(str(number), "id") for number in range(model.columns))
         totals = {"bias": model.bias, "bias_sum": model.bias_sum, "pair_scale": 1.0}
         header = checked_header(settings, schema, totals, model.ids, model.origin, assumed)

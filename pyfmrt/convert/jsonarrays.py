@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 
 
 def shortest(numbers: NDArray[Any]) -> Any:
@@ -34,4 +34,4 @@ def assign(target: NDArray[Any], values: Any) -> bool:
 def assign_named(name: str, target: NDArray[Any], values: Any) -> None:
     if not assign(target, values):
         shape = " by ".join(map(str, target.shape)) or "one"
-        raise InputError(f"{name} must be {shape} {target.dtype}, not {shown(values)}")
+        raise InputError(f"{name} must be {shape} {target.dtype}, not {short_repr(values)}")

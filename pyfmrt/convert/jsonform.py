@@ -10,25 +10,24 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt.convert import jsonnetwork, jsonstream
-from pyfmrt.convert.contents import Contents, state_record, weight_record
+from pyfmrt.convert import jsonnetwork
+from pyfmrt.convert.contents import Contents, new_state, weight_record
 from pyfmrt.convert.jsonarrays import assign, assign_named, shortest
 from pyfmrt.convert.options import Options
 from pyfmrt.convert.source import Source
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.settings import Settings
-from pyfmrt.storage import modelfile
+from pyfmrt.storage import migration, modelfile
 from pyfmrt.storage.header import CAPABILITIES, Header, check_requirements
 from pyfmrt.table import layout
 from pyfmrt.table.layout import Records
 from pyfmrt.util import checks
 
-_SIGNATURE = {"format": "pyfmrt-json", "version": 1}
-_HEAD, _ARRAYS = (*_SIGNATURE, "header"), ("network", "features", "sightings")
+_FORMAT = "pyfmrt-json"
+_HEAD, _ARRAYS = ("format", "version", "header"), ("network", "features", "sightings")
 _START = re.compile(rf'\{{\s*"({"|".join(_HEAD + _ARRAYS)})"')
 _KEY = re.compile(r"[0-9]{1,20}")
 _FEATURE = np.dtype([("key", "u8"), ("field", "u2")])
-_SHORTEST_FEATURE = len('{"key":"0","field":"a","linear":0}')
 
 
 def recognises(source: Source) -> bool:
@@ -88,7 +87,9 @@ def write(file: BinaryIO, contents: Contents) -> list[str]:
     header = contents.header._replace(metadata=_tagged(contents.header.metadata)).to_map()
     if network := contents.header.totals.get("network"):
         header["totals"]["network"] = jsonnetwork.outline(header["totals"]["network"])
-    start = json.dumps({**_SIGNATURE, "header": header}, indent=2, ensure_ascii=False).removesuffix("\n}")
+    start = json.dumps(
+        {"format": _FORMAT, "version": migration.VERSION, "header": header}, indent=2, ensure_ascii=False
+    ).removesuffix("\n}")
     file.write(start.encode())
     if network:
         _write_array(file, "network", jsonnetwork.lines(network, contents.header.has_state))
@@ -99,62 +100,61 @@ def write(file: BinaryIO, contents: Contents) -> list[str]:
     return []
 
 
-def _with_network(source: Source, header: dict[str, Any]) -> dict[str, Any]:
-    with source.blamed(), modelfile.blaming_the_file("a model"):
-        check_requirements(header["requires"], CAPABILITIES)
-        if (plan := Settings.from_map(header["settings"]).network_plan) is None:
-            return header
-        network = jsonnetwork.Filling(plan, header["totals"]["network"])
-    members = itertools.dropwhile(lambda member: member[0] != "network", jsonstream.members(source, _ARRAYS))
-    for _, item in itertools.takewhile(lambda member: member[0] == "network", members):
-        with source.blamed():
-            network.take(item)
+def _document(source: Source) -> dict[str, Any]:
     with source.blamed():
-        return {**header, "totals": {**header["totals"], "network": network.stored()}}
-
-
-def _read_header(source: Source) -> Header:
-    """Wherever it stands: a tool that sorts keys puts it after the features."""
-    found = {}
-    for name, value in jsonstream.members(source, _ARRAYS):
-        if name in _HEAD:
-            found[name] = value
-        if len(found) == len(_HEAD):
-            break
-    if found.get("format") != _SIGNATURE["format"] or not isinstance(found.get("header"), dict):
+        source.file.seek(0)
+        try:
+            document = json.load(source.file)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"it is cut short or not valid JSON ({error})") from None
+    if (
+        not isinstance(document, dict)
+        or document.get("format") != _FORMAT
+        or not isinstance(document.get("header"), dict)
+    ):
         raise source.refusal("this is not the JSON form of a pyfmrt model")
-    if found.get("version") != _SIGNATURE["version"]:
-        raise source.refusal(f"its version is {shown(found.get('version'))}, and this pyfmrt reads 1: upgrade")
-    try:
-        metadata = _untagged(found["header"].get("metadata"))
-    except (ValueError, TypeError, OverflowError, RecursionError):
-        raise source.refusal("its metadata is nested too deep, or has a bad $bytes or $float") from None
-    stored = _with_network(source, {**found["header"], "metadata": metadata})
     with source.blamed():
-        return Header.from_map(stored)
-
-
-def _features(source: Source, sightings: NDArray[np.uint32]) -> Iterator[Any]:
-    """Fills in `sightings` on the way."""
-    for name, value in jsonstream.members(source, _ARRAYS):
+        migration.upgrade(document["header"], migration.check_version(document.get("version")))
+    for name, value in document.items():
         if name not in _HEAD + _ARRAYS:
-            raise source.refusal(f"it has the unknown member {shown(name)}")
-        if name == "features":
-            yield value
-        elif name == "sightings":
-            if not isinstance(value, list) or len(value) != 2:
-                raise source.refusal(f"a sighting is a place and a counter, unlike {shown(value)}")
-            with source.blamed():
-                place = checks.whole_number("a sighting's place", value[0], 0, len(sightings) - 1)
-                sightings[place] = checks.whole_number("a sighting's counter", value[1], 0, 2**32 - 1)
+            raise source.refusal(f"it has the unknown member {short_repr(name)}")
+        if name in _ARRAYS and not isinstance(value, list):
+            raise source.refusal(f"its {name} must be an array, not {short_repr(value)}")
+    return document
+
+
+def _header(document: dict[str, Any]) -> Header:
+    stored = document["header"]
+    try:
+        stored["metadata"] = _untagged(stored.get("metadata"))
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        raise InputError("its metadata is nested too deep, or has a bad $bytes or $float") from None
+    with modelfile.as_file_error("a model"):
+        check_requirements(stored["requires"], CAPABILITIES)
+        if (plan := Settings.from_map(stored["settings"]).network_plan) is not None:
+            network = jsonnetwork.Filling(plan, stored["totals"]["network"])
+            for item in document.get("network", ()):
+                network.take(item)
+            stored["totals"]["network"] = network.stored()
+    return Header.from_map(stored)
+
+
+def _sightings(header: Header, items: list[Any]) -> NDArray[np.uint32] | None:
+    sightings = np.zeros(header.settings.sighting_count if header.has_state else 0, np.uint32)
+    for item in items:
+        if not isinstance(item, list) or len(item) != 2:
+            raise InputError(f"a sighting is a place and a counter, unlike {short_repr(item)}")
+        place = checks.whole_number("a sighting's place", item[0], 0, len(sightings) - 1)
+        sightings[place] = checks.whole_number("a sighting's counter", item[1], 0, 2**32 - 1)
+    return sightings if sightings.size else None
 
 
 def _identity(header: Header, item: Any, members: set[str]) -> tuple[int, int]:
     if not isinstance(item, dict) or item.keys() != members:
-        raise InputError(f"a feature has the members {', '.join(sorted(members))}, unlike {shown(item)}")
+        raise InputError(f"a feature has the members {', '.join(sorted(members))}, unlike {short_repr(item)}")
     key, field = item["key"], item["field"]
     if not isinstance(key, str) or not _KEY.fullmatch(key) or int(key) >> 64:
-        raise InputError(f"a key is a whole number below 2^64, in quotes, unlike {shown(key)}")
+        raise InputError(f"a key is a whole number below 2^64, in quotes, unlike {short_repr(key)}")
     return int(key), layout.NO_FIELD if field is None else header.schema.number_of(field)
 
 
@@ -162,8 +162,7 @@ def _parsed(header: Header, items: list[Any]) -> list[Records]:
     """The features' keys and fields, their weights, and their state if they have any."""
     tables = [np.zeros(len(items), weight_record(header))]
     if header.has_state:
-        tables.append(np.zeros(len(items), state_record(header)))
-        tables[1]["vector_sums"] = 1
+        tables.append(new_state(header, len(items)))
     arrays = _arrays(header, tables)
     members = {"key", "field", *arrays}
     features = np.array([_identity(header, item, members) for item in items], _FEATURE)
@@ -176,31 +175,23 @@ def _parsed(header: Header, items: list[Any]) -> list[Records]:
 
 def read(source: Source, options: Options) -> Contents:
     options.refuse_all_but_fields()
-    header = _read_header(source)
-    if not source.last_text.rstrip().endswith(b"}") or header.features * _SHORTEST_FEATURE > source.size:
-        raise source.refusal(f"it is cut short or padded: its header describes {header.features:,} features")
-    spools = [source.spool(record) for record in (_FEATURE, weight_record(header), state_record(header))]
-    sightings = np.zeros(header.settings.sighting_count if header.has_state else 0, np.uint32)
-    items, count, last_key = _features(source, sightings), 0, -1
-    step = max(1, (1 << 18) // state_record(header).itemsize)
-    while batch := list(itertools.islice(items, step)):
-        with source.blamed():
-            tables = _parsed(header, batch)
-        for key in tables[0]["key"].tolist():
-            if key <= last_key:
-                raise source.refusal(f"the keys must rise, and {key} follows {last_key}")
-            last_key = key
-        for spool, table in zip(spools, tables, strict=False):
-            spool.add(layout.as_bytes(table).tobytes())
-        count += len(batch)
-    if count != header.features:
-        raise source.refusal(f"it has {count:,} features, where its header describes {header.features:,}")
-    features, weights, state = (spool.rows.read for spool in spools)
+    document = _document(source)
+    with source.blamed():
+        header, items = _header(document), document.get("features", [])
+        if len(items) != header.features:
+            raise InputError(f"it has {len(items):,} features, where its header describes {header.features:,}")
+        if header.features * header.settings.columns(header.schema) * header.settings.k > source.size:
+            raise InputError("its features are shorter than its header describes")
+        features, *tables = _parsed(header, items)
+        for earlier, key in itertools.pairwise(features["key"].tolist()):
+            if key <= earlier:
+                raise InputError(f"the keys must rise, and {key} follows {earlier}")
+        sightings = _sightings(header, document.get("sightings", []))
     return Contents(
         header,
-        lambda piece: (features(piece)["key"].copy(), features(piece)["field"].copy()),
-        weights,
-        state,
+        lambda piece: (features["key"][piece].copy(), features["field"][piece].copy()),
+        lambda piece: tables[0][piece],
+        lambda piece: tables[1][piece],
         "JSON",
-        sightings=sightings if sightings.size else None,
+        sightings=sightings,
     )

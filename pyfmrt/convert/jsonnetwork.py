@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyfmrt.convert.jsonarrays import assign_named, shortest
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.table.network import Matrix, Plan, Weights
 from pyfmrt.util import checks
 
@@ -42,7 +42,7 @@ class Filling:
     """A network that is read a line at a time."""
 
     def __init__(self, plan: Plan, outlined: Any) -> None:
-        self._fields = checks.whole_number("its network's fields", outlined["fields"], 0, plan.most_fields)
+        self._fields = checks.whole_number("its network's fields", outlined["fields"], 0, plan.max_fields)
         has_state = checks.flag("its network's has_state", outlined["has_state"])
         self._numbers = np.zeros(plan.size(self._fields), np.float32)
         self._state = np.zeros(plan.state_size(self._fields) * has_state, np.float32)
@@ -50,13 +50,13 @@ class Filling:
 
     def take(self, item: Any) -> None:
         if not isinstance(item, dict) or item.keys() != {"name", "numbers"} or not isinstance(item["name"], str):
-            raise InputError(f"an array of the network has a name and numbers, unlike {shown(item)}")
+            raise InputError(f"an array of the network has a name and numbers, unlike {short_repr(item)}")
         if item["name"] not in self._unread:
-            raise InputError(f"its network has no place for {shown(item['name'])}, or has it twice")
+            raise InputError(f"its network has no place for {short_repr(item['name'])}, or has it twice")
         assign_named(f"the network's {item['name']}", self._unread.pop(item["name"]), item["numbers"])
 
     def stored(self) -> dict[str, Any]:
         """As in a file's header."""
         if self._unread:
-            raise InputError(f"its network lacks {shown(next(iter(self._unread)))}")
+            raise InputError(f"its network lacks {short_repr(next(iter(self._unread)))}")
         return {"fields": self._fields, "weights": self._numbers.tobytes(), "state": self._state.tobytes()}

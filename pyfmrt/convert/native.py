@@ -10,9 +10,10 @@ from pyfmrt.convert.contents import Contents, state_record, weight_record
 from pyfmrt.convert.options import Options
 from pyfmrt.convert.source import Source, scratch_file
 from pyfmrt.errors import ModelFileError
-from pyfmrt.model import Model, assembled
+from pyfmrt.model import Model, from_parts
 from pyfmrt.storage import container, modelfile
-from pyfmrt.storage.snapshot import Image, Parts, index_buckets
+from pyfmrt.storage.modelfile import ModelParts, index_buckets
+from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.table import layout
 from pyfmrt.table._snapshot import fill_index
 from pyfmrt.table.layout import Records
@@ -63,14 +64,14 @@ def write(file: BinaryIO, contents: Contents) -> list[str]:
     return []
 
 
-def contents_of(image: Image) -> Contents:
+def contents_of(snapshot: ModelSnapshot) -> Contents:
     return Contents(
-        modelfile.header_of(image),
-        lambda piece: (image.keys[piece], image.fields[piece]),
-        lambda piece: image.weights(piece, image.dtype),
-        image.state,
+        snapshot.header(),
+        lambda piece: (snapshot.keys[piece], snapshot.fields[piece]),
+        lambda piece: snapshot.weights(piece, snapshot.dtype),
+        snapshot.state,
         "pyfmrt",
-        sightings=image.sightings,
+        sightings=snapshot.sightings,
     )
 
 
@@ -79,7 +80,7 @@ def model_of(contents: Contents) -> Model:
     if not header.has_state:  # a frozen table is a file's arrays as they stand
         with scratch_file() as file, files.reporting(tempfile.gettempdir(), ModelFileError):
             write(file, contents)
-            return assembled(modelfile.read(file, verify=False))
+            return from_parts(modelfile.read(file, verify=False))
     table, columns = header.settings.new_table(), header.settings.columns(header.schema)
     for piece in contents.pieces():
         weights, state = layout.as_bytes(contents.weights(piece)), layout.as_bytes(contents.state(piece))
@@ -87,4 +88,4 @@ def model_of(contents: Contents) -> Model:
     if table.sightings is not None and contents.sightings is not None:
         table.sightings[:] = contents.sightings
     table.totals = header.totals
-    return assembled(Parts(header.settings, header.schema, table, header.metadata))
+    return from_parts(ModelParts(header.settings, header.schema, table, header.metadata))

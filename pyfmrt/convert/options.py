@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.optimizers import AdaGrad, Optimizer
 from pyfmrt.schema import Field, named_field
 from pyfmrt.settings import LINKS
@@ -29,7 +29,7 @@ class Options:
     def __post_init__(self) -> None:
         if self.fields is not None:
             if isinstance(self.fields, str | bytes) or not isinstance(self.fields, Sequence):
-                raise InputError(f"fields must be a list of names, in order, not {shown(self.fields)}")
+                raise InputError(f"fields must be a list of names, in order, not {short_repr(self.fields)}")
             self.id_fields()
         if self.normalize is not None:
             checks.flag("normalize", self.normalize)

@@ -18,7 +18,7 @@ from pyfmrt.util import files
 _END_BYTES = 1 << 16  # more than the longest line of a text model
 
 
-class Rows(NamedTuple):
+class FileArray(NamedTuple):
     """An array in a file. It is read and not mapped, because mapped pages would count as the process's memory."""
 
     name: str
@@ -51,7 +51,7 @@ class Spool:
     """Rows parsed from text, kept in a temporary file so that a large model needs no memory for them."""
 
     def __init__(self, file: BinaryIO, row: np.dtype[Any]) -> None:
-        self.rows = Rows(tempfile.gettempdir(), file, 0, row)
+        self.rows = FileArray(tempfile.gettempdir(), file, 0, row)
 
     def add(self, data: bytes) -> None:
         with files.reporting(self.rows.name, ModelFileError):
@@ -98,8 +98,8 @@ class Source(contextlib.ExitStack):
             fault = "cut short" if self.size < described else "too long"
             raise self.refusal(f"it is {fault}: {self.size:,} bytes, where its {header} describes {described:,}")
 
-    def floats(self, start: int, per_row: int) -> Rows:
-        return Rows(self.origin.name, self.file, start, np.dtype(("<f4", (per_row,))))
+    def floats(self, start: int, per_row: int) -> FileArray:
+        return FileArray(self.origin.name, self.file, start, np.dtype(("<f4", (per_row,))))
 
     def spool(self, row: np.dtype[Any]) -> Spool:
         return Spool(self.enter_context(scratch_file()), row)

@@ -10,11 +10,11 @@ import numpy as np
 
 from pyfmrt.convert.blocks import Floats
 from pyfmrt.convert.source import Source
-from pyfmrt.errors import Error, InputError, shown
+from pyfmrt.errors import Error, InputError, short_repr
 
 _NAME_AT = 30  # in a zip archive's first entry, whose name's length stands four bytes before
 _FREE_BYTES = 16 << 20
-_MOST_GROWTH = 20  # trained weights hardly compress, so more than this is no model
+_MAX_GROWTH = 20  # trained weights hardly compress, so more than this is no model
 _SAVE_AN_NPZ = "numpy.savez(path, **{name: tensor.cpu().numpy() for name, tensor in model.state_dict().items()})"
 
 
@@ -35,11 +35,11 @@ def _unpacking(what: str) -> Iterator[None]:
     except (Error, MemoryError):
         raise
     except Exception as error:
-        raise InputError(f"{what} ({type(error).__name__}: {shown(str(error))})") from None
+        raise InputError(f"{what} ({type(error).__name__}: {short_repr(str(error))})") from None
 
 
 def _check_growth(source: Source, size: int) -> None:
-    if size > _FREE_BYTES + _MOST_GROWTH * source.size:
+    if size > _FREE_BYTES + _MAX_GROWTH * source.size:
         raise InputError(f"its {source.size:,} bytes would unpack to {size:,}: if that is right, save it uncompressed")
 
 
@@ -49,9 +49,11 @@ def _array(file: IO[bytes], name: str, size: int) -> Any:
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
     if dtype.kind not in "fi":
-        raise InputError(f"{shown(name)} holds {shown(dtype.name)}, and not numbers")
+        raise InputError(f"{short_repr(name)} holds {short_repr(dtype.name)}, and not numbers")
     if math.prod(shape) * dtype.itemsize != size - file.tell():
-        raise InputError(f"{shown(name)} is cut short or padded: its header describes the shape {shown(shape)}")
+        raise InputError(
+            f"{short_repr(name)} is cut short or padded: its header describes the shape {short_repr(shape)}"
+        )
     file.seek(0)
     return npy.read_array(file, allow_pickle=False)
 
@@ -60,7 +62,7 @@ def _from_npz(archive: zipfile.ZipFile) -> dict[str, Any]:
     arrays = {}
     for member in archive.infolist():
         if (name := member.filename.removesuffix(".npy")) in arrays:
-            raise InputError(f"it holds {shown(name)} twice")
+            raise InputError(f"it holds {short_repr(name)} twice")
         with archive.open(member) as file:
             arrays[name] = _array(file, name, member.file_size)
     return arrays
@@ -73,7 +75,7 @@ def _from_pt(source: Source, archive: zipfile.ZipFile) -> dict[str, Any]:
         raise InputError(f"a .pt file needs torch: pip install torch, or save an .npz by {_SAVE_AN_NPZ}") from None
     # torch does not check the sums, and writes zeros for them if told to.
     if any(member.CRC for member in archive.infolist()) and (damaged := archive.testzip()):
-        raise InputError(f"it is damaged: {shown(damaged)} fails its checksum")
+        raise InputError(f"it is damaged: {short_repr(damaged)} fails its checksum")
     source.file.seek(0)
     not_tensors = "it is damaged, or not what torch.save(model.state_dict(), path) writes"
     with _unpacking(not_tensors):
@@ -82,7 +84,7 @@ def _from_pt(source: Source, archive: zipfile.ZipFile) -> dict[str, Any]:
         raise InputError(not_tensors)
     _check_growth(source, 4 * sum(tensor.numel() for tensor in state.values()))  # a view may repeat its storage
     if unreal := [name for name, tensor in state.items() if tensor.is_complex()]:
-        raise InputError(f"{shown(unreal[0])} holds complex numbers")
+        raise InputError(f"{short_repr(unreal[0])} holds complex numbers")
     return {str(name): tensor.detach().float().numpy() for name, tensor in state.items()}
 
 
@@ -100,5 +102,5 @@ def read(source: Source) -> dict[str, Floats]:
             tensors = {name: array.astype(np.float32, copy=False) for name, array in arrays.items()}
         for name, tensor in tensors.items():
             if not np.isfinite(tensor).all():
-                raise InputError(f"{shown(name)} is not finite: the file is damaged, or the training diverged")
+                raise InputError(f"{short_repr(name)} is not finite: the file is damaged, or the training diverged")
     return tensors

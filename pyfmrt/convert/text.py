@@ -7,18 +7,18 @@ import numpy as np
 
 from pyfmrt import limits
 from pyfmrt.convert._lines import take_lines
-from pyfmrt.convert.source import Rows, Source
+from pyfmrt.convert.source import FileArray, Source
 from pyfmrt.data import streams
-from pyfmrt.errors import InputError, ModelFileError, shown
+from pyfmrt.errors import InputError, ModelFileError, short_repr
 
 _HELD_NUMBERS = 1 << 18
-_MOST_WORDS = 4 * limits.MAX_K  # the rest of a longer line stays one word
+_MAX_WORDS = 4 * limits.MAX_K  # the rest of a longer line stays one word
 # The tools print six digits. With fewer, or before an exponent, more of the number may be missing.
 _WHOLE_NUMBER = re.compile(rb"-?0\.0*[1-9]\d{5,}|-?\d(\.\d+)?e[-+]\d\d+")
 
 
 def quoted(words: list[bytes]) -> str:
-    return shown(b" ".join(words).decode(errors="replace"))
+    return short_repr(b" ".join(words).decode(errors="replace"))
 
 
 class Text:
@@ -56,7 +56,7 @@ class Text:
                 except InputError as error:
                     raise ModelFileError(str(error)) from None
             start, self._next_line = self._next_line, self._chunk.index(b"\n", self._next_line) + 1
-            self.words = self._chunk[start : self._next_line].split(None, _MOST_WORDS)
+            self.words = self._chunk[start : self._next_line].split(None, _MAX_WORDS)
             self._line += 1
             self.blank_lines += not self.words
 
@@ -98,7 +98,9 @@ class Text:
             raise self.refusal(f"{quoted([words[len(numbers)]])} is not a number") from None
         return numbers.tobytes()
 
-    def table(self, width: int, label: bytes = b"", per_id: int = 1, until: bytes | None = None) -> tuple[Rows, int]:
+    def table(
+        self, width: int, label: bytes = b"", per_id: int = 1, until: bytes | None = None
+    ) -> tuple[FileArray, int]:
         """Takes lines of `width` numbers, up to one that starts with `until`. Gives a row for each id, and the lines.
 
         `label` starts each line. It has a %d for the id, and may have another for the line's place among that id's.

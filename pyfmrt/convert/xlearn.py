@@ -18,7 +18,7 @@ from pyfmrt.settings import Rules
 
 _NORM_POWERS = {"linear": 0, "fm": 2, "ffm": 1}  # of each score function, unless --no-norm
 _LOSSES = {"logistic": "cross-entropy", "identity": "squared"}
-_MOST_FLOATS = 2**32 - 1
+_MAX_FLOATS = 2**32 - 1
 _LAST_LABEL = re.compile(rb"i_\d+:|v_(\d{1,18})(?:_(\d{1,18}))?:")
 
 
@@ -154,7 +154,7 @@ def write(file: BinaryIO, contents: Contents) -> list[str]:
     slots, k = 2 if model.has_sums else 1, max(model.k, 1)
     columns = {"linear": 0, "fm": 1, "ffm": model.fields}[function]
     floats = [model.ids * slots, model.ids * columns * padded(k) * slots][: 1 if function == "linear" else 2]
-    if max(floats) > _MOST_FLOATS:
+    if max(floats) > _MAX_FLOATS:
         raise model.refusal(f"it needs {max(floats):,} numbers in one array, and xLearn counts them in 32 bits")
     model.check_gaps(4 * sum(floats) // model.ids)
     counts = [model.ids, columns if function == "ffm" else 0, k, slots, *floats]

@@ -8,8 +8,8 @@ from pyfmrt.kernels._types cimport Entry
 from pyfmrt.rows._batch cimport Batch
 from pyfmrt.rows._codec cimport Codec
 from pyfmrt.rows._tokens cimport (
-    MISSING, NUMERIC, TOKEN, Field, Verdict, check_value, complaint, from_bool, from_float, from_integer, from_signed,
-    from_text,
+    MISSING, NUMERIC, TOKEN, Field, TokenStatus, check_value, from_bool, from_float, from_integer, from_signed,
+    from_text, status_message,
 )
 
 from pyfmrt.errors import InputError
@@ -29,7 +29,7 @@ cdef char* _address(object array) except? NULL:
     return NULL if array is None else <char*><uint64_t>array.ctypes.data
 
 
-cdef inline Verdict _from_cell(const Field* field, const View* view, int64_t at, Entry* entry) noexcept nogil:
+cdef inline TokenStatus _from_cell(const Field* field, const View* view, int64_t at, Entry* entry) noexcept nogil:
     if view.form == c'T':
         return from_text(field, view.values + view.text_ends[at], view.text_ends[at + 1] - view.text_ends[at], entry)
     if view.form == c'f':
@@ -41,7 +41,7 @@ cdef inline Verdict _from_cell(const Field* field, const View* view, int64_t at,
     return from_bool(field, view.values[at] != 0, entry)
 
 
-cdef int _refuse(Codec codec, const View* view, int64_t at, Verdict verdict) except -1 with gil:
+cdef int _refuse(Codec codec, const View* view, int64_t at, TokenStatus status) except -1 with gil:
     if view.form == c'T':
         value = view.values[view.text_ends[at]:view.text_ends[at + 1]].decode(errors="replace")
     elif view.form == c'f':
@@ -52,7 +52,7 @@ cdef int _refuse(Codec codec, const View* view, int64_t at, Verdict verdict) exc
         value = (<const uint64_t*>view.values)[at]
     else:
         value = view.values[at] != 0
-    return codec.refuse(view.field, complaint(verdict, value))
+    return codec.refuse(view.field, status_message(status, value))
 
 
 cdef int _add_object(Codec codec, const View* view, int64_t at, Batch batch) except -1 with gil:
@@ -61,7 +61,7 @@ cdef int _add_object(Codec codec, const View* view, int64_t at, Batch batch) exc
 
 
 cdef inline int _add_cell(Codec codec, const View* view, int64_t at, Batch batch) except -1 nogil:
-    cdef Verdict verdict
+    cdef TokenStatus status
     if view.codes != NULL:
         at = view.codes[at]
     if at < 0 or view.missing != NULL and view.missing[at]:
@@ -70,10 +70,10 @@ cdef inline int _add_cell(Codec codec, const View* view, int64_t at, Batch batch
         return _add_object(codec, view, at, batch)
     if batch.size == batch.capacity:
         batch.reserve(1)
-    verdict = _from_cell(&codec.fields[view.field], view, at, &batch.entries[batch.size])
-    if verdict != TOKEN and verdict != MISSING:
-        _refuse(codec, view, at, verdict)
-    batch.size += verdict == TOKEN
+    status = _from_cell(&codec.fields[view.field], view, at, &batch.entries[batch.size])
+    if status != TOKEN and status != MISSING:
+        _refuse(codec, view, at, status)
+    batch.size += status == TOKEN
     return 0
 
 
@@ -127,8 +127,8 @@ def encode_columns(Codec codec not None, list columns, int64_t start, int64_t st
         free(views)
 
 
-cdef int _refuse_value(int64_t column, double value, Verdict verdict) except -1 with gil:
-    raise InputError(f"column {column}: {complaint(verdict, value)}")
+cdef int _refuse_value(int64_t column, double value, TokenStatus status) except -1 with gil:
+    raise InputError(f"column {column}: {status_message(status, value)}")
 
 
 def encode_sparse(
@@ -137,14 +137,14 @@ def encode_sparse(
 ) -> None:
     """Appends the rows of a checked CSR matrix as (id, value) pairs."""
     cdef int64_t row, at
-    cdef Verdict verdict
+    cdef TokenStatus status
     codec.check_numbered(True)
     with nogil:
         for row in range(ends.shape[0] - 1):
             for at in range(ends[row], ends[row + 1]):
-                verdict = check_value(values[at])
-                if verdict == TOKEN:
+                status = check_value(values[at])
+                if status == TOKEN:
                     codec.add_id(0, ids[at], <float>values[at], batch)
-                elif verdict != MISSING:
-                    _refuse_value(ids[at], values[at], verdict)
+                elif status != MISSING:
+                    _refuse_value(ids[at], values[at], status)
             batch.end_row()

@@ -8,8 +8,8 @@ from libc.string cimport memchr, memcmp, memcpy
 from pyfmrt.data._text cimport Parser, Text, decoded, is_gap, refuse
 from pyfmrt.kernels._types cimport Entry
 from pyfmrt.rows._tokens cimport (
-    CATEGORICAL, ID, MISSING, NOT_A_NUMBER, TOKEN, Field, Verdict, complaint, from_numeric_text, from_text, is_digit,
-    parse_number, small_count,
+    CATEGORICAL, ID, MISSING, NOT_A_NUMBER, TOKEN, Field, TokenStatus, from_numeric_text, from_text, is_digit,
+    parse_number, small_count, status_message,
 )
 
 import re
@@ -219,11 +219,11 @@ cdef class DelimitedParser(Parser):
         self._mark = mark
         return mark
 
-    cdef int _refuse_cell(self, int field, Text text, Verdict verdict) except -1 with gil:
-        reason = complaint(verdict, decoded(text))
-        if verdict == NOT_A_NUMBER and (b"." if self._mark == c',' else b",") in text.start[:text.size]:
+    cdef int _refuse_cell(self, int field, Text text, TokenStatus status) except -1 with gil:
+        reason = status_message(status, decoded(text))
+        if status == NOT_A_NUMBER and (b"." if self._mark == c',' else b",") in text.start[:text.size]:
             reason += f" with the decimal mark {chr(self._mark or c'.')!r}, which the option decimal sets"
-        if verdict == NOT_A_NUMBER and _GROUPED.fullmatch(decoded(text)):
+        if status == NOT_A_NUMBER and _GROUPED.fullmatch(decoded(text)):
             reason += "; thousands marks are not read"
         return self.codec.refuse(field, reason)
 
@@ -238,7 +238,7 @@ cdef class DelimitedParser(Parser):
         return Text(start=out, size=text.size)
 
     cdef inline int _add_token(self, const Field* field, Text text) except -1 nogil:
-        cdef Verdict verdict
+        cdef TokenStatus status
         if text.size == 0:
             return 0
         if self.batch.size == self.batch.capacity:
@@ -247,14 +247,14 @@ cdef class DelimitedParser(Parser):
         if field.kind == CATEGORICAL or field.kind == ID:
             if self._comma_tokens:
                 text = self._with_point(text)
-            verdict = from_text(field, text.start, text.size, entry)
+            status = from_text(field, text.start, text.size, entry)
         elif small_count(text.start, text.size) >= 0:
-            verdict = from_text(field, text.start, text.size, entry)
+            status = from_text(field, text.start, text.size, entry)
         else:
-            verdict = from_numeric_text(field, text.start, text.size, self._mark_for(text), entry)
-        if verdict != TOKEN and verdict != MISSING:
-            self._refuse_cell(field.number, text, verdict)
-        self.batch.size += verdict == TOKEN
+            status = from_numeric_text(field, text.start, text.size, self._mark_for(text), entry)
+        if status != TOKEN and status != MISSING:
+            self._refuse_cell(field.number, text, status)
+        self.batch.size += status == TOKEN
         return 0
 
     cdef inline Text _next_token(self, Text* rest, char splitter) noexcept nogil:
@@ -289,8 +289,8 @@ cdef class DelimitedParser(Parser):
 
     cdef int _take_weight(self, Text text) except -1 nogil:
         cdef double* weight = &self.weights[self.batch.rows]
-        cdef Verdict verdict = parse_number(text.start, text.size, self._mark_for(text), weight)
-        if verdict != TOKEN or not 0 <= weight[0] <= MAX_MAGNITUDE:
+        cdef TokenStatus status = parse_number(text.start, text.size, self._mark_for(text), weight)
+        if status != TOKEN or not 0 <= weight[0] <= MAX_MAGNITUDE:
             refuse("the weight ", text, " is not a number from 0 up, of ordinary size")
         return 0
 

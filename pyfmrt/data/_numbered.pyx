@@ -5,9 +5,11 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcmp
 
 from pyfmrt.data._text cimport Parser, Text, decoded, is_gap, refuse
-from pyfmrt.rows._tokens cimport MISSING, TOKEN, Verdict, check_value, complaint, is_digit, parse_id, parse_number
+from pyfmrt.rows._tokens cimport (
+    MISSING, TOKEN, TokenStatus, check_value, is_digit, parse_id, parse_number, status_message,
+)
 
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 
 
 cdef struct Item:
@@ -40,8 +42,8 @@ cdef inline const char* _after_id(const char* at, uint64_t* number) noexcept nog
     return at + 1
 
 
-cdef int _refuse_value(Text word, Text value, Verdict verdict) except -1 with gil:
-    raise InputError(f"in {shown(decoded(word))}, {complaint(verdict, decoded(value))}")
+cdef int _refuse_value(Text word, Text value, TokenStatus status) except -1 with gil:
+    raise InputError(f"in {short_repr(decoded(word))}, {status_message(status, decoded(value))}")
 
 
 cdef uint8_t _any_field_above(const uint8_t* text, int64_t size, uint8_t highest) noexcept nogil:
@@ -90,7 +92,7 @@ cdef class NumberedParser(Parser):
     cdef inline const char* _read_item(self, const char* start) except NULL nogil:
         cdef Item item = Item(field=0, key=0, value=1)
         cdef const char* at = _after_id(start, &item.field) if self._has_fields else start
-        cdef Verdict verdict = TOKEN
+        cdef TokenStatus status = TOKEN
         cdef Text value
         if at != NULL:
             at = _after_id(at, &item.key)
@@ -106,15 +108,15 @@ cdef class NumberedParser(Parser):
         else:
             value = _word_at(at)
             at += value.size
-            verdict = parse_number(value.start, value.size, c'.', &item.value)
-            if verdict == TOKEN and item.value != 0:
-                verdict = check_value(item.value)
-        if verdict == TOKEN:
+            status = parse_number(value.start, value.size, c'.', &item.value)
+            if status == TOKEN and item.value != 0:
+                status = check_value(item.value)
+        if status == TOKEN:
             self.codec.add_id(item.field, item.key, <float>item.value, self.batch)
             if self.kept is not None:
                 self._keep(&item)
-        elif verdict != MISSING:
-            _refuse_value(_word_at(start), value, verdict)
+        elif status != MISSING:
+            _refuse_value(_word_at(start), value, status)
         return at
 
     cdef int read_record(self) except -1 nogil:

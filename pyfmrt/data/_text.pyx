@@ -6,18 +6,18 @@ from libc.string cimport memchr
 
 from pyfmrt.rows._batch cimport Batch
 from pyfmrt.rows._codec cimport Codec
-from pyfmrt.rows._tokens cimport MISSING, TOKEN, Verdict, is_word, parse_number
+from pyfmrt.rows._tokens cimport MISSING, TOKEN, TokenStatus, is_word, parse_number
 
 import numpy as np
 
 from pyfmrt import limits
 from pyfmrt.data.streams import NOT_TEXT_REASON
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 
 
 cdef enum:  # for one call, which bounds its memory however short the lines are
-    MOST_ROWS = 1 << 16
-    MOST_SKIPS = 1 << 12
+    MAX_ROWS = 1 << 16
+    MAX_SKIPS = 1 << 12
 
 cdef double MAX_MAGNITUDE = limits.MAX_MAGNITUDE
 
@@ -27,7 +27,7 @@ cdef str decoded(Text text):
 
 
 cdef int _raise(const char* before, Text text, const char* after) except -1 with gil:
-    raise InputError(f"{before.decode()}{shown(decoded(text))}{after.decode()}")
+    raise InputError(f"{before.decode()}{short_repr(decoded(text))}{after.decode()}")
 
 
 cdef int refuse(const char* before, Text text, const char* after) except -1 nogil:
@@ -38,7 +38,7 @@ cdef int _raise_not_text() except -1 with gil:
     raise InputError(NOT_TEXT_REASON)
 
 
-cdef inline Verdict _parse_label(Text text, char decimal_mark, double* label) noexcept nogil:
+cdef inline TokenStatus _parse_label(Text text, char decimal_mark, double* label) noexcept nogil:
     if text.size == 1 and (text.start[0] == c'0' or text.start[0] == c'1'):
         label[0] = text.start[0] - c'0'
     elif is_word(text.start, text.size, "yes") or is_word(text.start, text.size, "y"):
@@ -54,8 +54,8 @@ def label_in(str text not None):
     """The number that a cell of this text would be as a label. None if it is missing, and the text if it is neither."""
     cdef bytes encoded = text.strip().encode(errors="replace")
     cdef double label
-    cdef Verdict verdict = _parse_label(Text(start=<const char*>encoded, size=len(encoded)), c'.', &label)
-    return label if verdict == TOKEN else None if verdict == MISSING else text
+    cdef TokenStatus status = _parse_label(Text(start=<const char*>encoded, size=len(encoded)), c'.', &label)
+    return label if status == TOKEN else None if status == MISSING else text
 
 
 cdef class Parser:
@@ -73,11 +73,11 @@ cdef class Parser:
 
     cdef int take_label(self, Text text, char decimal_mark) except -1 nogil:
         cdef double label = NAN
-        cdef Verdict verdict = _parse_label(text, decimal_mark, &label)
-        if verdict == MISSING:
+        cdef TokenStatus status = _parse_label(text, decimal_mark, &label)
+        if status == MISSING:
             if self.need >= REAL:
                 refuse("the label is missing (", text, ")")
-        elif verdict != TOKEN or fabs(label) > MAX_MAGNITUDE:
+        elif status != TOKEN or fabs(label) > MAX_MAGNITUDE:
             refuse("the label ", text, " is not true, false, yes, no or a number of ordinary size")
         elif self.need == BINARY and label != 0 and fabs(label) != 1:
             refuse("the label ", text, " is not 0 or 1, -1 or +1, true or false; others are for the task regression")
@@ -85,7 +85,7 @@ cdef class Parser:
         return 0
 
     cdef int _read_all(self) except -1 nogil:
-        while self.at < self.end and self.batch.rows < MOST_ROWS:
+        while self.at < self.end and self.batch.rows < MAX_ROWS:
             if self.at[0] == 0:  # streams.NOT_TEXT
                 self.next_record, self.record_lines = <const char*>memchr(self.at, c'\n', self.end - self.at) + 1, 1
                 _raise_not_text()
@@ -105,13 +105,13 @@ cdef class Parser:
             raise ValueError("a chunk must end in a newline")
         self.at = chunk
         self.end = self.at + len(chunk)
-        cdef double[:, ::1] numbers = np.empty((2, min(len(chunk), MOST_ROWS) + 1))
+        cdef double[:, ::1] numbers = np.empty((2, min(len(chunk), MAX_ROWS) + 1))
         self.labels, self.weights = &numbers[0, 0], &numbers[1, 0]
         self.batch, self.last_chunk, self.kept = Batch(), last_chunk, kept
         # Generous, because room that is not used is never touched, and growing copies.
         self.batch.reserve(min(len(chunk), 1 << 21) // 3 + 1)
         skipped = []
-        while len(skipped) < MOST_SKIPS:
+        while len(skipped) < MAX_SKIPS:
             try:
                 with nogil:
                     self._read_all()
@@ -125,6 +125,6 @@ cdef class Parser:
             self.at = self.next_record
             self.line += self.record_lines
         batch, self.batch = self.batch, None
-        self.full = batch.rows == MOST_ROWS or len(skipped) == MOST_SKIPS
+        self.full = batch.rows == MAX_ROWS or len(skipped) == MAX_SKIPS
         labels, weights = np.array(numbers[:, :batch.rows])
         return batch, labels, weights, skipped, self.at[:self.end - self.at]

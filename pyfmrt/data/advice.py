@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from pyfmrt.data.columns import listed
-from pyfmrt.errors import shown
+from pyfmrt.errors import short_repr
 
 SAMPLE_ROWS = 2000
 _FEWEST_ROWS = 50
 _FEWEST_NUMBERS = 20
-_MOST_TRIED = 200  # rows, and columns
+_MAX_TRIED = 200  # rows, and columns
 _FRACTION = re.compile(r"[-+]?\d*\.\d*[1-9]\d*([eE][-+]?\d+)?")
 _LARGE = re.compile(r"[-+]?[1-9]\d{3,}([.,]\d*)?")
 _SMALL_WHOLE = re.compile(r"[-+]?\d{1,6}(\.0+)?")
@@ -23,12 +23,12 @@ def _advice(name: str, values: list[str]) -> str | None:
     wholes = sum(bool(_SMALL_WHOLE.fullmatch(value)) for value in distinct)
     if len(distinct) >= _FEWEST_NUMBERS and 2 * fractions > len(distinct) and fractions + wholes > 0.9 * len(distinct):
         return (
-            f"column {shown(name)} looks continuous, and as a category each of its values is learned apart: "
+            f"column {short_repr(name)} looks continuous, and as a category each of its values is learned apart: "
             "name it in numeric or binned (--numeric, --binned)"
         )
     if len(distinct) == len(values) >= _FEWEST_ROWS:
         return (
-            f"column {shown(name)} is unique per row in the first {len(values):,}, so it costs memory and teaches "
+            f"column {short_repr(name)} is unique per row in the first {len(values):,}, so it costs memory and teaches "
             "nothing: name it in ignore (--ignore)"
         )
     return None
@@ -52,7 +52,7 @@ def warn_if_large(where: str, numeric: list[str], rows: list[dict[str, Any]]) ->
         values = _tokens(name, rows)
         if len(values) >= _FEWEST_ROWS and 2 * sum(bool(_LARGE.fullmatch(value)) for value in values) > len(values):
             advice = "scale it to about 1, or name it in binned (--binned)"
-            warnings.warn(f"{where}: numeric column {shown(name)} is mostly above 1,000: {advice}", stacklevel=1)
+            warnings.warn(f"{where}: numeric column {short_repr(name)} is mostly above 1,000: {advice}", stacklevel=1)
 
 
 def warn_if_unseen(
@@ -61,8 +61,8 @@ def warn_if_unseen(
     """Before scoring. A spreadsheet respells dates, booleans and long ids, and a respelled token counts for nothing."""
     strange = [
         name
-        for name in categorical[:_MOST_TRIED]
-        if len(tokens := _tokens(name, rows[:_MOST_TRIED])) >= _FEWEST_ROWS
+        for name in categorical[:_MAX_TRIED]
+        if len(tokens := _tokens(name, rows[:_MAX_TRIED])) >= _FEWEST_ROWS
         and not any(knows(name, token) for token in dict.fromkeys(tokens))
     ]
     if strange:

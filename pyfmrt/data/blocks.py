@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.rows._batch import Batch
-from pyfmrt.schema import Kind, Schema
+from pyfmrt.schema import FieldKind, Schema
 
 Floats = NDArray[np.float64]
 _SLICE_ENTRIES = 1 << 15
@@ -51,7 +51,7 @@ class Source(Protocol):
     def lazy(self) -> bool:
         """Whether the rows may be too many to hold in memory."""
 
-    def kinds(self) -> Mapping[str, Kind]:
+    def kinds(self) -> Mapping[str, FieldKind]:
         """The kinds that the source declares, for a model that adds fields as it meets them."""
 
     def blocks(self, schema: Schema, labels: Labels) -> Iterator[Block]: ...

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pyfmrt.errors import InputError, shown
-from pyfmrt.schema import Kind, Schema, takes_list
+from pyfmrt.errors import InputError, short_repr
+from pyfmrt.schema import FieldKind, Schema, takes_list
 
 LABEL_NAMES = ("label", "click", "clicked", "is_click", "target", "y")
 SPLITTER = "|"
@@ -35,7 +35,7 @@ def plain(name: str) -> str:
 
 def listed(names: Iterable[object], most: int = 12) -> str:
     names = list(names)
-    return ", ".join(map(shown, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    return ", ".join(map(short_repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 class Names:
@@ -52,7 +52,7 @@ class Names:
             return name
         alike = self._alike.get(plain(name), [])
         if len(alike) > 1:
-            raise InputError(f"{self._where}: {shown(name)} could mean {' or '.join(map(shown, alike))}")
+            raise InputError(f"{self._where}: {short_repr(name)} could mean {' or '.join(map(short_repr, alike))}")
         return alike[0] if alike else None
 
 
@@ -60,14 +60,14 @@ class Roles:
     """The options, applied to one file's header."""
 
     def __init__(
-        self, header: Sequence[str], options: Options, where: str, kinds: Mapping[str, Kind] | None = None
+        self, header: Sequence[str], options: Options, where: str, kinds: Mapping[str, FieldKind] | None = None
     ) -> None:
         self.header, self.where, self._options = header, where, options
         self.columns = [name for name in header if not _PANDAS_INDEX.fullmatch(name)]
         seen: set[str] = set()
         for name in self.columns:
             if name in seen:
-                raise InputError(f"{where}: two columns are named {shown(name)}; is the header line missing?")
+                raise InputError(f"{where}: two columns are named {short_repr(name)}; is the header line missing?")
             seen.add(name)
         self._names = Names(self.columns, where)
         self.weight = next(iter(self._named("weight", [options.weight] if options.weight else [])), None)
@@ -86,10 +86,10 @@ class Roles:
             self._label_choices = self._named("label", [options.label])
         self.label = self._label_choices[0] if len(self._label_choices) == 1 else None
         if self.label is not None and self.label in (self.weight, *numeric, *binned, *self.multi):
-            raise InputError(f"{shown(self.label)} is the label, so it cannot be the weight or a feature too")
+            raise InputError(f"{short_repr(self.label)} is the label, so it cannot be the weight or a feature too")
         declared = {**(kinds or {}), **dict.fromkeys(numeric, "numeric"), **dict.fromkeys(binned, "binned")}
         left_out = {self.label, self.weight, *ignored}
-        self.kinds: dict[str, Kind] = {
+        self.kinds: dict[str, FieldKind] = {
             name: declared.get(name, "categorical") for name in self.columns if name not in left_out
         }
         self.spellings = {name: name for name in self.kinds}
@@ -101,7 +101,7 @@ class Roles:
                 found.append(column)
             elif name not in self._options.may_lack:
                 raise InputError(
-                    f"{self.where}: {option} names {shown(name)}, but the columns are {listed(self.columns)}"
+                    f"{self.where}: {option} names {short_repr(name)}, but the columns are {listed(self.columns)}"
                 )
         return found
 
@@ -123,7 +123,7 @@ class Roles:
     def check_label_apart(self, schema: Schema) -> None:
         if self.label in self.match(schema):
             raise InputError(
-                f"{self.where}: {shown(self.label)} is a field of the model: name the label with the option label"
+                f"{self.where}: {short_repr(self.label)} is a field of the model: name the label with the option label"
             )
 
     def spell_as(self, known: Iterable[str]) -> None:
@@ -145,7 +145,8 @@ class Roles:
         for column, name in matched.items():
             if claimed.setdefault(name, column) != column:
                 raise InputError(
-                    f"{self.where}: both {shown(claimed[name])} and {shown(column)} match the field {shown(name)}"
+                    f"{self.where}: both {short_repr(claimed[name])} and {short_repr(column)} "
+                    f"match the field {short_repr(name)}"
                 )
         return matched
 

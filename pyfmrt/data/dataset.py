@@ -18,8 +18,8 @@ from pyfmrt.data.columns import SPLITTER, Options, check_covers
 from pyfmrt.data.formats import READERS, open_reader
 from pyfmrt.data.streams import Origin
 from pyfmrt.data.targets import labels_fit
-from pyfmrt.errors import InputError, shown
-from pyfmrt.schema import Kind, Schema, parse_fields
+from pyfmrt.errors import InputError, short_repr
+from pyfmrt.schema import FieldKind, Schema, parse_fields
 from pyfmrt.util import checks, files
 
 Paths = files.PathArgument | Iterable[files.PathArgument]
@@ -52,14 +52,14 @@ class Dataset:
     def __init__(self, origins: list[Origin], format: str | None, options: Options) -> None:
         self._format, self._options = format, options
         self._readers = [open_reader(origin, format, options) for origin in origins]
-        self._named_kinds: dict[str, Kind] = {}
+        self._named_kinds: dict[str, FieldKind] = {}
         for roles in (reader.roles for reader in self._readers if reader.roles is not None):
             roles.spell_as(self._named_kinds)
             for column, name in roles.spellings.items():
                 self._named_kinds.setdefault(name, roles.kinds[column])
         self._loaded = False
         self._parsed: _Parsed | None = None
-        self._warned: set[object] = set()
+        self.warned: set[object] = set()
         self.skipped = 0
         """How many bad rows the last whole pass left out, with `skip_bad_rows`."""
 
@@ -71,7 +71,7 @@ class Dataset:
         return f"<Dataset of {names}{', loaded' * self._loaded}>"
 
     @property
-    def fields(self) -> dict[str, Kind]:
+    def fields(self) -> dict[str, FieldKind]:
         """Each field's kind, as a model's first argument takes it. For libffm files this reads them once."""
         numbered = (reader.kinds() for reader in self._readers if reader.roles is None)
         return {name: kind for kinds in (*numbered, self._named_kinds) for name, kind in kinds.items()}
@@ -113,8 +113,8 @@ class Dataset:
         return changed
 
     def _first_time(self, occasion: object) -> bool:
-        known = occasion in self._warned
-        self._warned.add(occasion)
+        known = occasion in self.warned
+        self.warned.add(occasion)
         return not known
 
     def _read(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:
@@ -169,13 +169,13 @@ class DatasetSource:
         self._given, self._learning = dataset, learning
         self.lazy = not dataset._loaded
 
-    def kinds(self) -> Mapping[str, Kind]:
+    def kinds(self) -> Mapping[str, FieldKind]:
         return self._dataset._named_kinds
 
     def blocks(self, schema: Schema, labels: Labels) -> Iterator[Block]:
         dataset = self._dataset
         occasion = (schema.signature, self._learning, labels >= Labels.REAL)
-        if occasion not in dataset._warned:
+        if occasion not in dataset.warned:
             for reader in dataset._readers:
                 reader.check_serves(schema, labels, self._learning)
                 if reader.roles is None:
@@ -184,7 +184,7 @@ class DatasetSource:
             if self._learning and dataset._first_time("advice"):
                 advice.warn_about(*dataset._sample(schema, "categorical"))
                 advice.warn_if_large(*dataset._sample(schema, "numeric"))
-            dataset._warned.add(occasion)
+            dataset.warned.add(occasion)
         yield from dataset._blocks(schema, labels)
         self._given.skipped = dataset.skipped
 
@@ -207,7 +207,7 @@ def _expanded(paths: Paths) -> list[str]:
 def _names(option: str, names: Any) -> tuple[str, ...]:
     given = (names,) if isinstance(names, str) or not isinstance(names, Iterable) else tuple(names)
     if not all(isinstance(name, str) for name in given):
-        raise InputError(f"{option} takes the names of columns, not {shown(names)}")
+        raise InputError(f"{option} takes the names of columns, not {short_repr(names)}")
     return given
 
 
@@ -218,7 +218,7 @@ def checked_options(
     for splitter in splitters.values():
         if not (isinstance(splitter, str) and len(splitter) == 1 and "\t" <= splitter <= "~" and splitter != "\n"):
             raise InputError(
-                f"the tokens of a multi-valued cell are split at one ASCII character, not {shown(splitter)}"
+                f"the tokens of a multi-valued cell are split at one ASCII character, not {short_repr(splitter)}"
             )
     return Options(
         label=None if label is None else _names("label", [label])[0],

@@ -12,7 +12,7 @@ from pyfmrt.data.columns import Options, Roles
 from pyfmrt.data.dialect import Layout
 from pyfmrt.data.readers import Reader, parsed
 from pyfmrt.data.streams import Origin, first_chunk
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.schema import Schema
 
 CRITEO_COUNTS = [f"I{number}" for number in range(1, 14)]
@@ -40,7 +40,7 @@ class _Delimited(Reader):
         for place, number, splitter in uses:
             if splitter and schema.fields[number].kind == "numeric":
                 raise InputError(
-                    f"{roles.where}: {shown(layout.names[place])} is numeric, so it cannot be multi-valued"
+                    f"{roles.where}: {short_repr(layout.names[place])} is numeric, so it cannot be multi-valued"
                 )
         label, weight = (
             -1 if name is None or name in matched else places[name] for name in (roles.label, roles.weight)

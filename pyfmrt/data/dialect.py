@@ -12,7 +12,7 @@ from pyfmrt.data.columns import LABEL_NAMES, plain
 _SEPARATORS = "\t;,| "  # in order of preference where the evidence is equal
 _SAMPLE_RECORDS = 200
 _SAMPLE_CELLS = 200_000
-_MOST_TITLES = 50
+_MAX_TITLES = 50
 _DECIMAL = re.compile(r"[-+]?\d+([.,])\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
@@ -86,7 +86,7 @@ def _is_title(cells: list[str], width: int) -> bool:
 def _header_place(rows: list[list[str]], labels: set[str]) -> int:
     """The first row that names a column of labels or, failing that, the first that is no title."""
     width, _ = _commonest(len(_unpadded(cells)) for cells in rows)
-    for at, cells in enumerate(rows[:_MOST_TITLES]):
+    for at, cells in enumerate(rows[:_MAX_TITLES]):
         for place in _label_places(cells, labels) if len(cells) >= width else ():
             below = [row[place] for row in rows[at + 1 : at + 6] if place < len(row)]
             if below and all(map(_LABEL.fullmatch, below)):

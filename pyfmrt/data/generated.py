@@ -11,14 +11,18 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt.schema import Kind
+from pyfmrt.schema import FieldKind
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 CONTEXT = ("site", "user", "device", "country", "hour")
 CANDIDATE = ("advertiser", "ad", "format")
-FIELDS: dict[str, Kind] = {**dict.fromkeys(CONTEXT + CANDIDATE, "categorical"), "bid": "numeric", "visits": "binned"}
+FIELDS: dict[str, FieldKind] = {
+    **dict.fromkeys(CONTEXT + CANDIDATE, "categorical"),
+    "bid": "numeric",
+    "visits": "binned",
+}
 
 _MAIN_EFFECTS = {"site": 0.35, "user": 0.2, "device": 0.15, "hour": 0.1, "advertiser": 0.3, "ad": 0.35, "format": 0.2}
 _INTERACTIONS = {("site", "advertiser"): 0.9, ("device", "format"): 0.5, ("country", "advertiser"): 0.6}

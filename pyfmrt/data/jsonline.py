@@ -8,7 +8,7 @@ from typing import Any
 
 from pyfmrt import limits
 from pyfmrt.data.streams import NOT_TEXT, NOT_TEXT_REASON
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 
 _STRING = re.compile(r'"[^"]*"')
 _BRACKET = re.compile(r"[\[\]{}]")
@@ -17,7 +17,7 @@ _BRACKET = re.compile(r"[\[\]{}]")
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) != len(pairs):
-        raise InputError(f"the key {shown(Counter(name for name, _ in pairs).most_common(1)[0][0])} appears twice")
+        raise InputError(f"the key {short_repr(Counter(name for name, _ in pairs).most_common(1)[0][0])} appears twice")
     return members
 
 
@@ -59,4 +59,6 @@ def json_record(line: str) -> dict[str, Any] | InputError:
         return error
     except json.JSONDecodeError as error:
         return InputError(f"a line must be one whole JSON object ({error.msg}, at column {error.colno})")
-    return record if isinstance(record, dict) else InputError(f"a line must be one JSON object, not {shown(record)}")
+    return (
+        record if isinstance(record, dict) else InputError(f"a line must be one JSON object, not {short_repr(record)}")
+    )

@@ -10,7 +10,7 @@ from pyfmrt.data.columns import Options
 from pyfmrt.data.readers import Reader, parsed
 from pyfmrt.data.streams import Origin, chunks
 from pyfmrt.errors import InputError
-from pyfmrt.schema import Kind, Schema
+from pyfmrt.schema import FieldKind, Schema
 
 
 class LibffmReader(Reader):
@@ -35,7 +35,7 @@ class LibffmReader(Reader):
             )
         return highest
 
-    def kinds(self) -> dict[str, Kind]:
+    def kinds(self) -> dict[str, FieldKind]:
         if self._field_count is None:
             self._field_count = self._highest_field() + 1 if self.has_fields else 1
         return {str(number): "id" for number in range(self._field_count)}

@@ -7,9 +7,9 @@ from pyfmrt import limits
 from pyfmrt.data._text import Parser
 from pyfmrt.data.blocks import Block, Labels, Skip
 from pyfmrt.data.columns import Options, Roles, check_covers
-from pyfmrt.data.streams import Chunk, Origin, chunks
+from pyfmrt.data.streams import Origin, TextChunk, chunks
 from pyfmrt.errors import InputError
-from pyfmrt.schema import Kind, Schema
+from pyfmrt.schema import FieldKind, Schema
 
 
 class Reader:
@@ -21,7 +21,7 @@ class Reader:
     def __init__(self, origin: Origin, options: Options) -> None:
         self.origin, self.options = origin, options
 
-    def kinds(self) -> dict[str, Kind]:
+    def kinds(self) -> dict[str, FieldKind]:
         assert self.roles is not None
         return self.roles.kinds
 
@@ -42,12 +42,12 @@ class Reader:
         raise NotImplementedError
 
 
-def _after(preamble: bytes, reader: Reader) -> Iterator[Chunk]:
+def _after(preamble: bytes, reader: Reader) -> Iterator[TextChunk]:
     """The file is read anew on each pass, and under another header its cells would go to the wrong fields."""
     for text, progress in chunks(reader.origin, reader.options.skip_bad_rows):
         if not text.startswith(preamble[: len(text)]):
             break
-        yield Chunk(text[len(preamble) :], progress)
+        yield TextChunk(text[len(preamble) :], progress)
         preamble = preamble[len(text) :]
     if preamble:
         raise InputError(f"{reader.origin.name}: its header has changed since `read` saw it: call `read` again")

@@ -16,7 +16,7 @@ from pyfmrt.data.streams import Origin, chunks
 from pyfmrt.data.tables import Frame
 from pyfmrt.data.targets import checked_labels, checked_weights
 from pyfmrt.engine._engine import checked_label, checked_weight
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import Schema
 from pyfmrt.util import extras
@@ -138,7 +138,9 @@ class ParquetReader(_Records):
             except InputError:
                 raise
             except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-                raise InputError(f"{self.origin.name}: the Parquet file cannot be read: {shown(str(error))}") from None
+                raise InputError(
+                    f"{self.origin.name}: the Parquet file cannot be read: {short_repr(str(error))}"
+                ) from None
 
     def _whole_columns(self, table: Any, schema: Schema, need: Labels) -> Block:
         frame, batch, roles = Frame(table), Batch(), self.roles

@@ -10,9 +10,9 @@ from pyfmrt.data.blocks import Block, Labels, Source
 from pyfmrt.data.dataset import Dataset, DatasetSource
 from pyfmrt.data.tables import Frame, library_of
 from pyfmrt.data.targets import checked_labels, checked_weights
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
-from pyfmrt.schema import Kind, Schema
+from pyfmrt.schema import FieldKind, Schema
 
 _BLOCK_ROWS = 4096
 
@@ -23,12 +23,12 @@ class InMemory:
     lazy = False
     rows: int
 
-    def kinds(self) -> Mapping[str, Kind]:
+    def kinds(self) -> Mapping[str, FieldKind]:
         return {}
 
     def take_column(self, name: str) -> Any:
         """The column's values. It is then no feature."""
-        raise InputError(f"these rows have no named columns, so there is no column {shown(name)}")
+        raise InputError(f"these rows have no named columns, so there is no column {short_repr(name)}")
 
     def detach(self) -> None:
         """Copies what the caller might change later."""
@@ -75,7 +75,7 @@ class _Listed(InMemory):
         values = []
         for number, row in enumerate(self._rows):
             if not isinstance(row, Mapping) or name not in row:
-                raise InputError(f"row {number}: it has no {shown(name)}")
+                raise InputError(f"row {number}: it has no {short_repr(name)}")
             self._rows[number] = features = dict(row)
             values.append(features.pop(name))
         return values
@@ -132,7 +132,7 @@ def in_memory(rows: Any) -> InMemory:
         return _Sparse(rows)
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable) or getattr(rows, "ndim", 1) == 0:
         raise InputError(
-            f"rows must be a list of rows, a table, a sparse matrix or what pyfmrt.read gives, not {shown(rows)}"
+            f"rows must be a list of rows, a table, a sparse matrix or what pyfmrt.read gives, not {short_repr(rows)}"
         )
     return _Listed(rows)
 

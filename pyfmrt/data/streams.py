@@ -85,12 +85,12 @@ def _remove(path: str, owner: int) -> None:
             os.unlink(path)
 
 
-class Chunk(NamedTuple):
+class TextChunk(NamedTuple):
     text: bytes  # whole lines, each ending in \n alone
     progress: float
 
 
-def _unpacked(origin: Origin) -> Iterator[Chunk]:
+def _unpacked(origin: Origin) -> Iterator[TextChunk]:
     with origin.open() as file:
         size = max(file.seek(0, io.SEEK_END), 1)
         file.seek(0)
@@ -102,7 +102,7 @@ def _unpacked(origin: Origin) -> Iterator[Chunk]:
         source = gzip.GzipFile(fileobj=file) if start.startswith(b"\x1f\x8b") else file
         try:
             while data := source.read(_CHUNK_BYTES):
-                yield Chunk(data, file.tell() / size)
+                yield TextChunk(data, file.tell() / size)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{origin.name}: the gzip data is damaged or cut short ({error})") from None
 
@@ -117,14 +117,14 @@ def _wide_encoding(start: bytes) -> str | None:
     return "utf-16-be" if len(head) == 8 and all(head[1::2]) and not any(head[::2]) else None
 
 
-def _narrowed(origin: Origin) -> Iterator[Chunk]:
+def _narrowed(origin: Origin) -> Iterator[TextChunk]:
     """UTF-16 and UTF-32 become UTF-8."""
     decoder = None
     try:
         for number, (data, progress) in enumerate(_unpacked(origin)):
             if number == 0 and (encoding := _wide_encoding(data)):
                 decoder = codecs.getincrementaldecoder(encoding)()
-            yield Chunk(data if decoder is None else decoder.decode(data).encode(), progress)
+            yield TextChunk(data if decoder is None else decoder.decode(data).encode(), progress)
         if decoder is not None:
             decoder.decode(b"", final=True)
     except UnicodeError as error:
@@ -195,7 +195,7 @@ class _Lines:
         return clean
 
 
-def _whole_lines(origin: Origin, lines: _Lines) -> Iterator[Chunk]:
+def _whole_lines(origin: Origin, lines: _Lines) -> Iterator[TextChunk]:
     rest, held_back = b"", b""
     for data, progress in _narrowed(origin):
         if held_back or b"\r" in data:
@@ -208,17 +208,17 @@ def _whole_lines(origin: Origin, lines: _Lines) -> Iterator[Chunk]:
         if last < 0:
             rest += data
         else:
-            yield Chunk(b"".join([rest, memoryview(data)[: last + 1]]), progress)
+            yield TextChunk(b"".join([rest, memoryview(data)[: last + 1]]), progress)
             rest = data[last + 1 :]
     if rest or held_back:
-        yield Chunk(rest + b"\n", 1.0)
+        yield TextChunk(rest + b"\n", 1.0)
 
 
-def chunks(origin: Origin, marks_bad: bool = False) -> Iterator[Chunk]:
+def chunks(origin: Origin, marks_bad: bool = False) -> Iterator[TextChunk]:
     """With `marks_bad`, a line that is not text becomes NOT_TEXT, where it would be an error."""
     lines = _Lines(origin, marks_bad)
     for text, progress in _whole_lines(origin, lines):
-        yield Chunk(lines.checked(text), progress)
+        yield TextChunk(lines.checked(text), progress)
 
 
 def first_chunk(origin: Origin, marks_bad: bool) -> bytes:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.data._columns import encode_columns
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import Schema
 
@@ -133,7 +133,7 @@ class Frame:
         self._places: dict[str, int] = {}
         for place, name in enumerate(given):
             if self._places.setdefault(str(name), place) != place:
-                raise InputError(f"the table has two columns named {shown(str(name))}")
+                raise InputError(f"the table has two columns named {short_repr(str(name))}")
         self._columns: dict[str, Column] = {}
 
     @property
@@ -142,7 +142,7 @@ class Frame:
 
     def series(self, name: str) -> Any:
         if name not in self._places:
-            raise InputError(f"the table has no column {shown(name)}; it has {shown(self.names)}")
+            raise InputError(f"the table has no column {short_repr(name)}; it has {short_repr(self.names)}")
         place = self._places[name]
         if self._library == "pandas":
             return self._table.iloc[:, place]

@@ -8,17 +8,17 @@ import numpy as np
 from pyfmrt import limits
 from pyfmrt.data.blocks import Floats, Labels
 from pyfmrt.engine._engine import checked_label, checked_weight
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 
 
 def _numbers(values: Any, what: str, check: Callable[[Any], float], fit: Callable[[Floats], Any]) -> Floats:
     """`fit` tests the whole array at once. `check` gives the verdict and the message on one value."""
     if isinstance(values, str | bytes | Mapping | set | frozenset) or not isinstance(values, Iterable):
-        raise InputError(f"{what} must be an array or a column's name, not {shown(values)}")
+        raise InputError(f"{what} must be an array or a column's name, not {short_repr(values)}")
     try:
         array = np.asarray(values if hasattr(values, "__len__") else list(values))
     except (TypeError, ValueError):
-        raise InputError(f"{what} must be one number for each row, not {shown(values)}") from None
+        raise InputError(f"{what} must be one number for each row, not {short_repr(values)}") from None
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:

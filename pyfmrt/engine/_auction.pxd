@@ -1,20 +1,20 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from pyfmrt.engine._forward cimport Core, Work
+from pyfmrt.engine._forward cimport ModelView, RowBuffers
 from pyfmrt.kernels._types cimport Entry
 from pyfmrt.rows._batch cimport Batch
 
 
-cdef struct Share:  # what one feature adds to any candidate that has it, for a value of 1
+cdef struct FeatureTerms:  # what one feature adds to any candidate that has it, for a value of 1
     float linear
     float cross
-    int32_t seat  # -1 if it takes part in no pair
+    int32_t column  # -1 if it takes part in no pair
     bint in_norm
 
 cdef struct Memo:
     Entry* features  # the round's distinct ones
-    Share* shares
+    FeatureTerms* terms
     float* kept
     float* partners
     int32_t* feature_of  # for each of the round's entries
@@ -28,8 +28,8 @@ cdef struct Memo:
 cdef class Candidates:
     cdef readonly Batch batch
     cdef readonly object schema
-    cdef int32_t* _namers  # for each field, how many candidates name it
-    cdef int32_t* _seats  # for each field, its place in `_columns`
+    cdef int32_t* _field_counts  # for each field, how many candidates name it
+    cdef int32_t* _column_of  # for each field, its place in `_columns`
     cdef int32_t* _columns  # the fields that candidates use
     cdef int _column_count
     cdef uint8_t* _plain  # for each candidate: whether its values are all 1, and its fields differ
@@ -39,8 +39,8 @@ cdef class Candidates:
     cdef int64_t _own_in_use
     cdef Memo _all  # the features of all the candidates, if they fit one round
 
-    cdef Candidates settle(self, Batch context, const int64_t* select, int64_t count)
+    cdef Candidates resolve_overrides(self, Batch context, const int64_t* select, int64_t count)
     cdef int64_t _remember_round(self, Memo* memo, const int64_t* select, int64_t first, int64_t count) noexcept nogil
     cdef int score(
-        self, const Core* core, Batch context, const int64_t* select, int64_t count, double* out, Work* work
+        self, const ModelView* view, Batch context, const int64_t* select, int64_t count, double* out, RowBuffers* work
     ) except -1 nogil

@@ -12,7 +12,9 @@ from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
 from pyfmrt.engine._deep_auction cimport score_with_network
-from pyfmrt.engine._forward cimport Core, Sums, Work, fetch, fill_term, look_up, output, raw_score, reserve, sums_of
+from pyfmrt.engine._forward cimport (
+    ModelView, RowBuffers, Sums, fetch, fill_term, look_up, output, raw_score, reserve, sums_of,
+)
 from pyfmrt.kernels._types cimport (
     ABSENT, FLOAT32, NO_FIELD, RAW_ID, Entry, Shape, Term, partner_stride, plain_shape, tail_of,
 )
@@ -32,14 +34,14 @@ cdef int _open_memo(Memo* memo, int64_t capacity, int64_t kept_floats, int64_t p
     while (<int64_t>1 << memo.bits) < 2 * capacity:
         memo.bits += 1
     cdef int64_t size = (
-        capacity * (sizeof(Entry) + sizeof(Share) + 4 * kept_floats + 4)
+        capacity * (sizeof(Entry) + sizeof(FeatureTerms) + 4 * kept_floats + 4)
         + 4 * partner_floats + (<int64_t>4 << memo.bits)
     )
     memo.features = <Entry*>malloc(size + 64)
     if memo.features == NULL:
         no_memory("these candidates", size)
-    memo.shares = <Share*>(memo.features + capacity)
-    memo.partners = <float*>((<uint64_t>(memo.shares + capacity) + 63) & ~<uint64_t>63)
+    memo.terms = <FeatureTerms*>(memo.features + capacity)
+    memo.partners = <float*>((<uint64_t>(memo.terms + capacity) + 63) & ~<uint64_t>63)
     memo.kept = memo.partners + partner_floats
     memo.feature_of = <int32_t*>(memo.kept + capacity * kept_floats)
     memo.table = memo.feature_of + capacity
@@ -62,76 +64,77 @@ cdef inline int32_t _remember(Memo* memo, const Entry* entry) noexcept nogil:
     return memo.count - 1
 
 
-cdef void _fill_shares(
-    const Core* core, Memo* memo, const int32_t* seats, const int32_t* columns, int column_count, Work* work
+cdef void _fill_terms(
+    const ModelView* view, Memo* memo, const int32_t* column_of, const int32_t* columns, int column_count,
+    RowBuffers* work,
 ) noexcept nogil:
     cdef const Entry* feature
-    cdef Share* share
+    cdef FeatureTerms* terms
     cdef Term term
     cdef uint32_t slot
-    cdef int64_t i, width = partner_stride(&core.shape)
+    cdef int64_t i, width = partner_stride(&view.shape)
     cdef bint held
-    look_up(core, memo.features, memo.count, work)
+    look_up(view, memo.features, memo.count, work)
     for i in range(memo.count):
-        if i + AHEAD < memo.count and is_slot(core.store, work.slots[i + AHEAD]):
+        if i + AHEAD < memo.count and is_slot(view.store, work.slots[i + AHEAD]):
             slot = work.slots[i + AHEAD]
-            fetch(weights_of(core.store, slot), chunk_of(core.store, slot).weight_stride)
-        feature, share, slot = &memo.features[i], &memo.shares[i], work.slots[i]
-        held = is_slot(core.store, slot) and not feature.flags & ABSENT
-        share[0] = Share(linear=0, cross=0, seat=-1, in_norm=held or (feature.flags & RAW_ID) != 0)
-        if not held or feature.field == NO_FIELD and not core.rules.keep_strays:
+            fetch(weights_of(view.store, slot), chunk_of(view.store, slot).weight_stride)
+        feature, terms, slot = &memo.features[i], &memo.terms[i], work.slots[i]
+        held = is_slot(view.store, slot) and not feature.flags & ABSENT
+        terms[0] = FeatureTerms(linear=0, cross=0, column=-1, in_norm=held or (feature.flags & RAW_ID) != 0)
+        if not held or feature.field == NO_FIELD and not view.rules.keep_strays:
             continue
-        fill_term(core, feature, slot, &term)
-        share.linear = tail_of(&core.shape, &term)[0]
-        if feature.field != NO_FIELD or not core.field_aware:
-            share.seat = seats[feature.field] if core.field_aware else 0
-            share.cross = core.kernels.cross(
-                &core.shape, &term, memo.partners + share.seat * width, columns, column_count,
-                memo.kept + i * column_count * core.shape.k,
+        fill_term(view, feature, slot, &term)
+        terms.linear = tail_of(&view.shape, &term)[0]
+        if feature.field != NO_FIELD or not view.field_aware:
+            terms.column = column_of[feature.field] if view.field_aware else 0
+            terms.cross = view.kernels.cross_term(
+                &view.shape, &term, memo.partners + terms.column * width, columns, column_count,
+                memo.kept + i * column_count * view.shape.k,
             )
 
 
-cdef inline Sums _add_shares(
+cdef inline Sums _add_terms(
     const Memo* memo, const Entry* entries, const int32_t* features, int count, bint plain, Sums sums
 ) noexcept nogil:
-    cdef const Share* share
+    cdef const FeatureTerms* terms
     cdef float linear = 0, cross = 0
     cdef double value
     cdef int64_t i, in_norm = 0
     if plain:
         for i in range(count):
-            share = &memo.shares[features[i]]
-            linear, cross, in_norm = linear + share.linear, cross + share.cross, in_norm + share.in_norm
+            terms = &memo.terms[features[i]]
+            linear, cross, in_norm = linear + terms.linear, cross + terms.cross, in_norm + terms.in_norm
         return Sums(linear=sums.linear + linear, pairs=sums.pairs + cross, squares=sums.squares + in_norm, network=0)
     for i in range(count):
-        share, value = &memo.shares[features[i]], entries[i].value
-        sums.linear += value * share.linear
-        sums.pairs += value * share.cross
-        sums.squares += value * value * share.in_norm
+        terms, value = &memo.terms[features[i]], entries[i].value
+        sums.linear += value * terms.linear
+        sums.pairs += value * terms.cross
+        sums.squares += value * value * terms.in_norm
     return sums
 
 
 cdef inline float _own_pairs(
-    const Core* core, const Shape* shape, const Memo* memo, const Entry* entries, const int32_t* features, int count,
-    bint plain, Work* work,
+    const ModelView* view, const Shape* shape, const Memo* memo, const Entry* entries, const int32_t* features,
+    int count, bint plain, RowBuffers* work,
 ) noexcept nogil:
     cdef const float** rows = work.scratch.rows
     cdef Term* term = work.terms
-    cdef int64_t i, seat, width = shape.columns * shape.k
-    if plain and core.field_aware:  # its kept columns are its fields' sums as they stand
+    cdef int64_t i, column, width = shape.columns * shape.k
+    if plain and view.field_aware:  # its kept columns are its fields' sums as they stand
         for i in range(shape.columns):
             rows[i] = work.scratch.zeros
         for i in range(count):
-            seat = memo.shares[features[i]].seat
-            if seat >= 0:
-                rows[seat] = memo.kept + features[i] * width
-        return core.kernels.across_fields(shape, &work.scratch)
+            column = memo.terms[features[i]].column
+            if column >= 0:
+                rows[column] = memo.kept + features[i] * width
+        return view.kernels.across_fields(shape, &work.scratch)
     for i in range(count):
-        seat = memo.shares[features[i]].seat
+        column = memo.terms[features[i]].column
         term.weights, term.value = <char*>(memo.kept + features[i] * width), entries[i].value
-        term.column, term.columns = seat, shape.columns
-        term += seat >= 0
-    return core.kernels.pair_sum(shape, work.terms, term - work.terms, &work.scratch)
+        term.column, term.columns = column, shape.columns
+        term += column >= 0
+    return view.kernels.pair_sum(shape, work.terms, term - work.terms, &work.scratch)
 
 
 @cython.final
@@ -145,24 +148,24 @@ cdef class Candidates:
         cdef int field, previous
         cdef bint plain
         self.batch, self.schema = batch, schema
-        self._namers = <int32_t*>calloc(3 * (fields + 1), sizeof(int32_t))
+        self._field_counts = <int32_t*>calloc(3 * (fields + 1), sizeof(int32_t))
         self._plain = <uint8_t*>malloc(batch.rows + 1)
         self._own = <float*>malloc((batch.rows + 1) * sizeof(float))
-        if self._namers == NULL or self._plain == NULL or self._own == NULL:
+        if self._field_counts == NULL or self._plain == NULL or self._own == NULL:
             no_memory("these candidates", 5 * batch.rows)
-        self._seats, self._columns = self._namers + fields + 1, self._namers + 2 * (fields + 1)
+        self._column_of, self._columns = self._field_counts + fields + 1, self._field_counts + 2 * (fields + 1)
         for row in range(batch.rows):
             previous, plain = -1, True
             for i in range(batch.starts[row], batch.starts[row + 1]):
                 field = batch.entries[i].field
                 if field < fields and field != previous:
-                    self._namers[field] += 1
+                    self._field_counts[field] += 1
                 plain &= field > previous and (batch.entries[i].value == 1 or batch.entries[i].flags == ABSENT)
                 previous = field
             self._plain[row] = plain
         for field in range(fields):
-            if self._namers[field]:
-                self._seats[field], self._columns[self._column_count] = self._column_count, field
+            if self._field_counts[field]:
+                self._column_of[field], self._columns[self._column_count] = self._column_count, field
                 self._column_count += 1
         if 0 < batch.size <= ROUND_ENTRIES:
             _open_memo(&self._all, batch.size, 0, 0)
@@ -171,12 +174,12 @@ cdef class Candidates:
                 self._all.feature_of[i] = _remember(&self._all, &batch.entries[i])
 
     def __dealloc__(self):
-        free(self._namers)
+        free(self._field_counts)
         free(self._plain)
         free(self._own)
         free(self._all.features)
 
-    cdef Candidates settle(self, Batch context, const int64_t* select, int64_t count):
+    cdef Candidates resolve_overrides(self, Batch context, const int64_t* select, int64_t count):
         """Gives `{**context, **candidate}` its meaning where both name a field.
 
         The field leaves the context. Unless every candidate names it, the selected candidates are
@@ -188,10 +191,10 @@ cdef class Candidates:
         if not (context.has_named_rows and self.batch.has_named_rows):
             return None
         for i in range(context.size):
-            if self._namers[context.entries[i].field] == 0:
+            if self._field_counts[context.entries[i].field] == 0:
                 context.entries[kept] = context.entries[i]
                 kept += 1
-            elif self._namers[context.entries[i].field] < self.batch.rows:
+            elif self._field_counts[context.entries[i].field] < self.batch.rows:
                 lent = lent or Batch()
                 lent.reserve(1)
                 lent.entries[lent.size] = context.entries[i]
@@ -234,15 +237,15 @@ cdef class Candidates:
         return count
 
     cdef int score(
-        self, const Core* core, Batch context, const int64_t* select, int64_t count, double* out, Work* work
+        self, const ModelView* view, Batch context, const int64_t* select, int64_t count, double* out, RowBuffers* work
     ) except -1 nogil:
-        if core.shape.units:
-            return score_with_network(core, context, self.batch, self._namers, select, count, out, work)
+        if view.shape.units:
+            return score_with_network(view, context, self.batch, self._field_counts, select, count, out, work)
         cdef const int64_t* starts = self.batch.starts
         cdef int32_t only_column = 0
-        cdef const int32_t* columns = self._columns if core.field_aware else &only_column
-        cdef Shape own = plain_shape(core.shape.k, max(self._column_count, 1) if core.field_aware else 1, FLOAT32)
-        cdef int64_t kept_floats = own.columns * own.k, partner_floats = own.columns * partner_stride(&core.shape)
+        cdef const int32_t* columns = self._columns if view.field_aware else &only_column
+        cdef Shape own = plain_shape(view.shape.k, max(self._column_count, 1) if view.field_aware else 1, FLOAT32)
+        cdef int64_t kept_floats = own.columns * own.k, partner_floats = own.columns * partner_stride(&view.shape)
         cdef int64_t longest = self.batch.longest, fitting = min(ROUND_ENTRIES, ROUND_FLOATS // (kept_floats + 1))
         cdef bint listed = select == NULL and 0 < self._all.count <= fitting
         cdef int64_t capacity = self._all.count if listed else max(min(count * longest, fitting), longest, 1)
@@ -253,38 +256,38 @@ cdef class Candidates:
         cdef Sums sums
         cdef float pairs
         cdef bint plain
-        reserve(work, &core.shape, max(capacity, longest, context.size, own.columns))
+        reserve(work, &view.shape, max(capacity, longest, context.size, own.columns))
         _open_memo(&memory, capacity, kept_floats, partner_floats)
         memo = memory
-        cdef Sums shared = sums_of(core, context.entries, context.size, work)
-        core.kernels.face(&core.shape, work.terms, work.term_count, columns, own.columns, &work.scratch)
+        cdef Sums shared = sums_of(view, context.entries, context.size, work)
+        view.kernels.context_partners(&view.shape, work.terms, work.term_count, columns, own.columns, &work.scratch)
         memcpy(memo.partners, work.scratch.partners, partner_floats * sizeof(float))
         # Another thread that is using the kept sums is not waited for.
         cdef bint keeps = select == NULL and not swap_ordered(&self._own_in_use, 1)
-        cdef int64_t changes = load_ordered(&core.store.changes)
-        cdef bint known = keeps and self._own_table == core.store.serial and self._own_changes == changes
+        cdef int64_t changes = load_ordered(&view.store.changes)
+        cdef bint known = keeps and self._own_table == view.store.serial and self._own_changes == changes
         while stop < count:
             first = stop
             if listed:
                 memo.features, memo.count, memo.feature_of = self._all.features, self._all.count, self._all.feature_of
             stop = count if listed else self._remember_round(&memo, select, first, count)
-            _fill_shares(core, &memo, self._seats, columns, 0 if known else own.columns, work)
+            _fill_terms(view, &memo, self._column_of, columns, 0 if known else own.columns, work)
             features = memo.feature_of
             for i in range(first, stop):
                 row = i if select == NULL else select[i]
                 entries, size, plain = self.batch.entries + starts[row], starts[row + 1] - starts[row], self._plain[row]
-                pairs = self._own[row] if known else _own_pairs(core, &own, &memo, entries, features, size, plain, work)
+                pairs = self._own[row] if known else _own_pairs(view, &own, &memo, entries, features, size, plain, work)
                 if keeps:
                     self._own[row] = pairs
-                sums = _add_shares(&memo, entries, features, size, plain, shared)
+                sums = _add_terms(&memo, entries, features, size, plain, shared)
                 sums.pairs += pairs
-                out[i] = raw_score(core, sums)
+                out[i] = raw_score(view, sums)
                 features += size
         if keeps:
-            self._own_table, self._own_changes = core.store.serial, changes
+            self._own_table, self._own_changes = view.store.serial, changes
             swap_ordered(&self._own_in_use, 0)
         for i in range(count):
-            out[i] = output(core.rules, out[i], False)
+            out[i] = output(view.rules, out[i], False)
         free(memory.features)
         return 0
 

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from pyfmrt.engine._forward cimport Core, Rules, Workspace
-from pyfmrt.engine._learning cimport Training
+from pyfmrt.engine._forward cimport ModelView, Rules, Workspace
+from pyfmrt.engine._learning cimport OptimizerParams
 from pyfmrt.kernels._types cimport Kernels
 from pyfmrt.rows._codec cimport Codec
 from pyfmrt.table._table cimport Table
@@ -17,45 +17,46 @@ cpdef double checked_weight(object weight) except? -1
 
 
 cdef class Engine:
-    cdef readonly object _schema
-    cdef readonly Table _table
-    cdef public int64_t _unknown_count
-    cdef public set _warned
-    cdef Codec _codec
-    cdef Workspace _spare
-    cdef const Kernels* _kernels
-    cdef Rules _rules_struct
-    cdef Training _training
-    cdef bint _field_aware
+    cdef readonly object settings
+    cdef readonly object schema
+    cdef public object batcher  # where a private model that learns keeps the rows of its next step; else None
+    cdef readonly Table table
+    cdef public int64_t unknown_count
+    cdef public set warned
+    cdef Codec codec
+    cdef Workspace spare
+    cdef const Kernels* kernels
+    cdef Rules rules
+    cdef OptimizerParams params
+    cdef bint field_aware
     cdef bint _taken
-    cdef str _policy
+    cdef str policy
 
-    cdef Workspace _new_workspace(self)
-    cpdef int _meet_unknown(self, dict unknown, int64_t count, bint learning) except -1
-    cpdef int _check_writable(self) except -1
+    cpdef int apply_unknown_policy(self, dict unknown, int64_t count, bint learning) except -1
+    cpdef int check_writable(self) except -1
 
 
-cdef inline Core core_of(Engine engine, Table table, int fields, bint holds_gil) noexcept:
-    cdef Core core
-    core.store, core.kernels, core.rules = &table.store, engine._kernels, &engine._rules_struct
-    core.fields, core.field_aware, core.holds_gil = fields, engine._field_aware, holds_gil
-    core.shape.k, core.shape.storage = table.store.k, table.store.storage
-    core.shape.columns = max(fields, 1) if engine._field_aware else 1
-    core.shape.units = 0 if table.store.network == NULL else table.store.network.units
-    core.shape.inputs = fields if core.shape.units else 0
-    return core
+cdef inline ModelView view_of(Engine engine, Table table, int fields, bint holds_gil) noexcept:
+    cdef ModelView view
+    view.store, view.kernels, view.rules = &table.store, engine.kernels, &engine.rules
+    view.fields, view.field_aware, view.holds_gil = fields, engine.field_aware, holds_gil
+    view.shape.k, view.shape.storage = table.store.k, table.store.storage
+    view.shape.columns = max(fields, 1) if engine.field_aware else 1
+    view.shape.units = 0 if table.store.network == NULL else table.store.network.units
+    view.shape.inputs = fields if view.shape.units else 0
+    return view
 
 
 cdef inline Workspace borrow(Engine engine):
     """A call that starts inside another, or beside one, finds no spare and makes its own."""
-    cdef Workspace space = engine._spare
+    cdef Workspace space = engine.spare
     if space is None:
-        return engine._new_workspace()
-    engine._spare = None
+        return Workspace()
+    engine.spare = None
     space.batch.clear()
     return space
 
 
 cdef inline void give_back(Engine engine, Workspace space) noexcept:
     if space.work.capacity <= KEPT_ENTRIES:
-        engine._spare = space
+        engine.spare = space

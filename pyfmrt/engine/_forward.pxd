@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
 from pyfmrt.kernels._types cimport Entry, Kernels, Scratch, Shape, Term, vector_bytes
 from pyfmrt.rows._batch cimport Batch
-from pyfmrt.table._index cimport Probe, spread
+from pyfmrt.table._index cimport Probe, mix64
 from pyfmrt.table._table cimport Store, chunk_of, weights_of
 from pyfmrt.util._platform cimport prefetch
 
@@ -25,7 +25,7 @@ cdef struct Rules:  # see settings.py
     double high
     uint64_t buckets  # or 0
 
-cdef struct Core:  # everything that scoring reads, fixed for the length of one call
+cdef struct ModelView:  # everything that scoring reads, fixed for the length of one call
     Store* store
     const Kernels* kernels
     const Rules* rules
@@ -40,19 +40,19 @@ cdef struct Sums:
     double squares
     double network
 
-cdef struct Ahead:  # a row that has been looked up before its turn
+cdef struct NextRow:  # a row that has been looked up before its turn
     uint32_t* slots
     Term* terms
     int term_count
     Sums sums
 
-cdef struct Work:  # one thread's memory for one row
+cdef struct RowBuffers:  # one thread's memory for one row
     Probe* probes
     uint32_t* slots
     Term* terms
     Scratch scratch
     int term_count
-    Ahead ahead
+    NextRow next_row
     int64_t capacity
     Shape shape
     void* area
@@ -60,31 +60,31 @@ cdef struct Work:  # one thread's memory for one row
 
 @cython.final
 cdef class Workspace:
-    cdef Work work
+    cdef RowBuffers work
     cdef Batch batch
 
 
-cdef int reserve(Work* work, const Shape* shape, int64_t count) except -1 nogil
-cdef void look_up(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil
-cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil
-cdef void gather(
-    const Core* core, const Entry* entries, int count, Work* work, bint learning, bint early
+cdef int reserve(RowBuffers* work, const Shape* shape, int64_t count) except -1 nogil
+cdef void look_up(const ModelView* view, const Entry* entries, int count, RowBuffers* work) noexcept nogil
+cdef Sums sums_of(const ModelView* view, const Entry* entries, int count, RowBuffers* work) noexcept nogil
+cdef void look_up_next(
+    const ModelView* view, const Entry* entries, int count, RowBuffers* work, bint learning, bint early
 ) noexcept nogil
-cdef Sums take_turn(Work* work) noexcept nogil
-cdef Sums with_terms(const Core* core, Work* work, Sums sums) noexcept nogil
-cdef double run_network(const Core* core, Work* work, double squares) noexcept nogil
+cdef Sums advance_row(RowBuffers* work) noexcept nogil
+cdef Sums with_terms(const ModelView* view, RowBuffers* work, Sums sums) noexcept nogil
+cdef double run_network(const ModelView* view, RowBuffers* work, double squares) noexcept nogil
 cdef int score_rows(
-    const Core* core, Batch batch, int64_t start, int64_t stop, bint raw, double* out, Work* work
+    const ModelView* view, Batch batch, int64_t start, int64_t stop, bint raw, double* out, RowBuffers* work
 ) except -1 nogil
 
 
 cdef inline uint64_t bucket_key(uint64_t key, uint64_t buckets) noexcept nogil:
     """The key that the table knows a token by."""
-    return ((spread(key) >> 32) * buckets) >> 32 if buckets else key
+    return ((mix64(key) >> 32) * buckets) >> 32 if buckets else key
 
 
-cdef inline uint16_t column_mask(const Core* core) noexcept nogil:
-    return 0xFFFF if core.field_aware or core.shape.units else 0
+cdef inline uint16_t column_mask(const ModelView* view) noexcept nogil:
+    return 0xFFFF if view.field_aware or view.shape.units else 0
 
 
 cdef inline void fetch(const char* row, int64_t size) noexcept nogil:
@@ -104,41 +104,41 @@ cdef inline void fetch(const char* row, int64_t size) noexcept nogil:
     prefetch(last)
 
 
-cdef inline void fill_term(const Core* core, const Entry* entry, uint32_t slot, Term* term) noexcept nogil:
-    term.weights = weights_of(core.store, slot)
+cdef inline void fill_term(const ModelView* view, const Entry* entry, uint32_t slot, Term* term) noexcept nogil:
+    term.weights = weights_of(view.store, slot)
     term.value = entry.value
-    term.column = entry.field & column_mask(core)
-    term.columns = chunk_of(core.store, slot).columns
+    term.column = entry.field & column_mask(view)
+    term.columns = chunk_of(view.store, slot).columns
 
 
-cdef inline double with_linear_terms(const Core* core, const Work* work, double total) noexcept nogil:
+cdef inline double with_linear_terms(const ModelView* view, const RowBuffers* work, double total) noexcept nogil:
     cdef const Term* terms = work.terms
-    cdef int64_t i, column_bytes = vector_bytes(core.shape.k, core.shape.storage)
+    cdef int64_t i, column_bytes = vector_bytes(view.shape.k, view.shape.storage)
     for i in range(work.term_count):
         total += <double>terms[i].value * (<const float*>(terms[i].weights + terms[i].columns * column_bytes))[0]
     return total
 
 
-cdef inline double linear_scale(const Core* core, double squares) noexcept nogil:
-    return 1 / sqrt(squares) if core.rules.normalize_linear and squares > 0 else 1
+cdef inline double linear_scale(const ModelView* view, double squares) noexcept nogil:
+    return 1 / sqrt(squares) if view.rules.normalize_linear and squares > 0 else 1
 
 
-cdef inline double pair_scale(const Core* core, double squares) noexcept nogil:
-    cdef double scale = core.store.totals.pair_scale
-    if core.rules.pair_norm_power == 0 or squares == 0:
+cdef inline double pair_scale(const ModelView* view, double squares) noexcept nogil:
+    cdef double scale = view.store.totals.pair_scale
+    if view.rules.pair_norm_power == 0 or squares == 0:
         return scale
-    return scale / squares if core.rules.pair_norm_power == 1 else scale / (squares * squares)
+    return scale / squares if view.rules.pair_norm_power == 1 else scale / (squares * squares)
 
 
-cdef inline double raw_score(const Core* core, Sums sums) noexcept nogil:
+cdef inline double raw_score(const ModelView* view, Sums sums) noexcept nogil:
     """Before the correction for `negative_rate`. Finite even if float32 overflowed, or a file is damaged."""
     cdef double raw = (
-        core.store.totals.bias + linear_scale(core, sums.squares) * sums.linear
-        + pair_scale(core, sums.squares) * sums.pairs + sums.network
+        view.store.totals.bias + linear_scale(view, sums.squares) * sums.linear
+        + pair_scale(view, sums.squares) * sums.pairs + sums.network
     )
     if -1e300 <= raw <= 1e300:
         return raw
-    return 1e300 if raw > 0 else -1e300 if raw < 0 else core.store.totals.bias
+    return 1e300 if raw > 0 else -1e300 if raw < 0 else view.store.totals.bias
 
 
 cdef inline double linked(const Rules* rules, double raw) noexcept nogil:

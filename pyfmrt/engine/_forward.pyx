@@ -6,12 +6,12 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 from pyfmrt.kernels._types cimport (
-    FIELD_BLOCKS, NO_FIELD, RAW_ID, Block, Coming, Earlier, Entry, Move, Network, Pass, Shape, Term, fetch_coming,
-    partner_stride, tail_of, vector_bytes,
+    FIELD_BLOCKS, NO_FIELD, RAW_ID, Entry, Network, NetworkBuffers, PrefetchQueue, PresentField, Shape, Term, Update,
+    WeightBlock, partner_stride, prefetch_next, tail_of, vector_bytes,
 )
 from pyfmrt.rows._batch cimport Batch, no_memory
 from pyfmrt.table._index cimport Probe, probe_in, search
-from pyfmrt.table._table cimport MOST_CHUNKS, Chunk, Store, is_slot, patched_slot
+from pyfmrt.table._table cimport MAX_CHUNKS, Chunk, Store, is_slot, patched_slot
 from pyfmrt.util._platform cimport load_u64, prefetch
 
 
@@ -37,50 +37,50 @@ cdef inline void* _carve(char** at, int64_t size) noexcept nogil:
     return start
 
 
-cdef void _lay_out_pass(Pass* run, char** at, const Shape* shape, int64_t terms) noexcept nogil:
+cdef void _lay_out_network(NetworkBuffers* buffers, char** at, const Shape* shape, int64_t terms) noexcept nogil:
     cdef int64_t present = min(terms, shape.inputs + 1), layers = shape.units * sizeof(float)
-    run.places = <int32_t*>_carve(at, (shape.inputs + 1) * sizeof(int32_t))
-    run.place_of = <int32_t*>_carve(at, terms * sizeof(int32_t))
-    run.blocks = <Block*>_carve(at, (present + FIELD_BLOCKS) * sizeof(Block))
-    run.sums = <float*>_carve(at, present * shape.k * sizeof(float))
-    run.field_slopes = <float*>_carve(at, present * shape.k * sizeof(float))
-    run.projection = <float*>_carve(at, layers)
-    run.activations = <float*>_carve(at, layers)
-    run.gates = <float*>_carve(at, layers)
-    run.slopes = <float*>_carve(at, layers)
-    run.scaled_slopes = <float*>_carve(at, layers)
+    buffers.places = <int32_t*>_carve(at, (shape.inputs + 1) * sizeof(int32_t))
+    buffers.place_of = <int32_t*>_carve(at, terms * sizeof(int32_t))
+    buffers.blocks = <WeightBlock*>_carve(at, (present + FIELD_BLOCKS) * sizeof(WeightBlock))
+    buffers.sums = <float*>_carve(at, present * shape.k * sizeof(float))
+    buffers.field_grads = <float*>_carve(at, present * shape.k * sizeof(float))
+    buffers.projection = <float*>_carve(at, layers)
+    buffers.activations = <float*>_carve(at, layers)
+    buffers.gates = <float*>_carve(at, layers)
+    buffers.grads = <float*>_carve(at, layers)
+    buffers.scaled_grads = <float*>_carve(at, layers)
 
 
-cdef int64_t _lay_out(Work* work, char* area) noexcept nogil:
+cdef int64_t _lay_out(RowBuffers* work, char* area) noexcept nogil:
     cdef char* at = area
     cdef int64_t k = work.shape.k, columns = work.shape.columns
     cdef int64_t row = partner_stride(&work.shape) * sizeof(float), field_rows = min(work.capacity, columns) * row
     work.probes = <Probe*>_carve(&at, work.capacity * sizeof(Probe))
     work.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
     work.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
-    work.ahead.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
-    work.ahead.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
-    work.scratch.coming.count = 0
+    work.next_row.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
+    work.next_row.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
+    work.scratch.upcoming.count = 0
     work.scratch.rows = <const float**>_carve(&at, columns * sizeof(float*))
     work.scratch.present = <int32_t*>_carve(&at, columns * sizeof(int32_t))
-    work.scratch.earlier = <Earlier*>_carve(&at, columns * sizeof(Earlier))
-    work.scratch.moves = <Move*>_carve(&at, work.capacity * sizeof(Move))
+    work.scratch.earlier = <PresentField*>_carve(&at, columns * sizeof(PresentField))
+    work.scratch.updates = <Update*>_carve(&at, work.capacity * sizeof(Update))
     work.scratch.zeros = <float*>_carve(&at, row)
     work.scratch.totals = <float*>_carve(&at, field_rows)
     work.scratch.partners = <float*>_carve(&at, field_rows)
     work.scratch.peers = <float*>_carve(&at, work.capacity * k * sizeof(float))
     if work.shape.units:
-        _lay_out_pass(&work.scratch.run, &at, &work.shape, work.capacity)
+        _lay_out_network(&work.scratch.network, &at, &work.shape, work.capacity)
     return at - area
 
 
-cdef int reserve(Work* work, const Shape* shape, int64_t count) except -1 nogil:
+cdef int reserve(RowBuffers* work, const Shape* shape, int64_t count) except -1 nogil:
     """Makes room for a row of this many entries."""
     cdef const Shape* had = &work.shape
     cdef bint fits = shape.columns <= had.columns and shape.inputs <= had.inputs and shape.units <= had.units
     if fits and count <= work.capacity:
         return 0
-    cdef Work grown
+    cdef RowBuffers grown
     grown.capacity = max(count + count // 2, work.capacity, 64)
     grown.shape = Shape(
         k=shape.k, columns=max(shape.columns, had.columns), storage=0, inputs=max(shape.inputs, had.inputs),
@@ -115,35 +115,35 @@ cdef inline void _search(
 
 
 cdef inline void _find_slots(
-    const Core* core, const Entry* entries, int count, Probe* probes, uint32_t* slots
+    const ModelView* view, const Entry* entries, int count, Probe* probes, uint32_t* slots
 ) noexcept nogil:
-    if core.rules.buckets:  # spelled out so that each case gets a loop of its own
-        _search(core.store, core.rules.buckets, entries, count, probes, slots)
+    if view.rules.buckets:  # spelled out so that each case gets a loop of its own
+        _search(view.store, view.rules.buckets, entries, count, probes, slots)
     else:
-        _search(core.store, 0, entries, count, probes, slots)
+        _search(view.store, 0, entries, count, probes, slots)
 
 
-cdef void look_up(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
+cdef void look_up(const ModelView* view, const Entry* entries, int count, RowBuffers* work) noexcept nogil:
     """Fills work.slots."""
-    _find_slots(core, entries, count, work.probes, work.slots)
+    _find_slots(view, entries, count, work.probes, work.slots)
 
 
 cdef inline void _join(
-    const Core* core, const Entry* entries, int count, Ahead* row, bint with_state, bint fetches
+    const ModelView* view, const Entry* entries, int count, NextRow* row, bint with_state, bint fetches
 ) noexcept nogil:
     """Slots to terms. The loop works on local copies: its stores could otherwise be to any of them."""
-    cdef const Chunk* chunks = core.store.chunks
+    cdef const Chunk* chunks = view.store.chunks
     cdef const Chunk* chunk
     cdef const uint32_t* slots = row.slots
     cdef Term* term = row.terms
-    cdef int bits = core.store.chunk_bits
+    cdef int bits = view.store.chunk_bits
     cdef uint32_t position, position_mask = (<uint32_t>1 << bits) - 1
-    cdef uint16_t field, field_mask = column_mask(core)
+    cdef uint16_t field, field_mask = column_mask(view)
     cdef int64_t i
     cdef char* weights
     cdef char* state
     for i in range(count):
-        chunk, position = &chunks[min(slots[i] >> bits, <uint32_t>MOST_CHUNKS)], slots[i] & position_mask
+        chunk, position = &chunks[min(slots[i] >> bits, <uint32_t>MAX_CHUNKS)], slots[i] & position_mask
         if position >= chunk.capacity:
             continue
         weights, field = chunk.weights + position * chunk.weight_stride, entries[i].field
@@ -156,85 +156,85 @@ cdef inline void _join(
         term.weights, term.value = weights, entries[i].value
         term.column, term.columns = field & field_mask, chunk.columns
         if field == NO_FIELD:
-            if not core.rules.keep_strays:
+            if not view.rules.keep_strays:
                 continue
-            if core.field_aware:
-                row.sums.linear += <double>term.value * tail_of(&core.shape, term)[0]
+            if view.field_aware:
+                row.sums.linear += <double>term.value * tail_of(&view.shape, term)[0]
                 continue
         term += 1
     row.term_count = term - row.terms
 
 
-cdef void gather(
-    const Core* core, const Entry* entries, int count, Work* work, bint learning, bint early
+cdef void look_up_next(
+    const ModelView* view, const Entry* entries, int count, RowBuffers* work, bint learning, bint early
 ) noexcept nogil:
-    """Looks a row up, into work.ahead. If that is `early`, the kernels fetch wide weights as they work on another."""
-    cdef Ahead* row = &work.ahead
-    cdef int64_t i, row_bytes = vector_bytes(core.shape.columns * core.shape.k, core.shape.storage) + 8
+    """Looks a row up, into work.next_row. If `early`, the kernels prefetch wide weights as they work on another."""
+    cdef NextRow* row = &work.next_row
+    cdef int64_t i, row_bytes = vector_bytes(view.shape.columns * view.shape.k, view.shape.storage) + 8
     cdef bint left_to_kernels = early and row_bytes > NARROW_ROW
     row.sums = Sums(linear=0, pairs=0, squares=0, network=0)
-    _find_slots(core, entries, count, work.probes, row.slots)
+    _find_slots(view, entries, count, work.probes, row.slots)
     if left_to_kernels:  # spelled out so that each case gets a loop of its own
-        _join(core, entries, count, row, learning, False)
-        work.scratch.coming = Coming(terms=row.terms, count=row.term_count, row_bytes=row_bytes)
+        _join(view, entries, count, row, learning, False)
+        work.scratch.upcoming = PrefetchQueue(terms=row.terms, count=row.term_count, row_bytes=row_bytes)
     elif learning:
-        _join(core, entries, count, row, True, True)
+        _join(view, entries, count, row, True, True)
     else:
-        _join(core, entries, count, row, False, True)
-    if core.rules.normalize_linear or core.rules.pair_norm_power:
+        _join(view, entries, count, row, False, True)
+    if view.rules.normalize_linear or view.rules.pair_norm_power:
         for i in range(count):
-            if entries[i].flags & RAW_ID or is_slot(core.store, row.slots[i]):
+            if entries[i].flags & RAW_ID or is_slot(view.store, row.slots[i]):
                 row.sums.squares += <double>entries[i].value * entries[i].value
 
 
-cdef Sums take_turn(Work* work) noexcept nogil:
+cdef Sums advance_row(RowBuffers* work) noexcept nogil:
     """The gathered row's slots and terms become those of `work`. Returns its sums, so far without the terms."""
-    fetch_coming(&work.scratch.coming, work.scratch.coming.count)
-    work.slots, work.ahead.slots = work.ahead.slots, work.slots
-    work.terms, work.ahead.terms = work.ahead.terms, work.terms
-    work.term_count = work.ahead.term_count
-    return work.ahead.sums
+    prefetch_next(&work.scratch.upcoming, work.scratch.upcoming.count)
+    work.slots, work.next_row.slots = work.next_row.slots, work.slots
+    work.terms, work.next_row.terms = work.next_row.terms, work.terms
+    work.term_count = work.next_row.term_count
+    return work.next_row.sums
 
 
-cdef double run_network(const Core* core, Work* work, double squares) noexcept nogil:
-    """The network's output for work.terms. Leaves what a step needs in work.scratch.run."""
-    cdef const Network* network = core.store.network
-    cdef Pass* run = &work.scratch.run
-    memset(run.projection, 0, network.layers[0].width * sizeof(float))
-    core.kernels.project(&core.shape, network, work.terms, work.term_count, run)
-    return core.kernels.run_layers(network, linear_scale(core, squares), run)
+cdef double run_network(const ModelView* view, RowBuffers* work, double squares) noexcept nogil:
+    """The network's output for work.terms. Leaves what a step needs in work.scratch.network."""
+    cdef const Network* network = view.store.network
+    cdef NetworkBuffers* buffers = &work.scratch.network
+    memset(buffers.projection, 0, network.layers[0].width * sizeof(float))
+    view.kernels.project(&view.shape, network, work.terms, work.term_count, buffers)
+    return view.kernels.run_layers(network, linear_scale(view, squares), buffers)
 
 
-cdef Sums with_terms(const Core* core, Work* work, Sums sums) noexcept nogil:
-    cdef const Network* network = core.store.network
-    if core.shape.units:
-        sums.network = run_network(core, work, sums.squares)
-    if core.shape.units and network.pooled:
-        memset(work.scratch.totals, 0, core.shape.k * sizeof(float))
-        sums.pairs = core.kernels.pair_fields(core.shape.k, network, &work.scratch.run, work.scratch.totals)
+cdef Sums with_terms(const ModelView* view, RowBuffers* work, Sums sums) noexcept nogil:
+    cdef const Network* network = view.store.network
+    if view.shape.units:
+        sums.network = run_network(view, work, sums.squares)
+    if view.shape.units and network.pooled:
+        memset(work.scratch.totals, 0, view.shape.k * sizeof(float))
+        sums.pairs = view.kernels.pair_fields(view.shape.k, network, &work.scratch.network, work.scratch.totals)
     else:
-        sums.pairs = core.kernels.pair_sum(&core.shape, work.terms, work.term_count, &work.scratch)
-    sums.linear = with_linear_terms(core, work, sums.linear)
+        sums.pairs = view.kernels.pair_sum(&view.shape, work.terms, work.term_count, &work.scratch)
+    sums.linear = with_linear_terms(view, work, sums.linear)
     return sums
 
 
-cdef Sums sums_of(const Core* core, const Entry* entries, int count, Work* work) noexcept nogil:
+cdef Sums sums_of(const ModelView* view, const Entry* entries, int count, RowBuffers* work) noexcept nogil:
     """The sums that a score is made of. Leaves the slots and the terms in `work`."""
-    gather(core, entries, count, work, False, False)
-    return with_terms(core, work, take_turn(work))
+    look_up_next(view, entries, count, work, False, False)
+    return with_terms(view, work, advance_row(work))
 
 
 cdef int score_rows(
-    const Core* core, Batch batch, int64_t start, int64_t stop, bint raw, double* out, Work* work
+    const ModelView* view, Batch batch, int64_t start, int64_t stop, bint raw, double* out, RowBuffers* work
 ) except -1 nogil:
     cdef const int64_t* starts = batch.starts
     cdef int64_t row
     cdef Sums sums
-    reserve(work, &core.shape, batch.longest)
-    gather(core, batch.entries + starts[start], starts[start + 1] - starts[start], work, False, False)
+    reserve(work, &view.shape, batch.longest)
+    look_up_next(view, batch.entries + starts[start], starts[start + 1] - starts[start], work, False, False)
     for row in range(start, stop):
-        sums = take_turn(work)
+        sums = advance_row(work)
         if row + 1 < stop:
-            gather(core, batch.entries + starts[row + 1], starts[row + 2] - starts[row + 1], work, False, True)
-        out[row] = output(core.rules, raw_score(core, with_terms(core, work, sums)), raw)
+            look_up_next(view, batch.entries + starts[row + 1], starts[row + 2] - starts[row + 1], work, False, True)
+        out[row] = output(view.rules, raw_score(view, with_terms(view, work, sums)), raw)
     return 0

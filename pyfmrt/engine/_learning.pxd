@@ -1,17 +1,16 @@
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
-from pyfmrt.engine._forward cimport Core, Work
-from pyfmrt.kernels._types cimport Entry, Step, Term
-from pyfmrt.table._table cimport Outcome
+from pyfmrt.engine._forward cimport ModelView, RowBuffers
+from pyfmrt.kernels._types cimport Entry
+from pyfmrt.table._table cimport Status
 
 
-cdef struct Training:  # see optimizers.py
+cdef struct OptimizerParams:  # see optimizers.py
     float learning_rate
     float factor_rate
     float network_rate
     float l2
     float factor_l2
-    bint adaptive  # AdaGrad rather than SGD
     bint adaptive_l2
     bint is_private
     float init_reach
@@ -24,7 +23,7 @@ cdef struct Example:
     double label
     double weight
 
-cdef struct Lessons:  # a batch with its checked labels
+cdef struct LabelledBatch:  # a batch with its checked labels
     const Entry* entries
     const int64_t* starts
     const double* labels
@@ -32,19 +31,18 @@ cdef struct Lessons:  # a batch with its checked labels
     const int64_t* order  # or NULL
 
 
-cdef Outcome claim(
-    const Core* core, const Training* training, uint64_t key, uint16_t field, uint32_t* slot
+cdef Status claim(
+    const ModelView* view, const OptimizerParams* params, uint64_t key, uint16_t field, uint32_t* slot
 ) noexcept nogil
-cdef double pair_scale_for(const Core* core, int tokens) noexcept nogil
-cdef Outcome claim_row(const Core* core, const Training* training, Example example, Work* work) noexcept nogil
-cdef void step_linear(
-    const Core* core, const Term* terms, int count, Step step, double error, int64_t stamp
+cdef double pair_scale_for(const ModelView* view, int tokens) noexcept nogil
+cdef Status claim_row(
+    const ModelView* view, const OptimizerParams* params, Example example, RowBuffers* work
 ) noexcept nogil
-cdef Outcome learn_row(
-    const Core* core, const Training* training, Example example, Work* work, double* raw
+cdef Status learn_row(
+    const ModelView* view, const OptimizerParams* params, Example example, RowBuffers* work, double* raw
 ) noexcept nogil
-cdef Outcome learn_rows(
-    const Core* core, const Training* training, const Lessons* lessons, int64_t start, int64_t stop, double* out,
-    Work* work,
+cdef Status learn_rows(
+    const ModelView* view, const OptimizerParams* params, const LabelledBatch* labelled, int64_t start, int64_t stop,
+    double* out, RowBuffers* work,
 ) noexcept nogil
-cdef int fields_used(const Lessons* lessons, int64_t start, int64_t stop) noexcept nogil
+cdef int fields_used(const LabelledBatch* labelled, int64_t start, int64_t stop) noexcept nogil

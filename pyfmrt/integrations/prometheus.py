@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.runtime.state import join
 from pyfmrt.switch.switchfile import PHASES
 from pyfmrt.util.extras import missing
@@ -41,13 +41,15 @@ class Collector(registry.Collector):
 
     def __init__(self, source: _HasStats, prefix: str = "pyfmrt", labels: Mapping[str, str] | None = None) -> None:
         if not callable(getattr(source, "stats", None)):
-            raise InputError(f"a Collector reads a Runtime, a Replica or a Model, not {shown(source)}")
+            raise InputError(f"a Collector reads a Runtime, a Replica or a Model, not {short_repr(source)}")
         if labels is not None and not isinstance(labels, Mapping):
-            raise InputError(f"labels must be a mapping of name to value, not {shown(labels)}")
+            raise InputError(f"labels must be a mapping of name to value, not {short_repr(labels)}")
         self._source, self._prefix, self._labels = source, prefix, dict(labels or {})
         for name in (prefix, *self._labels):
             if not isinstance(name, str) or not _NAME.fullmatch(name):
-                raise InputError(f"{shown(name)} cannot be a name in Prometheus: use letters, digits and underscores")
+                raise InputError(
+                    f"{short_repr(name)} cannot be a name in Prometheus: use letters, digits and underscores"
+                )
 
     def collect(self) -> Iterator[Metric]:
         for key, value in self._source.stats().items():

@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pyfmrt.engine._engine import checked_label, checked_weight
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.model import FFM, FM, DeepFM, Model
 from pyfmrt.optimizers import Optimizer, Private
 from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import FieldsArgument, named_field
+from pyfmrt.scorer import engine_of
 from pyfmrt.util.extras import missing
 
 try:
@@ -72,17 +73,17 @@ class _Estimator(base.Estimator):
     def _named(self, x: Any) -> Mapping[str, Any]:
         """River's features may have any name, such as a column's number."""
         if not isinstance(x, Mapping):
-            raise InputError(f"x must be a dict of features, not {shown(x)}")
-        if x.keys() <= self.model._schema.numbers.keys():
+            raise InputError(f"x must be a dict of features, not {short_repr(x)}")
+        if x.keys() <= engine_of(self.model).schema.numbers.keys():
             return x
         row = {str(name): value for name, value in x.items()}
         if len(row) != len(x):
-            raise InputError(f"two features have the same name as text, among {shown(list(x))}")
+            raise InputError(f"two features have the same name as text, among {short_repr(list(x))}")
         return row
 
     def _add_fields(self, row: Mapping[str, Any], y: Any, w: float) -> None:
         """By name, so that the order of a dict's keys changes nothing, and only if the row will then be accepted."""
-        schema = self.model._schema
+        schema = engine_of(self.model).schema
         added = [
             named_field(name, "numeric" if isinstance(row[name], Real | np.bool_) else "categorical")
             for name in sorted(row.keys() - schema.numbers.keys())
@@ -93,7 +94,7 @@ class _Estimator(base.Estimator):
             grown.codec.encode([row], Batch())
             checked_label(y, self._task == "binary")
             if checked_weight(w):
-                self.model._replace_schema(schema, grown)
+                engine_of(self.model).replace_schema(schema, grown)
 
     def learn_one(self, x: Any, y: Any, w: float = 1.0) -> None:
         """Learns one row, with the weight `w`. A feature that is new becomes a field."""

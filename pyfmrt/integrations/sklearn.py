@@ -14,11 +14,12 @@ from pyfmrt.data.blocks import Floats
 from pyfmrt.data.sources import open_source
 from pyfmrt.data.tables import Frame, library_of
 from pyfmrt.data.targets import checked_weights
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.model import FFM, FM, DeepFM, Model
 from pyfmrt.optimizers import Optimizer, Private
 from pyfmrt.passes.scoring import scored_blocks
-from pyfmrt.schema import Kind
+from pyfmrt.schema import FieldKind
+from pyfmrt.scorer import describe, engine_of
 from pyfmrt.util import checks
 from pyfmrt.util.extras import missing
 from pyfmrt.util.parallel import checked_threads
@@ -64,13 +65,13 @@ def _is_bare_matrix(table: Any) -> bool:
     )
 
 
-def _table_kinds(table: Any, declared: Any) -> dict[str, Kind]:
+def _table_kinds(table: Any, declared: Any) -> dict[str, FieldKind]:
     frame = Frame(table)
     if not isinstance(declared, Mapping | None):
-        raise InputError(f"for a data frame, fields maps names of columns to kinds, and is not {shown(declared)}")
+        raise InputError(f"for a data frame, fields maps names of columns to kinds, and is not {short_repr(declared)}")
     if not frame.names:
         raise InputError("the data frame has no columns")
-    kinds: dict[str, Kind] = {}
+    kinds: dict[str, FieldKind] = {}
     for name in frame.names:
         column = frame.column(name)
         is_float = column.values.dtype.kind == "f" and column.codes is None and column.list_ends is None
@@ -88,7 +89,8 @@ def _column_fields(declared: Any, columns: int) -> NDArray[np.intp]:
     names = list(declared) if isinstance(declared, Iterable) and not isinstance(declared, str | Mapping | Set) else []
     if len(names) != columns or not all(isinstance(name, str | Integral) for name in names):
         raise InputError(
-            f"for a matrix, fields has a name or a number for each of its {columns:,} columns, not {shown(declared)}"
+            f"for a matrix, fields has a name or a number for each of its {columns:,} columns, "
+            f"not {short_repr(declared)}"
         )
     return np.unique(names, return_inverse=True)[1]
 
@@ -163,7 +165,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if not matrix.has_canonical_format:  # a cell that is stored twice means the sum, and is no pair
             matrix = matrix.copy()
             matrix.sum_duplicates()
-        if not (self.model_._settings.field_aware or self._kind is DeepFM):
+        if not (describe(self.model_).settings.field_aware or self._kind is DeepFM):
             return matrix
         return [
             _MatrixRow(matrix, self._column_fields, slice(*ends)) for ends in itertools.pairwise(matrix.indptr.tolist())
@@ -207,7 +209,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _scores(self, X: Any, raw: bool = False) -> Floats:
         source = open_source(self._rows(X))
-        blocks = scored_blocks(self.model_, source, checked_threads(self.threads), raw=raw)
+        blocks = scored_blocks(engine_of(self.model_), source, checked_threads(self.threads), raw=raw)
         return np.concatenate([np.empty(0), *(scores for _, scores in blocks)])
 
 
@@ -228,9 +230,11 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
                 found = "one class" if count == 1 else f"{count:,} classes: use OneVsRestClassifier"
                 raise InputError(f"Only binary classification is supported. This target has {found}")
         elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
-            raise InputError(f"classes is {shown(classes)}, but was {shown(self.classes_.tolist())} at first")
+            raise InputError(f"classes is {short_repr(classes)}, but was {short_repr(self.classes_.tolist())} at first")
         if len(strays := y[~np.isin(y, self.classes_)]):
-            raise InputError(f"the label {shown(strays.tolist()[0])} is not one of {shown(self.classes_.tolist())}")
+            raise InputError(
+                f"the label {short_repr(strays.tolist()[0])} is not one of {short_repr(self.classes_.tolist())}"
+            )
         return y == self.classes_[1]
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> "_Classifier":

@@ -3,7 +3,7 @@
  * Loads and stores take `left`, the number of floats from the pointer to the end of the data: a
  * positive multiple of 4. They touch nothing past that end, and the lanes beyond it load as zero.
  * vec_transpose takes LANES / 4 vectors as a square of groups of four floats.
- * vec_add_whole rounds towards zero, and adds to int32s.
+ * vec_add_fixed_point rounds towards zero, and adds to int32s.
  * vec_clamp turns a NaN into a bound, and vec_where_above treats it as not above.
  */
 #ifndef PYFMRT_SIMD_H
@@ -51,7 +51,7 @@ PRIMITIVE vec vec_where_above(vec test, vec floor, vec v) {
 }
 PRIMITIVE vec vec_rsqrt(vec v) { return _mm512_rsqrt14_ps(v); }
 PRIMITIVE float vec_sum(vec v) { return _mm512_reduce_add_ps(v); }
-PRIMITIVE void vec_add_whole(int32_t *p, vec v, int left) {
+PRIMITIVE void vec_add_fixed_point(int32_t *p, vec v, int left) {
     __m512i sums = _mm512_add_epi32(_mm512_castps_si512(vec_load((float *)p, left)), _mm512_cvttps_epi32(v));
     vec_store((float *)p, _mm512_castsi512_ps(sums), left);
 }
@@ -99,7 +99,7 @@ PRIMITIVE float vec_sum(vec v) {
     s = _mm_add_ps(s, _mm_movehl_ps(s, s));
     return _mm_cvtss_f32(_mm_add_ss(s, _mm_movehdup_ps(s)));
 }
-PRIMITIVE void vec_add_whole(int32_t *p, vec v, int left) {
+PRIMITIVE void vec_add_fixed_point(int32_t *p, vec v, int left) {
     __m256i sums = _mm256_add_epi32(_mm256_castps_si256(vec_load((float *)p, left)), _mm256_cvttps_epi32(v));
     vec_store((float *)p, _mm256_castsi256_ps(sums), left);
 }
@@ -132,7 +132,7 @@ PRIMITIVE vec vec_clamp(vec v, vec low, vec high) {
 PRIMITIVE vec vec_where_above(vec test, vec floor, vec v) { return (vec)((test > floor) & (ivec)v); }
 PRIMITIVE vec vec_rsqrt(vec v) { return 1.0f / (vec){sqrtf(v[0]), sqrtf(v[1]), sqrtf(v[2]), sqrtf(v[3])}; }
 PRIMITIVE float vec_sum(vec v) { return (v[0] + v[2]) + (v[1] + v[3]); }
-PRIMITIVE void vec_add_whole(int32_t *p, vec v, int left) {
+PRIMITIVE void vec_add_fixed_point(int32_t *p, vec v, int left) {
     vec_store((float *)p, (vec)((ivec)vec_load((float *)p, left) + __builtin_convertvector(v, ivec)), left);
 }
 

@@ -8,24 +8,18 @@ from pyfmrt.util._platform cimport prefetch_far
 cdef enum:
     NO_FIELD = 0xFFFF
     BLOCK = 16  # floats in a cache line
-    MOST_LAYERS = 8  # limits.MAX_LAYERS
-    MOST_INPUTS = 1024  # fields of a network: limits.MAX_WEIGHTED_FIELDS
-    FIELD_BLOCKS = 2 * MOST_LAYERS  # the number of the first field's block of weights
+    MAX_LAYERS = 8  # limits.MAX_LAYERS
+    MAX_INPUTS = 1024  # fields of a network: limits.MAX_WEIGHTED_FIELDS
+    FIELD_BLOCKS = 2 * MAX_LAYERS  # the number of the first field's block of weights
 
-cdef extern from *:
-    const float MEAN_RATE "0.1f"  # 1 - beta1 and 1 - beta2 of Adam
-    const float SQUARE_RATE "0.001f"
-    const float LEAST_SQUARE "1e-16f"
-
-cdef enum:  # Step.per_weight is a table's planes of state: 0, 1 for AdaGrad's sums, or 2. Or else it is GRADIENTS
-    MOMENTS = 2  # Adam's means, and then its squares
-    GRADIENTS = 3  # no step is taken: the gradient is added to the state
+cdef enum:
+    ACCUMULATE = -1  # in place of an update rule: no step is taken, and the gradient is added to the state
 
 cdef enum:  # Entry.flags
     RAW_ID = 1  # counts in the norm even if the model does not hold it
     ABSENT = 2  # no feature: records that a candidate names this field, hiding the context's value
 
-cdef enum:  # how a row of weights is stored
+cdef enum:  # how a row of weights is stored: the numbers of STORAGE_TYPES in table/layout.py
     FLOAT32 = 0
     FLOAT16 = 1
     INT8 = 2
@@ -42,6 +36,17 @@ cdef struct Term:  # an entry, joined to its feature's weights
     float value
     uint16_t column  # the column that other features keep for this one's field; its field in a DeepFM; else 0
     uint16_t columns  # a row made before a field was added is narrower than the model
+
+cdef struct FeatureState:  # ends each state row, after what the optimiser keeps for each weight of the vectors
+    float factor_sum  # under a rule with moments, these two are the linear weight's
+    float linear_sum
+    uint64_t uses
+    uint64_t stamp  # how many rows the model had learned when this feature last changed
+
+cdef struct Rule:  # UpdateRule in optimizers.py
+    int number
+    int state_per_weight
+    bint has_moments
 
 cdef struct Shape:
     int32_t k  # padded with zeros to a multiple of 4
@@ -69,41 +74,41 @@ cdef struct Network:  # network.py gives the layout
     int32_t padded_k
     int32_t depth
     int32_t units
-    Layer layers[MOST_LAYERS]
+    Layer layers[MAX_LAYERS]
     bint pooled
-    uint8_t unpaired[MOST_INPUTS]
+    uint8_t unpaired[MAX_INPUTS]
 
-cdef struct Block:  # of a network's weights. The output's slope by weight (i, j) is inputs[i] * slopes[j]
+cdef struct WeightBlock:  # of a network's weights. The output's gradient by weight (i, j) is inputs[i] * grads[j]
     int64_t at
     const float* inputs
-    const float* slopes
+    const float* grads
     int32_t rows
     int32_t width
     int32_t number
 
-cdef struct Pass:  # one row's way through a network and back
+cdef struct NetworkBuffers:  # one row's way through a network and back
     int32_t* places  # by field; all 0 between calls
     int32_t* place_of  # each term's field, among those present
     int32_t present
     int32_t block_count
-    Block* blocks  # the present fields' first
+    WeightBlock* blocks  # the present fields' first
     float* sums
-    float* field_slopes
+    float* field_grads
     float* projection
     float* activations
     float* gates
-    float* slopes
-    float* scaled_slopes
+    float* grads
+    float* scaled_grads
 
-cdef struct Earlier:  # a field that is present, for later fields to meet
+cdef struct PresentField:  # a field that is present, for later fields to meet
     const float* row
     int64_t at  # where other rows keep their vector for it
 
-cdef struct Move:  # of one feature's vectors: w -= pull * partner + decay * w
-    float pull
+cdef struct Update:  # of one feature's vectors: w -= scale * partner + decay * w
+    float scale
     float decay
 
-cdef struct Coming:  # the next row's terms in a batch, whose weights are fetched while this row is computed
+cdef struct PrefetchQueue:  # the next row's terms in a batch, whose weights are fetched while this row is computed
     const Term* terms
     int64_t count
     int64_t row_bytes
@@ -115,28 +120,27 @@ cdef struct Scratch:  # working memory; `_lay_out` in _forward.pyx gives the siz
     float* peers
     const float** rows
     int32_t* present
-    Earlier* earlier
-    Move* moves
-    Coming coming
-    Pass run
+    PresentField* earlier
+    Update* updates
+    PrefetchQueue upcoming
+    NetworkBuffers network
 
 cdef struct Step:  # one gradient step
-    double slope  # of the loss, by the sum of the pair terms, or in a DeepFM by the raw score; kernels only
+    double grad  # of the loss, by the sum of the pair terms, or in a DeepFM by the raw score; kernels only
     float rate
     float l2
     float limit  # on a gradient, or on the root mean square of a feature's gradients
     float share  # 1 over the number of weights in a feature's vectors
-    bint adaptive  # AdaGrad rather than SGD
-    int per_weight
+    Rule rule
 
 cdef struct NoisedStep:  # of a private optimiser
     float unit  # turns a noised sum into a mean gradient
     float rate
     float decay
     float noise_square  # what the noise has put into Adam's squares, if that is to be taken out
-    float least_square
+    float min_square
 
-cdef struct Rows:  # FM features side by side, for ranking
+cdef struct FeatureRows:  # FM features side by side, for ranking
     const float* vectors  # k floats each
     const float* linear
 
@@ -147,27 +151,30 @@ cdef struct Part:  # of a sum of such features
 cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
     float (*pair_sum)(const Shape*, const Term*, int, Scratch*) noexcept nogil
     float (*across_fields)(const Shape*, Scratch*) noexcept nogil
-    void (*descend)(const Shape*, const Term*, int, Step, Scratch*) noexcept nogil
-    void (*face)(const Shape*, const Term*, int, const int32_t*, int, Scratch*) noexcept nogil
-    float (*cross)(const Shape*, const Term*, const float*, const int32_t*, int, float*) noexcept nogil
+    void (*step_vectors)(const Shape*, const Term*, int, Step, Scratch*) noexcept nogil
+    void (*step_linear)(int64_t, const Term*, int, Step, int64_t) noexcept nogil
+    void (*step_bias)(float*, float*, Step, bint) noexcept nogil
+    float (*rate_scale)(Rule, int64_t) noexcept nogil
+    void (*context_partners)(const Shape*, const Term*, int, const int32_t*, int, Scratch*) noexcept nogil
+    float (*cross_term)(const Shape*, const Term*, const float*, const int32_t*, int, float*) noexcept nogil
     void (*randomize)(float*, int, int, int, uint64_t, float) noexcept nogil
-    void (*l2_slopes)(int64_t, const Term*, int, float*, Scratch*) noexcept nogil
-    void (*descend_by_factor)(int64_t, const Term*, int, Step, const float*, Scratch*) noexcept nogil
+    void (*l2_grads)(int64_t, const Term*, int, float*, Scratch*) noexcept nogil
+    void (*step_by_factor)(int64_t, const Term*, int, Step, const float*, Scratch*) noexcept nogil
     float (*sum_terms)(int64_t, const Term*, int, float*) noexcept nogil
-    void (*descend_facing)(int64_t, const Term*, int, const float*, bint, Step, Scratch*) noexcept nogil
-    float (*join_parts)(int64_t, Rows, const Part*, int64_t, const float*, float*) noexcept nogil
-    void (*scan)(int64_t, Rows, const int32_t*, int64_t, Rows, const int32_t*, float*) noexcept nogil
-    void (*project)(const Shape*, const Network*, const Term*, int, Pass*) noexcept nogil
-    float (*pair_fields)(int64_t, const Network*, const Pass*, float*) noexcept nogil
-    float (*run_layers)(const Network*, float, Pass*) noexcept nogil
-    void (*backpropagate)(int64_t, const Network*, float, Pass*) noexcept nogil
-    void (*descend_embeddings)(int64_t, const Network*, const Term*, int, float, Step, Scratch*) noexcept nogil
-    void (*descend_network)(const Network*, const Pass*, Step) noexcept nogil
+    void (*step_against)(int64_t, const Term*, int, const float*, bint, Step, Scratch*) noexcept nogil
+    float (*join_parts)(int64_t, FeatureRows, const Part*, int64_t, const float*, float*) noexcept nogil
+    void (*scan)(int64_t, FeatureRows, const int32_t*, int64_t, FeatureRows, const int32_t*, float*) noexcept nogil
+    void (*project)(const Shape*, const Network*, const Term*, int, NetworkBuffers*) noexcept nogil
+    float (*pair_fields)(int64_t, const Network*, const NetworkBuffers*, float*) noexcept nogil
+    float (*run_layers)(const Network*, float, NetworkBuffers*) noexcept nogil
+    void (*backpropagate)(int64_t, const Network*, float, NetworkBuffers*) noexcept nogil
+    void (*step_embeddings)(int64_t, const Network*, const Term*, int, float, Step, Scratch*) noexcept nogil
+    void (*step_network)(const Network*, const NetworkBuffers*, Step) noexcept nogil
     double (*squares_of)(const float*, int64_t) noexcept nogil
-    double (*network_squares)(const Pass*) noexcept nogil
-    void (*add_whole)(int32_t*, const float*, int64_t, float) noexcept nogil
-    void (*add_network)(int32_t*, const Pass*, float) noexcept nogil
-    void (*follow_noised)(float*, float*, float*, const float*, const float*, int64_t, const NoisedStep*) noexcept nogil
+    double (*network_squares)(const NetworkBuffers*) noexcept nogil
+    void (*add_fixed_point)(int32_t*, const float*, int64_t, float) noexcept nogil
+    void (*add_network)(int32_t*, const NetworkBuffers*, float) noexcept nogil
+    void (*noised_step)(float*, float*, float*, const float*, const float*, int64_t, const NoisedStep*) noexcept nogil
 
 
 cdef inline Shape plain_shape(int k, int columns, int storage) noexcept nogil:
@@ -180,7 +187,12 @@ cdef inline bint is_one(const float* value) noexcept nogil:
 
 
 cdef inline int64_t vector_bytes(int64_t floats, int storage) noexcept nogil:
-    return (floats * 4) >> storage
+    return floats * (4 if storage == FLOAT32 else 1 if storage == INT8 else 2)
+
+
+cdef inline int64_t tail_bytes(int storage) noexcept nogil:
+    """Of what follows a row's vectors: the linear weight, and a scale unless the vectors are float32."""
+    return 4 if storage == FLOAT32 else 8
 
 
 cdef inline int64_t partner_stride(const Shape* shape) noexcept nogil:
@@ -188,23 +200,23 @@ cdef inline int64_t partner_stride(const Shape* shape) noexcept nogil:
     return (<int64_t>shape.columns * shape.k + BLOCK - 1) & -BLOCK
 
 
-cdef inline void fetch_coming(Coming* coming, int64_t most) noexcept nogil:
-    cdef int64_t t, at, count = min(most, coming.count)
+cdef inline void prefetch_next(PrefetchQueue* upcoming, int64_t most) noexcept nogil:
+    cdef int64_t t, at, count = min(most, upcoming.count)
     cdef const char* row
     for t in range(count):
-        row, at = coming.terms[t].weights, 0
-        while at + 320 <= coming.row_bytes:
+        row, at = upcoming.terms[t].weights, 0
+        while at + 320 <= upcoming.row_bytes:
             prefetch_far(row + at)
             prefetch_far(row + at + 64)
             prefetch_far(row + at + 128)
             prefetch_far(row + at + 192)
             prefetch_far(row + at + 256)
             at += 320
-        while at < coming.row_bytes:
+        while at < upcoming.row_bytes:
             prefetch_far(row + at)
             at += 64
-    coming.terms += count
-    coming.count -= count
+    upcoming.terms += count
+    upcoming.count -= count
 
 
 cdef inline float* tail_of(const Shape* shape, const Term* term) noexcept nogil:

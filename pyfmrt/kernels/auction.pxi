@@ -1,6 +1,6 @@
 # A context's pairs with the features of many candidates.
 
-cdef void face(
+cdef void context_partners(
     const Shape* shape, const Term* terms, int count, const int32_t* wanted, int wanted_count, Scratch* scratch
 ) noexcept nogil:
     """Row i of scratch.partners becomes what these terms offer to a feature of column wanted[i]."""
@@ -8,7 +8,7 @@ cdef void face(
     _transpose(shape.k, shape, wanted, wanted_count, scratch)
 
 
-cdef inline float _cross(
+cdef inline float _cross_term(
     Shape shape, const Term* term, const float* partners, const int32_t* wanted, int wanted_count, float* kept
 ) noexcept nogil:
     cdef float scale = _row_scale(&shape, term)
@@ -26,12 +26,12 @@ cdef inline float _cross(
     return scale * _long_dot(partners, weights, shape.storage, _width(&shape, term))
 
 
-cdef float cross(
+cdef float cross_term(
     const Shape* shape, const Term* term, const float* partners, const int32_t* wanted, int wanted_count, float* kept
 ) noexcept nogil:
-    """A feature's pairs with the terms given to `face`, for a value of 1. Copies its wanted columns to `kept`."""
+    """A feature's pairs with the context, for a value of 1. Copies its wanted columns to `kept`."""
     if shape.storage == FLOAT32 and shape.k == 4:
-        return _cross(plain_shape(4, shape.columns, FLOAT32), term, partners, wanted, wanted_count, kept)
+        return _cross_term(plain_shape(4, shape.columns, FLOAT32), term, partners, wanted, wanted_count, kept)
     if shape.storage == INT8:
-        return _cross(plain_shape(shape.k, shape.columns, INT8), term, partners, wanted, wanted_count, kept)
-    return _cross(shape[0], term, partners, wanted, wanted_count, kept)
+        return _cross_term(plain_shape(shape.k, shape.columns, INT8), term, partners, wanted, wanted_count, kept)
+    return _cross_term(shape[0], term, partners, wanted, wanted_count, kept)

@@ -7,7 +7,7 @@ cdef enum:
     SEEN_WORDS = 32
 
 
-cdef inline bint _seat_terms(
+cdef inline bint _place_terms(
     int64_t columns, const Term* terms, int count, float* values, Scratch* scratch
 ) noexcept nogil:
     """Fills scratch.rows, and `values` four times a field. False if a field or a feature comes twice."""
@@ -53,9 +53,9 @@ cdef inline void _square_columns(
 
 
 cdef inline bint _measure_partners(
-    int64_t size, const Term* terms, int count, float* squares, Move* moves
+    int64_t size, const Term* terms, int count, float* squares, Update* updates
 ) noexcept nogil:
-    """Leaves the sum of each term's partners' squares in `pull`. False if one overflows, or would lose its digits."""
+    """Leaves the sum of each term's partners' squares in `scale`. False if one overflows, or would lose its digits."""
     cdef vec own, whole
     cdef int64_t t, at = 0
     cdef bint exact = True
@@ -68,19 +68,21 @@ cdef inline bint _measure_partners(
     for t in range(count):
         at = 4 * terms[t].column
         own, whole = vec_splat(terms[t].value) * _stored(terms[t].weights, FLOAT32, at, 4), vec_load(squares + at, 4)
-        moves[t].pull = vec_sum(whole - own * own)
-        exact &= vec_sum(whole) < min(64 * moves[t].pull, <float>1e30)
+        updates[t].scale = vec_sum(whole - own * own)
+        exact &= vec_sum(whole) < min(64 * updates[t].scale, <float>1e30)
     return exact
 
 
-cdef inline void _step_pair(float** rows, int64_t f, int64_t g, const float* values, const float* pulls) noexcept nogil:
+cdef inline void _step_pair(
+    float** rows, int64_t f, int64_t g, const float* values, const float* scales
+) noexcept nogil:
     cdef vec of_f = vec_splat(values[4 * f]) * vec_load(rows[f] + 4 * g, 4)
-    _pull_lanes(rows[f] + 4 * g, vec_splat(values[4 * g]) * vec_load(rows[g] + 4 * f, 4), 4, vec_splat(pulls[f]))
-    _pull_lanes(rows[g] + 4 * f, of_f, 4, vec_splat(pulls[g]))
+    _axpy_lanes(rows[f] + 4 * g, vec_splat(values[4 * g]) * vec_load(rows[g] + 4 * f, 4), 4, vec_splat(scales[f]))
+    _axpy_lanes(rows[g] + 4 * f, of_f, 4, vec_splat(scales[g]))
 
 
 cdef inline void _step_squares(
-    float** rows, int64_t first, const int32_t* earlier, int64_t count, const float* values, const float* pulls
+    float** rows, int64_t first, const int32_t* earlier, int64_t count, const float* values, const float* scales
 ) noexcept nogil:
     """The fields from `first` on that fill a vector, against each such group that starts at one of `earlier`."""
     cdef float* own_rows[QUADS]
@@ -88,11 +90,11 @@ cdef inline void _step_squares(
     cdef vec own[QUADS]
     cdef vec mirror[QUADS]
     cdef vec turned[QUADS]
-    cdef vec own_pulls[QUADS]
+    cdef vec own_scales[QUADS]
     cdef vec other_values, own_values = vec_load(values + 4 * first, LANES)
     cdef int64_t i, q, other
     for q in range(LANES // 4):
-        own_rows[q], own_pulls[q] = rows[first + q], vec_splat(pulls[first + q])
+        own_rows[q], own_scales[q] = rows[first + q], vec_splat(scales[first + q])
     for i in range(count):
         other = earlier[i]
         other_values = vec_load(values + 4 * other, LANES)
@@ -101,46 +103,46 @@ cdef inline void _step_squares(
             own[q], mirror[q] = vec_load(own_rows[q] + 4 * other, LANES), vec_load(mirror_rows[q], LANES)
         vec_transpose(mirror, turned)
         for q in range(LANES // 4):
-            vec_store(own_rows[q] + 4 * other, vec_fma(own_pulls[q], other_values * turned[q], own[q]), LANES)
+            vec_store(own_rows[q] + 4 * other, vec_fma(own_scales[q], other_values * turned[q], own[q]), LANES)
         vec_transpose(own, turned)
         for q in range(LANES // 4):
-            vec_store(mirror_rows[q], vec_fma(vec_splat(pulls[other + q]), own_values * turned[q], mirror[q]), LANES)
+            vec_store(mirror_rows[q], vec_fma(vec_splat(scales[other + q]), own_values * turned[q], mirror[q]), LANES)
 
 
-cdef inline bint _descend_in_place(
+cdef inline bint _step_in_place(
     const Shape* shape, const Term* terms, int count, const Step* step, Scratch* scratch
 ) noexcept nogil:
     """False, with nothing changed, if the row is not of the usual kind. An absent field steps zeros by zero."""
     cdef float** rows = <float**>scratch.rows
     cdef float* values = scratch.totals
-    cdef float* pulls = scratch.partners  # negated
+    cdef float* scales = scratch.partners  # negated
     cdef int32_t* groups = scratch.present
     cdef int64_t t, f, g, first = 0, listed = 0, columns = shape.columns, span = LANES // 4
     cdef bint present
     if not (
-        fabs(step.slope) <= 1000 and _seat_terms(columns, terms, count, values, scratch)
-        and _measure_partners(4 * columns, terms, count, values + partner_stride(shape), scratch.moves)
+        fabs(step.grad) <= 1000 and _place_terms(columns, terms, count, values, scratch)
+        and _measure_partners(4 * columns, terms, count, values + partner_stride(shape), scratch.updates)
     ):
         return False
     for f in range(columns):
-        pulls[f] = 0
+        scales[f] = 0
     for t in range(count):
-        pulls[terms[t].column] = -_move_for(&terms[t], scratch.moves[t].pull, step).pull
+        scales[terms[t].column] = -_update_for(&terms[t], scratch.updates[t].scale, step).scale
     while first + span <= columns:
         present = False
         for f in range(span):
             present |= rows[first + f] != scratch.zeros
         if present:
-            fetch_coming(&scratch.coming, span)
-            _step_squares(rows, first, groups, listed, values, pulls)
+            prefetch_next(&scratch.upcoming, span)
+            _step_squares(rows, first, groups, listed, values, scales)
             for f in range(span):
                 for g in range(f):
-                    _step_pair(rows, first + f, first + g, values, pulls)
+                    _step_pair(rows, first + f, first + g, values, scales)
             groups[listed] = first
             listed += 1
         first += span
     for f in range(first, columns):
         if rows[f] != scratch.zeros:
             for g in range(f):
-                _step_pair(rows, f, g, values, pulls)
+                _step_pair(rows, f, g, values, scales)
     return True

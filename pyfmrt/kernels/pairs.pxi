@@ -65,7 +65,7 @@ cdef inline float _across_blocks(Scratch* scratch, int64_t columns, int64_t k) n
     """
     cdef const float** rows = scratch.rows
     cdef const float* zeros = scratch.zeros
-    cdef Earlier* earlier = scratch.earlier
+    cdef PresentField* earlier = scratch.earlier
     cdef const float* mirror[QUADS]
     cdef const float* line
     cdef vec totals[QUADS]
@@ -74,17 +74,17 @@ cdef inline float _across_blocks(Scratch* scratch, int64_t columns, int64_t k) n
         totals[q] = vec_splat(0)
     totals[0] = _within_block(rows, whole, columns - whole, k)
     for i in range(whole, columns):
-        earlier[listed] = Earlier(row=rows[i], at=i * k)
+        earlier[listed] = PresentField(row=rows[i], at=i * k)
         listed += rows[i] != zeros
     while end < whole:
         first, end, before = end, end + span, listed
         for i in range(span):
-            earlier[listed] = Earlier(row=rows[first + i], at=(first + i) * k)
+            earlier[listed] = PresentField(row=rows[first + i], at=(first + i) * k)
             listed += rows[first + i] != zeros
         if listed == before:
             continue
-        if scratch.coming.count:
-            fetch_coming(&scratch.coming, span)
+        if scratch.upcoming.count:
+            prefetch_next(&scratch.upcoming, span)
         for q in range(QUADS):
             mirror[q] = rows[first + q * 4 // k] + q * 4 % k
         for i in range(before):
@@ -107,7 +107,7 @@ cdef float _across_any_k(const Shape* shape, Scratch* scratch) noexcept nogil:
     cdef int64_t i, j, f, g, k = shape.k
     for j in range(_list_present(shape, scratch)):
         g = scratch.present[j]
-        fetch_coming(&scratch.coming, 1)
+        prefetch_next(&scratch.upcoming, 1)
         for i in range(j):
             f = scratch.present[i]
             total += _dot(scratch.rows[f] + g * k, <const char*>(scratch.rows[g] + f * k), FLOAT32, 0, k)

@@ -4,53 +4,53 @@ cdef double squares_of(const float* numbers, int64_t size) noexcept nogil:
     return _squares(numbers, size)
 
 
-cdef double network_squares(const Pass* run) noexcept nogil:
-    """The squared norm of the gradient in run.blocks. Infinite where float32 could have lost a part of it."""
-    cdef double inputs, slopes = 0, total = 0
+cdef double network_squares(const NetworkBuffers* buffers) noexcept nogil:
+    """The squared norm of the gradient in buffers.blocks. Infinite where float32 could have lost a part of it."""
+    cdef double inputs, grads = 0, total = 0
     cdef int64_t b
-    for b in range(run.block_count):
-        inputs = _input_squares(&run.blocks[b])
-        if b == 0 or b >= run.present:  # the fields' blocks share their slopes
-            slopes = _squares(run.blocks[b].slopes, run.blocks[b].width)
-        total += inputs * slopes if inputs < 1e30 and slopes < 1e30 else INFINITY
+    for b in range(buffers.block_count):
+        inputs = _input_squares(&buffers.blocks[b])
+        if b == 0 or b >= buffers.present:  # the fields' blocks share their slopes
+            grads = _squares(buffers.blocks[b].grads, buffers.blocks[b].width)
+        total += inputs * grads if inputs < 1e30 and grads < 1e30 else INFINITY
     return total
 
 
-cdef void add_whole(int32_t* sums, const float* numbers, int64_t size, float factor) noexcept nogil:
+cdef void add_fixed_point(int32_t* sums, const float* numbers, int64_t size, float factor) noexcept nogil:
     """Rounds each product towards zero, which cannot lengthen a clipped gradient."""
     cdef int64_t i = 0
     while i < size:
-        vec_add_whole(sums + i, vec_splat(factor) * vec_load(numbers + i, size - i), size - i)
+        vec_add_fixed_point(sums + i, vec_splat(factor) * vec_load(numbers + i, size - i), size - i)
         i += LANES
 
 
-cdef inline void _add_tile(int64_t vectors, int32_t* sums, Block block, int64_t at, float factor) noexcept nogil:
-    cdef vec slopes[TILE]
+cdef inline void _add_tile(int64_t vectors, int32_t* sums, WeightBlock block, int64_t at, float factor) noexcept nogil:
+    cdef vec grads[TILE]
     cdef vec value
     cdef int32_t* row = sums + block.at + at
     cdef int64_t i, q
     for q in range(vectors):
-        slopes[q] = vec_load(block.slopes + at + q * LANES, LANES)
+        grads[q] = vec_load(block.grads + at + q * LANES, LANES)
     for i in range(block.rows):
         value = vec_splat(factor * block.inputs[i])
         for q in range(vectors):
-            vec_add_whole(row + q * LANES, value * slopes[q], LANES)
+            vec_add_fixed_point(row + q * LANES, value * grads[q], LANES)
         row += block.width
 
 
-cdef void add_network(int32_t* sums, const Pass* run, float factor) noexcept nogil:
+cdef void add_network(int32_t* sums, const NetworkBuffers* buffers, float factor) noexcept nogil:
     cdef int64_t b, at
-    for b in range(run.block_count):
+    for b in range(buffers.block_count):
         at = 0
-        while at + TILE * LANES <= run.blocks[b].width:
-            _add_tile(TILE, sums, run.blocks[b], at, factor)
+        while at + TILE * LANES <= buffers.blocks[b].width:
+            _add_tile(TILE, sums, buffers.blocks[b], at, factor)
             at += TILE * LANES
-        while at < run.blocks[b].width:
-            _add_tile(BLOCK // LANES, sums, run.blocks[b], at, factor)
+        while at < buffers.blocks[b].width:
+            _add_tile(BLOCK // LANES, sums, buffers.blocks[b], at, factor)
             at += BLOCK
 
 
-cdef void follow_noised(
+cdef void noised_step(
     float* weights, float* means, float* squares, const float* sums, const float* real, int64_t size,
     const NoisedStep* step,
 ) noexcept nogil:
@@ -66,7 +66,7 @@ cdef void follow_noised(
             vec_store(means + i, mean, size - i)
             vec_store(squares + i, square, size - i)
             gradient = mean * vec_rsqrt(
-                vec_clamp(square - vec_splat(step.noise_square), vec_splat(step.least_square), vec_splat(3e38))
+                vec_clamp(square - vec_splat(step.noise_square), vec_splat(step.min_square), vec_splat(3e38))
             )
         vec_store(
             weights + i,

@@ -15,7 +15,7 @@ cdef float sum_terms(int64_t k, const Term* terms, int count, float* total) noex
     return vec_sum(pairs)
 
 
-cdef void descend_facing(
+cdef void step_against(
     int64_t k, const Term* terms, int count, const float* outside, bint each_other, Step step, Scratch* scratch
 ) noexcept nogil:
     """One step of FM terms on their pairs with the vector `outside`, and, if asked, with each other."""
@@ -25,11 +25,11 @@ cdef void descend_facing(
     else:
         for t in range(count):
             _copy(scratch.peers + t * k, outside, k)
-    _follow_peers(k, terms, count, &step, scratch.peers, scratch.moves)
+    _fm_step(k, terms, count, &step, scratch.peers, scratch.updates)
 
 
 cdef inline float _join_parts(
-    int64_t k, Rows rows, const Part* parts, int64_t count, const float* start, float* total
+    int64_t k, FeatureRows rows, const Part* parts, int64_t count, const float* start, float* total
 ) noexcept nogil:
     cdef vec before, scaled, pairs = vec_splat(0)
     cdef float linear = 0
@@ -48,7 +48,7 @@ cdef inline float _join_parts(
 
 
 cdef float join_parts(
-    int64_t k, Rows rows, const Part* parts, int64_t count, const float* start, float* total
+    int64_t k, FeatureRows rows, const Part* parts, int64_t count, const float* start, float* total
 ) noexcept nogil:
     """Sets `total` to `start` plus the parts' x * V. Returns what they add to the score of a row that sums to `start`.
 
@@ -60,7 +60,8 @@ cdef float join_parts(
 
 
 cdef inline void _scan(
-    int64_t k, Rows rows, const int32_t* picks, int64_t count, Rows others, const int32_t* meets, float* scores
+    int64_t k, FeatureRows rows, const int32_t* picks, int64_t count, FeatureRows others, const int32_t* meets,
+    float* scores,
 ) noexcept nogil:
     cdef int64_t i, row, other, at
     for i in range(count):
@@ -74,7 +75,8 @@ cdef inline void _scan(
 
 
 cdef void scan(
-    int64_t k, Rows rows, const int32_t* picks, int64_t count, Rows others, const int32_t* meets, float* scores
+    int64_t k, FeatureRows rows, const int32_t* picks, int64_t count, FeatureRows others, const int32_t* meets,
+    float* scores,
 ) noexcept nogil:
     """scores[i] is the FM of two features: rows[picks[i]], or rows[i] without picks, and others[meets[i]]."""
     if k == 32 and picks == NULL:

@@ -1,129 +1,52 @@
-# Gradient steps on the vectors.
-
-cdef inline vec _if_partnered(vec partner, vec change) noexcept nogil:
-    """L2 alone would erase the vectors kept for rare fields, and drive idle ones into denormals."""
-    return vec_where_above(partner * partner, vec_splat(1e-24), change)
-
+# Gradient steps on the features of one row.
 
 cdef inline float _squares(const float* numbers, int64_t size) noexcept nogil:
     return _long_dot(numbers, <const char*>numbers, FLOAT32, size)
 
 
-cdef inline Move _move_for(const Term* term, float squares, const Step* step) noexcept nogil:
-    """The step of a feature whose vectors share one rate, from the sum of its partners' squares."""
-    cdef float rate = step.rate
-    cdef float* total = <float*>term.state
-    cdef double slope = max(-1e30, min(1e30, step.slope * term.value))
-    cdef double mean_square = slope * slope * squares * step.share, most = <double>step.limit * step.limit
-    if not mean_square <= most:
-        if not squares < 3e38:
-            return Move(pull=0, decay=-1)
-        slope, mean_square = slope * sqrt(most / mean_square), most
-    if step.adaptive:
-        total[0] += <float>mean_square
-        rate /= sqrtf(total[0])
-    return Move(pull=<float>max(-1e30, min(1e30, rate * slope)), decay=min(rate * step.l2, <float>1))
-
-
-cdef inline void _move_lanes(float* weights, const float* partners, int left, vec pull, vec decay) noexcept nogil:
+cdef inline void _update_lanes(float* weights, const float* partners, int left, vec scale, vec decay) noexcept nogil:
     cdef vec partner = vec_load(partners, left), weight = vec_load(weights, left)
-    vec_store(weights, weight - _if_partnered(partner, vec_fma(pull, partner, decay * weight)), left)
+    vec_store(weights, weight - _if_partnered(partner, vec_fma(scale, partner, decay * weight)), left)
 
 
-cdef inline void _pull_lanes(float* weights, vec partner, int left, vec minus_pull) noexcept nogil:
-    vec_store(weights, vec_fma(minus_pull, partner, vec_load(weights, left)), left)
+cdef inline void _axpy_lanes(float* weights, vec partner, int left, vec alpha) noexcept nogil:
+    vec_store(weights, vec_fma(alpha, partner, vec_load(weights, left)), left)
 
 
-cdef inline void _pull_row(float* weights, const float* partners, int64_t size, vec minus_pull) noexcept nogil:
+cdef inline void _axpy_row(float* weights, const float* partners, int64_t size, vec alpha) noexcept nogil:
     cdef int64_t q, i = 0
     while i + BLOCK <= size:
         for q in range(BLOCK // LANES):
-            _pull_lanes(weights + i + q * LANES, vec_load(partners + i + q * LANES, LANES), LANES, minus_pull)
+            _axpy_lanes(weights + i + q * LANES, vec_load(partners + i + q * LANES, LANES), LANES, alpha)
         i += BLOCK
     while i < size:
-        _pull_lanes(weights + i, vec_load(partners + i, size - i), size - i, minus_pull)
+        _axpy_lanes(weights + i, vec_load(partners + i, size - i), size - i, alpha)
         i += LANES
 
 
-cdef inline void _move_row(float* weights, const float* partners, int64_t size, Move move) noexcept nogil:
-    cdef vec pull = vec_splat(move.pull), decay = vec_splat(move.decay)
+cdef inline void _update_row(float* weights, const float* partners, int64_t size, Update update) noexcept nogil:
+    cdef vec scale = vec_splat(update.scale), decay = vec_splat(update.decay)
     cdef int64_t q, i = 0
-    if move.decay <= 0:
-        if move.decay == 0:  # below that, the partners overflowed
-            _pull_row(weights, partners, size, vec_splat(-move.pull))
+    if update.decay <= 0:
+        if update.decay == 0:  # below that, the partners overflowed
+            _axpy_row(weights, partners, size, vec_splat(-update.scale))
         return
     while i + BLOCK <= size:
         for q in range(BLOCK // LANES):
-            _move_lanes(weights + i + q * LANES, partners + i + q * LANES, LANES, pull, decay)
+            _update_lanes(weights + i + q * LANES, partners + i + q * LANES, LANES, scale, decay)
         i += BLOCK
     while i < size:
-        _move_lanes(weights + i, partners + i, size - i, pull, decay)
-        i += LANES
-
-
-cdef inline void _adapt_lanes(
-    float* weights, float* sums, const float* partners, int left, vec slope, const Step* step
-) noexcept nogil:
-    cdef vec partner = vec_load(partners, left), weight = vec_load(weights, left)
-    cdef vec gradient = _if_partnered(partner, vec_clamp(
-        vec_fma(slope, partner, vec_splat(step.l2) * weight), vec_splat(-step.limit), vec_splat(step.limit)
-    ))
-    cdef vec total = vec_fma(gradient, gradient, vec_load(sums, left))
-    vec_store(sums, total, left)
-    vec_store(weights, vec_fma(vec_splat(-step.rate), gradient * vec_rsqrt(total), weight), left)
-
-
-cdef inline void _adapt_row(
-    const Term* term, const float* partners, int64_t size, const Step* step, const Term* later
-) noexcept nogil:
-    """The step of a feature with an AdaGrad sum for each weight. The sums of `later` are fetched meanwhile."""
-    cdef float* weights = <float*>term.weights
-    cdef float* sums = <float*>term.state
-    cdef const float* coming = <const float*>later.state
-    cdef vec slope = vec_splat(<float>max(-1e30, min(1e30, step.slope * term.value)))
-    cdef int64_t q, at, i = 0
-    while i + BLOCK <= size:
-        prefetch(coming + i)
-        for q in range(BLOCK // LANES):
-            at = i + q * LANES
-            _adapt_lanes(weights + at, sums + at, partners + at, LANES, slope, step)
-        i += BLOCK
-    while i < size:
-        _adapt_lanes(weights + i, sums + i, partners + i, size - i, slope, step)
-        i += LANES
-
-
-cdef void _follow_moments(
-    float* weights, float* means, float* squares, const float* partners, int64_t size, double slope, const Step* step
-) noexcept nogil:
-    """Adam's step. A weight that the row does not bear on keeps its moments, which would sink into denormals."""
-    cdef vec partner, weight, gradient, mean, square, pull = vec_splat(<float>max(-1e30, min(1e30, slope)))
-    cdef vec l2 = vec_splat(step.l2), limit = vec_splat(step.limit), rate = vec_splat(step.rate)
-    cdef int64_t i = 0
-    while i < size:
-        partner, weight = vec_load(partners + i, size - i), vec_load(weights + i, size - i)
-        mean, square = vec_load(means + i, size - i), vec_load(squares + i, size - i)
-        gradient = vec_clamp(vec_fma(pull, partner, l2 * weight), -limit, limit)
-        mean += _if_partnered(partner, vec_splat(MEAN_RATE) * (gradient - mean))
-        square += _if_partnered(partner, vec_splat(SQUARE_RATE) * (gradient * gradient - square))
-        vec_store(means + i, mean, size - i)
-        vec_store(squares + i, square, size - i)
-        weight -= _if_partnered(partner, rate * mean * vec_rsqrt(square + vec_splat(LEAST_SQUARE)))
-        vec_store(weights + i, weight, size - i)
+        _update_lanes(weights + i, partners + i, size - i, scale, decay)
         i += LANES
 
 
 cdef inline void _step_each_weight(
     const Term* term, int64_t k, const float* partners, int64_t size, const Step* step, const Term* later
 ) noexcept nogil:
-    cdef float* state = <float*>term.state
-    cdef double slope = step.slope * term.value
-    if step.per_weight == MOMENTS:
-        _follow_moments(<float*>term.weights, state, state + term.columns * k, partners, size, slope, step)
-    elif step.per_weight == GRADIENTS:
-        _add_scaled(state, state, <const char*>partners, FLOAT32, vec_splat(<float>max(-1e30, min(1e30, slope))), size)
-    else:
-        _adapt_row(term, partners, size, step, later)
+    _step_weights(
+        <float*>term.weights, <float*>term.state, term.columns * k, partners, size, step.grad * term.value, step,
+        <const float*>later.state,
+    )
 
 
 cdef inline void _find_peers(
@@ -145,39 +68,39 @@ cdef inline void _find_peers(
         i += LANES
 
 
-cdef inline void _follow_peers(
-    int64_t k, const Term* terms, int count, const Step* step, const float* peers, Move* moves
+cdef inline void _fm_step(
+    int64_t k, const Term* terms, int count, const Step* step, const float* peers, Update* updates
 ) noexcept nogil:
     cdef int64_t t
-    if step.per_weight:
+    if step.rule.state_per_weight:
         for t in range(count):
             _step_each_weight(&terms[t], k, peers + t * k, k, step, &terms[t])
         return
     for t in range(count):  # in short loops of their own, the long chains of one term overlap those of the next
-        moves[t].pull = _squares(peers + t * k, k)
+        updates[t].scale = _squares(peers + t * k, k)
     for t in range(count):
-        moves[t] = _move_for(&terms[t], moves[t].pull, step)
+        updates[t] = _update_for(&terms[t], updates[t].scale, step)
     for t in range(count):
-        _move_row(<float*>terms[t].weights, peers + t * k, k, moves[t])
+        _update_row(<float*>terms[t].weights, peers + t * k, k, updates[t])
 
 
-cdef inline void _descend_fm(
+cdef inline void _step_fm(
     int64_t k, const Term* terms, int count, const Step* step, Scratch* scratch
 ) noexcept nogil:
     cdef float* peers = scratch.peers
-    cdef Move* moves = scratch.moves
+    cdef Update* updates = scratch.updates
     _find_peers(k, terms, count, NULL, peers)
-    _follow_peers(k, terms, count, step, peers, moves)
+    _fm_step(k, terms, count, step, peers, updates)
 
 
-cdef inline void _descend_ffm(
+cdef inline void _step_ffm(
     int64_t k, const Shape* shape, const Term* terms, int count, const Step* step, Scratch* scratch
 ) noexcept nogil:
     cdef const Term* term
     cdef float* partners
     cdef const float** rows = scratch.rows
     cdef float* peers = scratch.peers
-    cdef Move* moves = scratch.moves
+    cdef Update* updates = scratch.updates
     cdef int64_t t, own, size = shape.columns * k, stride = partner_stride(shape)
     _sum_fields(shape, terms, count, scratch)
     cdef int present = _list_present(shape, scratch)
@@ -194,46 +117,65 @@ cdef inline void _descend_ffm(
         partners = scratch.partners + t * stride
         rows[scratch.present[t]] = partners
         _copy(partners + scratch.present[t] * k, scratch.zeros, k)
-    if alone and not step.per_weight:
+    if alone and not step.rule.state_per_weight:
         for t in range(count):
-            moves[t].pull = _squares(rows[terms[t].column], size)
+            updates[t].scale = _squares(rows[terms[t].column], size)
         for t in range(count):
-            moves[t] = _move_for(&terms[t], moves[t].pull, step)
+            updates[t] = _update_for(&terms[t], updates[t].scale, step)
         for t in reversed(range(count)):  # the last partners are still in the nearest cache
-            fetch_coming(&scratch.coming, 1)
-            _move_row(<float*>terms[t].weights, rows[terms[t].column], size, moves[t])
+            prefetch_next(&scratch.upcoming, 1)
+            _update_row(<float*>terms[t].weights, rows[terms[t].column], size, updates[t])
         return
     for t in range(count):
         term, partners = &terms[t], <float*>rows[terms[t].column]
-        fetch_coming(&scratch.coming, 1)
+        prefetch_next(&scratch.upcoming, 1)
         if not alone:
             _copy(partners + term.column * k, peers + t * k, k)
-        if step.per_weight:
+        if step.rule.state_per_weight:
             _step_each_weight(term, k, partners, size, step, &terms[min(t + ROWS_AHEAD, count - 1)])
         else:
-            _move_row(<float*>term.weights, partners, size, _move_for(term, _squares(partners, size), step))
+            _update_row(<float*>term.weights, partners, size, _update_for(term, _squares(partners, size), step))
 
 
-cdef void descend(const Shape* shape, const Term* terms, int count, Step own_step, Scratch* scratch) noexcept nogil:
+cdef void step_vectors(
+    const Shape* shape, const Term* terms, int count, Step own_step, Scratch* scratch
+) noexcept nogil:
     """One step on every pair weight, with all partners taken first. Rows are float32 and full width."""
     cdef const Step* step = &own_step  # a copy, which the compiler knows that no store can change
     if shape.k == 0:
         return
     if shape.columns > 1:
         if shape.k == 4:  # the usual sizes get unrolled copies
-            if step.l2 or step.per_weight or not _descend_in_place(shape, terms, count, step, scratch):
-                _descend_ffm(4, shape, terms, count, step, scratch)
+            if step.l2 or step.rule.state_per_weight or not _step_in_place(shape, terms, count, step, scratch):
+                _step_ffm(4, shape, terms, count, step, scratch)
         else:
-            _descend_ffm(shape.k, shape, terms, count, step, scratch)
+            _step_ffm(shape.k, shape, terms, count, step, scratch)
     elif shape.k == 8:
-        _descend_fm(8, terms, count, step, scratch)
+        _step_fm(8, terms, count, step, scratch)
     elif shape.k == 16:
-        _descend_fm(16, terms, count, step, scratch)
+        _step_fm(16, terms, count, step, scratch)
     else:
-        _descend_fm(shape.k, terms, count, step, scratch)
+        _step_fm(shape.k, terms, count, step, scratch)
 
 
-cdef void l2_slopes(int64_t k, const Term* terms, int count, float* slopes, Scratch* scratch) noexcept nogil:
+cdef void step_linear(int64_t k, const Term* terms, int count, Step step, int64_t stamp) noexcept nogil:
+    """Also counts the use. With a negative rate it only counts, for a model that has no linear terms."""
+    cdef int64_t i, before = k * step.rule.state_per_weight
+    cdef FeatureState* feature
+    cdef Term term
+    for i in range(count):
+        term = terms[i]  # a copy, which the stores cannot change
+        feature = <FeatureState*>(<float*>term.state + term.columns * before)
+        feature.uses += 1
+        feature.stamp = stamp
+        if step.rate >= 0:
+            _step_scalar(
+                <float*>term.weights + term.columns * k,
+                &feature.factor_sum if step.rule.has_moments else &feature.linear_sum, step.grad * term.value, &step,
+            )
+
+
+cdef void l2_grads(int64_t k, const Term* terms, int count, float* grads, Scratch* scratch) noexcept nogil:
     """For each factor of an FM, the sum of x * peer * V', where V' starts each term's state. Leaves the peers."""
     cdef vec total, weighted
     cdef int64_t t, i = 0
@@ -243,21 +185,21 @@ cdef void l2_slopes(int64_t k, const Term* terms, int count, float* slopes, Scra
         for t in range(count):
             weighted = vec_splat(terms[t].value) * vec_load(scratch.peers + t * k + i, k - i)
             total = vec_fma(weighted, vec_load(<const float*>terms[t].state + i, k - i), total)
-        vec_store(slopes + i, total, k - i)
+        vec_store(grads + i, total, k - i)
         i += LANES
 
 
-cdef void descend_by_factor(
+cdef void step_by_factor(
     int64_t k, const Term* terms, int count, Step step, const float* decays, Scratch* scratch
 ) noexcept nogil:
-    """An SGD step from the peers that `l2_slopes` left, in which each factor decays by a share of its own."""
+    """An SGD step from the peers that `l2_grads` left, in which each factor decays by a share of its own."""
     cdef float* weights
     cdef const float* peers
-    cdef Move move
+    cdef Update update
     cdef int64_t t, i
     for t in range(count):
         weights, peers, i = <float*>terms[t].weights, scratch.peers + t * k, 0
-        move = _move_for(&terms[t], _squares(peers, k), &step)
-        while i < k and move.decay >= 0:
-            _move_lanes(weights + i, peers + i, k - i, vec_splat(move.pull), vec_load(decays + i, k - i))
+        update = _update_for(&terms[t], _squares(peers, k), &step)
+        while i < k and update.decay >= 0:
+            _update_lanes(weights + i, peers + i, k - i, vec_splat(update.scale), vec_load(decays + i, k - i))
             i += LANES

@@ -5,42 +5,44 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.merging.eligibility import check_mixable
 from pyfmrt.merging.features import Features, Places, find
 from pyfmrt.merging.fields import joined_schema
 from pyfmrt.merging.mixture import Mixture
 from pyfmrt.merging.sightings import joined_sightings
-from pyfmrt.model import Model, assembled
+from pyfmrt.model import Model, from_parts
+from pyfmrt.scorer import describe, model_snapshot
 from pyfmrt.storage.header import plain_metadata
-from pyfmrt.storage.snapshot import Image, Parts
+from pyfmrt.storage.modelfile import ModelParts
+from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.table import layout
 
 
 def _check_alike(named: dict[str, Model]) -> None:
     for name, model in named.items():
         check_mixable(model, name, "merge")
-    first = named["models[0]"]._settings
+    first = describe(named["models[0]"]).settings
     for name, model in named.items():
-        for option, value in vars(model._settings).items():
+        for option, value in vars(describe(model).settings).items():
             if value != getattr(first, option):
                 both = f"{getattr(first, option)} in models[0] and {value} in {name}"
                 raise InputError(f"merge needs one start, but {option} is {both}")
 
 
-def _check_networks(images: list[Image], base: Image | None) -> None:
+def _check_networks(snapshots: list[ModelSnapshot], base: ModelSnapshot | None) -> None:
     """Units can be averaged only if they began as the same ones. A field's starting weights follow its number."""
-    if base is None and len(images) > 1:
+    if base is None and len(snapshots) > 1:
         raise InputError(
             "merge needs the base that DeepFMs went on from, even an empty one: "
             "networks from different starts have no units in common to average"
         )
     numbers: dict[str, int] = {}
-    for image in images:
-        for name, number in image.schema.numbers.items():
+    for snapshot in snapshots:
+        for name, number in snapshot.schema.numbers.items():
             if number >= len(base.schema if base else ()) and numbers.setdefault(name, number) != number:
                 raise InputError(
-                    f"the DeepFMs met the field {shown(name)} in different places, "
+                    f"the DeepFMs met the field {short_repr(name)} in different places, "
                     "so its weights had different starts: declare it in the base"
                 )
 
@@ -53,29 +55,29 @@ def _renumbered(features: Features, numbers: Places) -> Features:
     return features._replace(fields=fields.astype(np.uint16)).where(fields >= 0)
 
 
-def _merged(images: list[Image], base: Image | None) -> Parts:
-    settings, origin = images[0].settings, base or images[0]
+def _merged(snapshots: list[ModelSnapshot], base: ModelSnapshot | None) -> ModelParts:
+    settings, origin = snapshots[0].settings, base or snapshots[0]
     if settings.network:
-        _check_networks(images, base)
-    for number, image in enumerate(images):
-        if base is not None and image.totals["rows"] < base.totals["rows"]:
+        _check_networks(snapshots, base)
+    for number, snapshot in enumerate(snapshots):
+        if base is not None and snapshot.totals["rows"] < base.totals["rows"]:
             raise InputError(f"models[{number}] did not start from this base, which has learned more rows than it")
     start_schema = settings.new_schema([]) if base is None else base.schema
-    schema, (start_numbers, *numbers) = joined_schema(start_schema, [start_schema, *(one.schema for one in images)])
+    schema, (start_numbers, *numbers) = joined_schema(start_schema, [start_schema, *(one.schema for one in snapshots)])
     start = Features.blank(np.empty(0, np.uint64), settings, 1)
     if base is not None:
         start = _renumbered(Features.of(base), start_numbers)
-    keys = np.unique(np.concatenate([start.keys, *(image.keys for image in images)]))
+    keys = np.unique(np.concatenate([start.keys, *(snapshot.keys for snapshot in snapshots)]))
     mixture, erased = Mixture(start, keys, settings, settings.columns(schema)), np.zeros(len(start.keys), bool)
-    for image, targets in zip(images, numbers, strict=True):
-        changes = _renumbered(Features.of(image).changed_since(start), targets)
+    for snapshot, targets in zip(snapshots, numbers, strict=True):
+        changes = _renumbered(Features.of(snapshot).changed_since(start), targets)
         mixture.add(changes, targets)
-        erased |= ~find(start.keys, image.keys)[1]
+        erased |= ~find(start.keys, snapshot.keys)[1]
     table = mixture.result(start.keys[erased]).table(settings)
     if table.sightings is not None:
-        counters = [image.sightings for image in images if image.sightings is not None]
+        counters = [snapshot.sightings for snapshot in snapshots if snapshot.sightings is not None]
         table.sightings[:] = joined_sightings(None if base is None else base.sightings, counters)
-    return Parts(settings, schema, table, plain_metadata(origin.metadata))
+    return ModelParts(settings, schema, table, plain_metadata(origin.metadata))
 
 
 def merge(models: Iterable[Model], base: Model | None = None) -> Model:
@@ -86,9 +88,9 @@ def merge(models: Iterable[Model], base: Model | None = None) -> Model:
     models are refused.
     """
     if not isinstance(models, Iterable) or isinstance(models, str | bytes) or not (models := list(models)):
-        raise InputError(f"merge takes a list of one or more models, not {shown(models)}")
+        raise InputError(f"merge takes a list of one or more models, not {short_repr(models)}")
     named = {f"models[{number}]": model for number, model in enumerate(models)}
     _check_alike(named if base is None else {**named, "base": base})
     with contextlib.ExitStack() as stack:
-        images = [stack.enter_context(model._image()) for model in models]
-        return assembled(_merged(images, None if base is None else stack.enter_context(base._image())))
+        snapshots = [stack.enter_context(model_snapshot(model)) for model in models]
+        return from_parts(_merged(snapshots, None if base is None else stack.enter_context(model_snapshot(base))))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.settings import Settings
-from pyfmrt.storage.snapshot import Image
+from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.table import layout
 from pyfmrt.table._table import Table
 from pyfmrt.table.layout import Records
@@ -38,17 +38,15 @@ class Features(NamedTuple):
     totals: dict[str, Any]
 
     @classmethod
-    def of(cls, image: Image) -> "Features":
+    def of(cls, snapshot: ModelSnapshot) -> "Features":
         whole = slice(None)
-        return cls(image.keys, image.fields, image.weights(whole), image.state(whole), image.totals)
+        return cls(snapshot.keys, snapshot.fields, snapshot.weights(whole), snapshot.state(whole), snapshot.totals)
 
     @classmethod
     def blank(cls, keys: Keys, settings: Settings, columns: int) -> "Features":
         """Zero weights, with the state and the totals of a model that has learned nothing."""
         weights = np.zeros(len(keys), layout.weight_record(columns, settings.padded_k))
-        state = np.zeros(len(keys), layout.state_record(columns, settings.padded_k, settings.weight_state))
-        if settings.weight_state != layout.WeightState.MOMENTS:
-            state["vector_sums"] = state["factor_sum"] = state["linear_sum"] = 1
+        state = layout.new_state(len(keys), columns, settings.padded_k, settings.update_rule)
         return cls(keys, np.zeros(len(keys), np.uint16), weights, state, settings.new_table().totals)
 
     @property

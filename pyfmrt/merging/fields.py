@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.merging.features import Places
 from pyfmrt.schema import Schema
 
@@ -20,7 +20,7 @@ def joined_schema(start: Schema, schemas: Sequence[Schema]) -> tuple[Schema, lis
     for schema in schemas:
         for number, field in enumerate(start.fields):
             if number >= len(schema) or (schema.fields[number].name is not None and schema.fields[number] != field):
-                raise InputError(f"the models did not start from this base: its fields are {shown(start.kinds())}")
+                raise InputError(f"the models did not start from this base: its fields are {short_repr(start.kinds())}")
             if schema.fields[number].name is None and joined.fields[number].name is not None:
                 joined = joined.without(number)
     renumbered = []
@@ -35,7 +35,7 @@ def joined_schema(start: Schema, schemas: Sequence[Schema]) -> tuple[Schema, lis
             elif field.name not in kinds:
                 added.append(field)
             elif kinds[field.name] != field.kind:
-                raise InputError(f"the field {shown(field.name)} is {kinds[field.name]} and also {field.kind}")
+                raise InputError(f"the field {short_repr(field.name)} is {kinds[field.name]} and also {field.kind}")
         joined = joined.plus(added)
         numbers = [-1 if name is None else number for number, (name, _) in enumerate(joined.fields[: len(start)])]
         numbers += [-1 if name is None else joined.numbers[name] for name, _ in schema.fields[len(start) :]]
@@ -44,5 +44,5 @@ def joined_schema(start: Schema, schemas: Sequence[Schema]) -> tuple[Schema, lis
     for schema in schemas:
         for name, position in _id_positions(schema).items():
             if positions.get(name, position) != position:
-                raise InputError(f"numbered rows call the id field {shown(name)} {position} in one model only")
+                raise InputError(f"numbered rows call the id field {short_repr(name)} {position} in one model only")
     return joined, renumbered

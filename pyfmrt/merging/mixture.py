@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from pyfmrt.merging.features import Features, Keys, Places, blended, find
 from pyfmrt.merging.networks import NetworkMixture
 from pyfmrt.settings import Settings
-from pyfmrt.storage.snapshot import piece_rows
-from pyfmrt.table.layout import WeightState
+from pyfmrt.table.layout import piece_rows
 
 
 class Mixture:
@@ -86,7 +85,7 @@ class Mixture:
             by_column = state[name].ndim > 1
             place, share = (cells, shares) if by_column else (rows, linear_shares)
             theirs = piece.state[name][:, sources] if by_column else piece.state[name]
-            if self._settings.weight_state == WeightState.MOMENTS:
+            if self._settings.update_rule.has_moments:
                 state[name][place] = blended(state[name][place], theirs, share)
             else:
                 state[name][place] += np.maximum(theirs.astype(np.float64) - start[name][place], 0)

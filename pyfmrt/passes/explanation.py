@@ -7,7 +7,6 @@ import numpy as np
 
 from pyfmrt.engine._engine import Engine
 from pyfmrt.rows._batch import Batch
-from pyfmrt.settings import Settings
 from pyfmrt.table import layout
 
 _RAW_ID = 1  # as in _types.pxd
@@ -15,11 +14,11 @@ _HELPER_KINDS = ("length", "continued")  # they serve another field
 _STRAY = "?"  # stands for a field number that the model lacks
 
 
-def explain(engine: Engine, settings: Settings, row: Any) -> dict[str, Any]:
-    schema, table, rules = engine._schema, engine._table, settings.rules
+def explain(engine: Engine, row: Any) -> dict[str, Any]:
+    settings, schema, table, rules = engine.settings, engine.schema, engine.table, engine.settings.rules
     batch = Batch()
     schema.codec.encode([row], batch)
-    engine._meet_unknown(batch.unknown, 0, False)
+    engine.apply_unknown_policy(batch.unknown, 0, False)
     columns = settings.columns(schema)
     record = layout.weight_record(columns, settings.padded_k, layout.DTYPES[table.storage])
 
@@ -28,7 +27,7 @@ def explain(engine: Engine, settings: Settings, row: Any) -> dict[str, Any]:
     inside: dict[int, float] = {}  # the pairs within a field of several tokens
     present, unseen, squares = set(), set(), 0.0
     for field, key, value, flags in batch.row(0):
-        stored = engine._weights_of(key, columns)
+        stored = engine.weights_of(key, columns)
         present.add(field)
         squares += value * value if stored is not None or flags & _RAW_ID else 0
         stray = field == layout.NO_FIELD

@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
-from pyfmrt.data.blocks import Floats
+from pyfmrt.data.blocks import Block, Floats
+from pyfmrt.settings import Settings
 
-_SMALLEST_PROBABILITY = 1e-15
+_MIN_PROBABILITY = 1e-15
 
 
 def log_losses(probability: Floats, clicked: Floats) -> Floats:
     """Finite even where a score is exactly 0 or 1."""
     right = np.where(clicked > 0, probability, 1 - probability)
-    return np.asarray(-np.log(np.maximum(right, _SMALLEST_PROBABILITY)))
+    return np.asarray(-np.log(np.maximum(right, _MIN_PROBABILITY)))
 
 
 def squared_errors(scores: Floats, labels: Floats) -> Floats:
@@ -45,3 +46,25 @@ def summary(scores: Floats, labels: Floats, weights: Floats, binary: bool) -> di
         squared = mean(squared_errors(scores, labels), weights)
         metrics["rmse"] = None if squared is None else math.sqrt(squared)
     return {**metrics, "mean_score": mean_score, "mean_label": mean_label}
+
+
+class MeanLoss:
+    """Log loss or RMSE over blocks. Logs are down-sampled alike, so `negative_rate` is taken back out."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._loss, self._weight = settings, 0.0, 0.0
+
+    def add(self, block: Block, scores: Floats) -> None:
+        assert block.labels is not None
+        if self._settings.binary:
+            losses = log_losses(scores / (scores + (1 - scores) * self._settings.negative_rate), block.labels)
+        else:
+            losses = squared_errors(scores, block.labels)
+        weights = np.ones(len(scores)) if block.weights is None else block.weights
+        self._loss += float((losses * weights).sum())
+        self._weight += float(weights.sum())
+
+    def value(self) -> float | None:
+        if self._weight == 0:
+            return None
+        return self._loss / self._weight if self._settings.binary else math.sqrt(self._loss / self._weight)

@@ -11,7 +11,7 @@ from pyfmrt.data.blocks import Block, Floats, Labels, Source
 from pyfmrt.data.sources import in_memory
 from pyfmrt.engine._auction import Candidates
 from pyfmrt.engine._engine import Engine
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.schema import Schema
 from pyfmrt.util.parallel import ahead, run_slices
 
@@ -20,7 +20,7 @@ _KEPT_ENCODINGS = 3  # for models with different fields that take turns, as in a
 
 def score_block(engine: Engine, schema: Schema, block: Block, threads: int, raw: bool = False) -> Floats:
     scores = np.empty(block.batch.rows)
-    work = partial(engine._score_slice, block.batch, len(schema), scores, raw)
+    work = partial(engine.score_slice, block.batch, len(schema), scores, raw)
     run_slices(work, 0, len(scores), block.slice_rows, threads)
     return scores
 
@@ -28,9 +28,9 @@ def score_block(engine: Engine, schema: Schema, block: Block, threads: int, raw:
 def scored_blocks(
     engine: Engine, source: Source, threads: int, labels: Labels = Labels.UNUSED, raw: bool = False
 ) -> Iterator[tuple[Block, Floats]]:
-    schema = engine._schema
+    schema = engine.schema
     for block in ahead(source.blocks(schema, labels), threads):
-        engine._meet_unknown(block.batch.unknown, block.batch.unknown_count, False)
+        engine.apply_unknown_policy(block.batch.unknown, block.batch.unknown_count, False)
         yield block, score_block(engine, schema, block, threads, raw)
 
 
@@ -39,7 +39,7 @@ class Prepared:
 
     def __init__(self, engine: Engine, candidates: Any, keep: bool) -> None:
         self._source = in_memory(candidates)
-        self._encodings = [self._encode(engine, engine._schema)]
+        self._encodings = [self._encode(engine, engine.schema)]
         if keep:
             self._source.detach()
 
@@ -54,12 +54,12 @@ class Prepared:
 
     def _encode(self, engine: Engine, schema: Schema) -> Candidates:
         batch = self._source.encode(schema, 0, len(self), marks_absent=True)
-        engine._meet_unknown(batch.unknown, batch.unknown_count, False)
+        engine.apply_unknown_policy(batch.unknown, batch.unknown_count, False)
         return Candidates(batch, schema)
 
     def _encoded_for(self, engine: Engine) -> Candidates:
         """Encoded again from the rows as they were given, if the fields are not among those it was encoded for."""
-        schema = engine._schema
+        schema = engine.schema
         for encoded in self._encodings:
             if encoded.schema is schema or encoded.schema.signature == schema.signature:
                 return encoded
@@ -68,13 +68,17 @@ class Prepared:
         return encoded
 
 
-def _checked_indices(select: Any, count: int) -> NDArray[np.int64]:
+def encoded_for(prepared: Prepared, engine: Engine) -> Candidates:
+    return prepared._encoded_for(engine)
+
+
+def checked_indices(select: Any, count: int) -> NDArray[np.int64]:
     try:
         given = np.asarray(select)
     except ValueError:
         given = np.asarray(None)
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
-        raise InputError(f"select must be a sequence of whole numbers, not {shown(select)}")
+        raise InputError(f"select must be a sequence of whole numbers, not {short_repr(select)}")
     indices = given.astype(np.int64)  # always a copy, which no other thread can change once checked
     if indices.size and indices.view(np.uint64).max() >= count:
         outside = given[indices.view(np.uint64) >= count][0]
@@ -84,5 +88,5 @@ def _checked_indices(select: Any, count: int) -> NDArray[np.int64]:
 
 def score_candidates(engine: Engine, context: Any, candidates: Any, select: Any) -> Floats:
     prepared = candidates if isinstance(candidates, Prepared) else Prepared(engine, candidates, keep=False)
-    indices = None if select is None else _checked_indices(select, len(prepared))
-    return engine._score_auction(context, prepared._encoded_for(engine), indices)
+    indices = None if select is None else checked_indices(select, len(prepared))
+    return engine.score_auction(context, encoded_for(prepared, engine), indices)

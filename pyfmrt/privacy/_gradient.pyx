@@ -9,21 +9,21 @@ from libc.math cimport copysign, copysignf, fabs, fabsf, sqrt, sqrtf
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memset
 
-from pyfmrt.engine._engine cimport Engine, core_of
+from pyfmrt.engine._engine cimport Engine, view_of
 from pyfmrt.engine._forward cimport (
-    Core, Sums, Work, Workspace, fetch, gather, linear_scale, linked, pair_scale, raw_score, reserve, take_turn,
-    with_terms,
+    ModelView, RowBuffers, Sums, Workspace, advance_row, fetch, linear_scale, linked, look_up_next, pair_scale,
+    raw_score, reserve, with_terms,
 )
 from pyfmrt.engine._learning cimport claim, pair_scale_for
-from pyfmrt.kernels._types cimport BLOCK, GRADIENTS, MOMENTS, Entry, Network, NoisedStep, Step
+from pyfmrt.kernels._types cimport ACCUMULATE, BLOCK, Entry, FeatureState, Network, NoisedStep, Rule, Step
 from pyfmrt.rows._batch cimport Batch
 from pyfmrt.table._network cimport start_fields
 from pyfmrt.table._table cimport (
-    CHUNK_BITS, DONE, LEFT_OUT, Chunk, Outcome, Owner, Store, Table, Usage, chunk_of, note_change, state_of, usage_in,
-    weights_of,
+    CHUNK_BITS, DONE, NOT_ADMITTED, Chunk, SlotInfo, Status, Store, Table, chunk_of, feature_state_in, note_change,
+    state_of, weights_of,
 )
 from pyfmrt.util._platform cimport prefetch
-from pyfmrt.util._sync cimport Ticket, enter, leave
+from pyfmrt.util._sync cimport Pin, pin, unpin
 
 import numpy as np
 
@@ -31,20 +31,20 @@ from pyfmrt.table.layout import page_memory
 
 
 cdef enum:
-    WHOLE_UNITS = 1 << 20  # to the clipping norm
+    FIXED_POINT_UNITS = 1 << 20  # to the clipping norm
     ROWS_IN_INT32 = 2047
     GATHERED = 256
 
 cdef double MARGIN = 0.999  # more than float32 can lose of a norm
 # Clipping alone cuts the rare label's gradients most, and so skews the scores. A row whose gradient would be clipped
 # at a smaller error than this is first given less weight, whatever its label.
-cdef double LEAST_CLIPPED_ERROR = 0.9
+cdef double MIN_CLIPPED_ERROR = 0.9
 
-UNITS = WHOLE_UNITS
+UNITS = FIXED_POINT_UNITS
 
 
-cdef inline bint _is_live(const Owner* owner) noexcept nogil:
-    return owner.born and not owner.vacated
+cdef inline bint _is_live(const SlotInfo* info) noexcept nogil:
+    return info.born and not info.vacated
 
 
 @cython.final
@@ -58,7 +58,7 @@ cdef class Gradient:
     cdef Engine _engine
     cdef Table _table
     cdef Workspace _space
-    cdef Core _core
+    cdef ModelView _core
     cdef readonly int64_t width  # of a feature's vectors
     cdef readonly int64_t network_fields
     cdef int64_t _count, _linear_at, _bias_at, _network_at, _size
@@ -80,19 +80,19 @@ cdef class Gradient:
 
     def begin(self, Engine engine not None) -> None:
         """Starts a sum of zero, over the features that the model has now."""
-        cdef Outcome outcome
-        engine._check_writable()
-        cdef Table table = engine._table
+        cdef Status status
+        engine.check_writable()
+        cdef Table table = engine.table
         cdef Store* store = &table.store
         self._engine, self._table = None, table
-        self._core = core_of(engine, table, engine._codec.count, False)
+        self._core = view_of(engine, table, engine.codec.count, False)
         if store.totals.pair_scale == 0:
             store.totals.pair_scale = pair_scale_for(&self._core, max(self._core.fields, 2))
         with nogil:
             if store.network != NULL:
                 start_fields(store.network, self._core.kernels, self._core.fields, False)
-            outcome = self._claim_all(engine)
-        table.raise_for(outcome)
+            status = self._claim_all(engine)
+        table.raise_for(status)
         self._list_features()
         self.width = self._core.shape.columns * self._core.shape.k
         self._linear_at = self._count * self.width
@@ -107,23 +107,23 @@ cdef class Gradient:
         memset(&self._sums[0], 0, self._size * sizeof(int64_t))
         self._engine = engine
 
-    cdef Outcome _claim_all(self, Engine engine) noexcept nogil:
+    cdef Status _claim_all(self, Engine engine) noexcept nogil:
         """Copies the features that are too narrow, or that a snapshot holds."""
         cdef Store* store = self._core.store
-        cdef const Owner* owner
-        cdef Outcome outcome = DONE
-        cdef Ticket ticket = enter(&store.readers, False)
+        cdef const SlotInfo* info
+        cdef Status status = DONE
+        cdef Pin pinned = pin(&store.readers, False)
         cdef uint32_t position, slot
         cdef int chunk
         for chunk in range(store.chunk_count):
             if store.readers.snapshots == 0 and <int>store.chunks[chunk].columns >= self._core.shape.columns:
                 continue
             for position in range(store.chunks[chunk].capacity):
-                owner = &store.chunks[chunk].owners[position]
-                if _is_live(owner) and (outcome == DONE or outcome == LEFT_OUT):
-                    outcome = claim(&self._core, &engine._training, owner.key, owner.field, &slot)
-        leave(&store.readers, ticket)
-        return outcome
+                info = &store.chunks[chunk].infos[position]
+                if _is_live(info) and (status == DONE or status == NOT_ADMITTED):
+                    status = claim(&self._core, &engine.params, info.key, info.field, &slot)
+        unpin(&store.readers, pinned)
+        return status
 
     cdef int _list_features(self) except -1:
         cdef const Store* store = self._core.store
@@ -138,7 +138,7 @@ cdef class Gradient:
             for number in range(self._chunks):
                 chunk = &store.chunks[number]
                 for position in range(chunk.capacity if <int>chunk.columns >= self._core.shape.columns else 0):
-                    if _is_live(&chunk.owners[position]) and self._count < self._slots.shape[0]:
+                    if _is_live(&chunk.infos[position]) and self._count < self._slots.shape[0]:
                         self._places[self._chunk_starts[number] + position] = self._count
                         self._slots[self._count] = (<uint32_t>number << CHUNK_BITS) + position
                         self._count += 1
@@ -153,9 +153,9 @@ cdef class Gradient:
         double clip,
     ) -> None:
         """Adds these rows of a batch whose labels and weights are checked, each clipped to `clip`, which is UNITS."""
-        cdef Work* work = &self._space.work
+        cdef RowBuffers* work = &self._space.work
         cdef int64_t i, row, size, most = min(batch.longest, self._count) + 1
-        cdef Ticket ticket
+        cdef Pin pinned
         cdef Sums sums
         if self._engine is None or not batch.rows == labels.shape[0] == weights.shape[0]:
             raise ValueError("the sum has not begun, or the rows do not match their labels")
@@ -166,24 +166,24 @@ cdef class Gradient:
         self._features, self._linear = np.empty(batch.longest + 1, np.int32), np.empty(most)
         self._vectors = np.empty(most * self.width + 1, np.float32)
         with nogil:
-            ticket = enter(&self._core.store.readers, False)
+            pinned = pin(&self._core.store.readers, False)
             if rows.shape[0]:
-                self._gather(batch, rows[0], work)
+                self._look_up_next(batch, rows[0], work)
             for i in range(rows.shape[0]):
                 row = rows[min(i + 2, rows.shape[0] - 1)]
                 size = (batch.starts[row + 1] - batch.starts[row]) * sizeof(Entry)
                 fetch(<char*>(batch.entries + batch.starts[row]), size)
                 prefetch(batch.starts + rows[min(i + 3, rows.shape[0] - 1)])
-                row, sums = rows[i], take_turn(work)
+                row, sums = rows[i], advance_row(work)
                 if i + 1 < rows.shape[0]:  # so that its weights arrive while this row is computed
-                    self._gather(batch, rows[i + 1], work)
+                    self._look_up_next(batch, rows[i + 1], work)
                 self._add_row(
                     batch.entries + batch.starts[row], batch.starts[row + 1] - batch.starts[row],
                     with_terms(&self._core, work, sums), labels[row], weights[row], clip, work,
                 )
                 if (i + 1) % ROWS_IN_INT32 == 0 or i + 1 == rows.shape[0]:
                     self._carry()
-            leave(&self._core.store.readers, ticket)
+            unpin(&self._core.store.readers, pinned)
 
     cdef void _carry(self) noexcept nogil:
         cdef int64_t* sums = &self._sums[0]
@@ -200,13 +200,13 @@ cdef class Gradient:
         cdef int64_t place = self._chunk_starts[chunk] + (slot & ((1 << CHUNK_BITS) - 1))
         return &self._places[min(place, self._places.shape[0] - 1)]
 
-    cdef void _gather(self, Batch batch, int64_t row, Work* work) noexcept nogil:
+    cdef void _look_up_next(self, Batch batch, int64_t row, RowBuffers* work) noexcept nogil:
         cdef int64_t i, count = batch.starts[row + 1] - batch.starts[row]
-        gather(&self._core, batch.entries + batch.starts[row], count, work, False, True)
+        look_up_next(&self._core, batch.entries + batch.starts[row], count, work, False, True)
         for i in range(count):
-            prefetch(self._place_of(work.ahead.slots[i]))
+            prefetch(self._place_of(work.next_row.slots[i]))
 
-    cdef int64_t _merge_terms(self, const Entry* entries, int count, double scale, Work* work) noexcept nogil:
+    cdef int64_t _merge_terms(self, const Entry* entries, int count, double scale, RowBuffers* work) noexcept nogil:
         """Gives terms of one feature one gradient, since the norm is of their sum. -1 if the table has changed."""
         cdef int32_t* features = &self._features[0]
         cdef int32_t* row_of = &self._row_of[0]
@@ -238,44 +238,44 @@ cdef class Gradient:
         return distinct
 
     cdef void _add_row(
-        self, const Entry* entries, int count, Sums sums, double label, double weight, double clip, Work* work
+        self, const Entry* entries, int count, Sums sums, double label, double weight, double clip, RowBuffers* work
     ) noexcept nogil:
         """A row whose gradient is not finite adds nothing, in silence: an error would tell of it."""
-        cdef const Core* core = &self._core
-        cdef const Network* network = core.store.network
+        cdef const ModelView* view = &self._core
+        cdef const Network* network = view.store.network
         cdef const float* vectors = &self._vectors[0]
         cdef int32_t* recent = &self._recent[0]
-        cdef double error = weight * (linked(core.rules, raw_score(core, sums)) - label)
-        cdef double scale = linear_scale(core, sums.squares), gain = self._gain, squares = 1  # the bias's slope
+        cdef double error = weight * (linked(view.rules, raw_score(view, sums)) - label)
+        cdef double scale = linear_scale(view, sums.squares), gain = self._gain, squares = 1  # the bias's slope
         cdef int64_t i, width = self.width, distinct = self._merge_terms(entries, count, scale, work)
         cdef Step step = Step(
-            slope=pair_scale(core, sums.squares), rate=0, l2=0, limit=0, share=0, adaptive=False, per_weight=GRADIENTS
+            grad=pair_scale(view, sums.squares), rate=0, l2=0, limit=0, share=0, rule=Rule(ACCUMULATE, 1, False)
         )
         if distinct < 0:
             return
         if network == NULL:
-            core.kernels.descend(&core.shape, work.terms, work.term_count, step, &work.scratch)
+            view.kernels.step_vectors(&view.shape, work.terms, work.term_count, step, &work.scratch)
         else:
-            core.kernels.backpropagate(core.shape.k, network, scale, &work.scratch.run)
-            step.slope = 1
-            core.kernels.descend_embeddings(
-                core.shape.k, network, work.terms, work.term_count, pair_scale(core, sums.squares), step, &work.scratch
+            view.kernels.backpropagate(view.shape.k, network, scale, &work.scratch.network)
+            step.grad = 1
+            view.kernels.step_embeddings(
+                view.shape.k, network, work.terms, work.term_count, pair_scale(view, sums.squares), step, &work.scratch
             )
-            squares += core.kernels.network_squares(&work.scratch.run)
+            squares += view.kernels.network_squares(&work.scratch.network)
         for i in range((distinct * width + 4095) // 4096):  # float32 sums stay short
-            squares += gain * gain * core.kernels.squares_of(vectors + 4096 * i, min(4096, distinct * width - 4096 * i))
+            squares += gain * gain * view.kernels.squares_of(vectors + 4096 * i, min(4096, distinct * width - 4096 * i))
         for i in range(distinct):
             squares += self._linear[i] * self._linear[i]
         if not squares < 1e30 or error != error:
             return
-        cdef double norm = sqrt(squares), share = fabs(error) / max(clip, LEAST_CLIPPED_ERROR * norm)
-        cdef double factor = copysign(min(share, MARGIN / norm), error) * WHOLE_UNITS
+        cdef double norm = sqrt(squares), share = fabs(error) / max(clip, MIN_CLIPPED_ERROR * norm)
+        cdef double factor = copysign(min(share, MARGIN / norm), error) * FIXED_POINT_UNITS
         for i in range(distinct):
-            core.kernels.add_whole(recent + self._features[i] * width, vectors + i * width, width, factor * gain)
+            view.kernels.add_fixed_point(recent + self._features[i] * width, vectors + i * width, width, factor * gain)
             recent[self._linear_at + self._features[i]] += <int32_t>(factor * self._linear[i])
         recent[self._bias_at] += <int32_t>factor
         if network != NULL:
-            core.kernels.add_network(recent + ((self._network_at + BLOCK - 1) & -BLOCK), &work.scratch.run, factor)
+            view.kernels.add_network(recent + ((self._network_at + BLOCK - 1) & -BLOCK), &work.scratch.network, factor)
 
     def apply(
         self, const float[::1] noised, NoisedStep vectors, NoisedStep linear, NoisedStep bias, NoisedStep layers,
@@ -292,14 +292,14 @@ cdef class Gradient:
             or real_layers.shape[0] != self._size - self._network_at
         ):
             raise ValueError("the sum has not begun, or these arrays are not its own")
-        cdef bint moments = store.planes == MOMENTS
+        cdef bint moments = store.rule.has_moments
         self._engine, network = None, store.network
         with nogil:
             if self.width:
                 self._step_vectors(&noised[0], &real_vectors[0], &vectors)
             self._step_scalars(&noised[0], &linear, &bias, shrinkage, rows)
             if network != NULL:
-                self._core.kernels.follow_noised(
+                self._core.kernels.noised_step(
                     network.weights, network.state if moments else NULL,
                     network.state + network.room if moments else NULL, &noised[self._network_at], &real_layers[0],
                     real_layers.shape[0], &layers,
@@ -316,10 +316,10 @@ cdef class Gradient:
         cdef int64_t i
         for i in range(self._count):
             slot = self._slots[i]
-            if store.planes == MOMENTS:
+            if store.rule.has_moments:
                 means = <float*>state_of(store, slot)
                 squares = means + chunk_of(store, slot).columns * store.k
-            self._core.kernels.follow_noised(
+            self._core.kernels.noised_step(
                 <float*>weights_of(store, slot), means, squares, noised + i * self.width, real, self.width, step
             )
 
@@ -332,40 +332,40 @@ cdef class Gradient:
         cdef float* moments[GATHERED]
         cdef int64_t i, size, columns, first = 0
         cdef uint32_t slot
-        cdef Usage* usage
+        cdef FeatureState* feature
         while first < self._count:
             size = min(<int64_t>GATHERED, self._count - first)
             for i in range(size):
                 slot = self._slots[first + i]
                 columns = chunk_of(store, slot).columns
-                usage = usage_in(store, state_of(store, slot), columns)
-                usage.stamp = rows
-                weights[i], moments[i] = <float*>weights_of(store, slot) + columns * store.k, &usage.factor_sum
-            _follow_apart(&self._core, weights, moments, noised + self._linear_at + first, size, linear)
+                feature = feature_state_in(store, state_of(store, slot), columns)
+                feature.stamp = rows
+                weights[i], moments[i] = <float*>weights_of(store, slot) + columns * store.k, &feature.factor_sum
+            _step_scattered(&self._core, weights, moments, noised + self._linear_at + first, size, linear)
             for i in range(size):
-                _shrink(weights[i], moments[i] if store.planes == MOMENTS else NULL, shrinkage, linear)
+                _shrink(weights[i], moments[i] if store.rule.has_moments else NULL, shrinkage, linear)
             first += size
         weights[0], moments[0] = &store.totals.bias, store.totals.bias_moments
-        _follow_apart(&self._core, weights, moments, noised + self._bias_at, 1, bias)
+        _step_scattered(&self._core, weights, moments, noised + self._bias_at, 1, bias)
 
 
-cdef inline void _shrink(float* weight, const float* moments, float pull, const NoisedStep* step) noexcept nogil:
+cdef inline void _shrink(float* weight, const float* moments, float amount, const NoisedStep* step) noexcept nogil:
     if moments != NULL:
-        pull /= sqrtf(max(moments[1] - step.noise_square, step.least_square))
-    weight[0] = copysignf(max(fabsf(weight[0]), pull) - pull, weight[0])
+        amount /= sqrtf(max(moments[1] - step.noise_square, step.min_square))
+    weight[0] = copysignf(max(fabsf(weight[0]), amount) - amount, weight[0])
 
 
-cdef void _follow_apart(
-    const Core* core, float** weights, float** moments, const float* noised, int64_t size, const NoisedStep* step
+cdef void _step_scattered(
+    const ModelView* view, float** weights, float** moments, const float* noised, int64_t size, const NoisedStep* step
 ) noexcept nogil:
     """Steps weights that lie apart, by copying them side by side and back."""
     cdef float copies[4][GATHERED]
-    cdef bint has_moments = core.store.planes == MOMENTS
+    cdef bint has_moments = view.store.rule.has_moments
     cdef int64_t i
     memset(copies, 0, sizeof(copies))
     for i in range(size):
         copies[0][i], copies[1][i], copies[2][i], copies[3][i] = weights[i][0], moments[i][0], moments[i][1], 1
-    core.kernels.follow_noised(
+    view.kernels.noised_step(
         copies[0], &copies[1][0] if has_moments else NULL, copies[2], noised, copies[3], (size + 3) // 4 * 4, step
     )
     for i in range(size):

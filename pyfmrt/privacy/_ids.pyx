@@ -3,63 +3,63 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from pyfmrt.engine._engine cimport Engine, borrow, core_of, give_back
-from pyfmrt.engine._forward cimport Core, Workspace, reserve
+from pyfmrt.engine._engine cimport Engine, borrow, give_back, view_of
+from pyfmrt.engine._forward cimport ModelView, Workspace, reserve
 from pyfmrt.engine._learning cimport Example, claim, claim_row
-from pyfmrt.kernels._types cimport NO_FIELD, Entry
+from pyfmrt.kernels._types cimport NO_FIELD, Entry, FeatureState
 from pyfmrt.rows._batch cimport Batch
-from pyfmrt.table._table cimport DONE, Outcome, Table, Usage, note_change, usage_in
-from pyfmrt.util._sync cimport Ticket, enter, leave
+from pyfmrt.table._table cimport DONE, Status, Table, feature_state_in, note_change
+from pyfmrt.util._sync cimport Pin, pin, unpin
 
 
 def fill_buckets(Engine engine not None) -> None:
-    cdef Table table = engine._table
-    cdef Core core = core_of(engine, table, engine._codec.count, False)
-    cdef Outcome outcome = DONE
-    cdef Ticket ticket
+    cdef Table table = engine.table
+    cdef ModelView view = view_of(engine, table, engine.codec.count, False)
+    cdef Status status = DONE
+    cdef Pin pinned
     cdef uint64_t key = 0
     cdef uint32_t slot
-    engine._check_writable()
+    engine.check_writable()
     with nogil:
-        while key < core.rules.buckets and outcome == DONE:
-            ticket = enter(&core.store.readers, False)
-            outcome = claim(&core, &engine._training, key, NO_FIELD, &slot)
-            leave(&core.store.readers, ticket)
+        while key < view.rules.buckets and status == DONE:
+            pinned = pin(&view.store.readers, False)
+            status = claim(&view, &engine.params, key, NO_FIELD, &slot)
+            unpin(&view.store.readers, pinned)
             key += 1
-        note_change(core.store)
-    table.raise_for(outcome)
+        note_change(view.store)
+    table.raise_for(status)
 
 
 def admit(Engine engine not None, Batch batch not None, const double[::1] weights, bint counted) -> None:
     """Adds the ids of public rows, as learning would. If `counted`, so are the rows and their uses of each id."""
     cdef Workspace space = borrow(engine)
-    cdef Table table = engine._table
-    cdef Core core = core_of(engine, table, engine._codec.count, False)
-    cdef Outcome outcome = DONE
+    cdef Table table = engine.table
+    cdef ModelView view = view_of(engine, table, engine.codec.count, False)
+    cdef Status status = DONE
     cdef Example example
-    cdef Ticket ticket
-    cdef Usage* usage
+    cdef Pin pinned
+    cdef FeatureState* feature
     cdef int64_t row, t
-    engine._check_writable()
+    engine.check_writable()
     if weights.shape[0] != batch.rows:
         raise IndexError(batch.rows)
-    reserve(&space.work, &core.shape, batch.longest)
+    reserve(&space.work, &view.shape, batch.longest)
     with nogil:
         for row in range(batch.rows):
             example.entries = batch.entries + batch.starts[row]
             example.count = batch.starts[row + 1] - batch.starts[row] if weights[row] else 0
-            ticket = enter(&core.store.readers, False)
-            outcome = claim_row(&core, &engine._training, example, &space.work)
-            core.store.totals.rows += counted
-            for t in range(space.work.term_count if counted and outcome == DONE else 0):
-                usage = usage_in(core.store, space.work.terms[t].state, space.work.terms[t].columns)
-                usage.uses += 1
-                usage.stamp = core.store.totals.rows
-            leave(&core.store.readers, ticket)
-            if outcome != DONE:
+            pinned = pin(&view.store.readers, False)
+            status = claim_row(&view, &engine.params, example, &space.work)
+            view.store.totals.rows += counted
+            for t in range(space.work.term_count if counted and status == DONE else 0):
+                feature = feature_state_in(view.store, space.work.terms[t].state, space.work.terms[t].columns)
+                feature.uses += 1
+                feature.stamp = view.store.totals.rows
+            unpin(&view.store.readers, pinned)
+            if status != DONE:
                 break
-        note_change(core.store)
-    table.raise_for(outcome)
+        note_change(view.store)
+    table.raise_for(status)
     give_back(engine, space)
 
 

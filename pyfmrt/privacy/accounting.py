@@ -10,7 +10,7 @@ import numpy as np
 from pyfmrt.errors import Error
 from pyfmrt.util.extras import missing
 
-_LEAST_NOISE = 0.1  # below it the accountant's grid grows huge, and there is no privacy to speak of
+_MIN_NOISE = 0.1  # below it the accountant's grid grows huge, and there is no privacy to speak of
 
 
 def _least(is_enough: Callable[[float], bool], low: float, high: float, tolerance: float) -> float:
@@ -56,6 +56,6 @@ def noise_for_sampled_steps(epsilon: float, delta: float, rate: float, steps: in
     if rate >= 1:
         return unsampled
     high = unsampled
-    while high / 2 >= _LEAST_NOISE and is_enough(high / 2):  # from above, as small noise is slow to account
+    while high / 2 >= _MIN_NOISE and is_enough(high / 2):  # from above, as small noise is slow to account
         high /= 2
-    return _least(is_enough, max(high / 2, _LEAST_NOISE), high, 2e-3)
+    return _least(is_enough, max(high / 2, _MIN_NOISE), high, 2e-3)

@@ -16,15 +16,15 @@ from pyfmrt.rows._batch import Batch
 from pyfmrt.settings import Settings
 
 _BETAS = 0.9, 0.999  # as in _types.pxd
-_LEAST_SIGNAL = 0.8  # the floor of a corrected second moment, as a share of the noise's
+_MIN_SIGNAL = 0.8  # the floor of a corrected second moment, as a share of the noise's
 _CLIP_SHARE = 0.8  # of the longest gradient that a linear model has for a row with one token in each field
 _VECTOR_GAIN = 3.0  # their gradients are short, and would drown in noise made for the linear weights
-_BIAS_HEAD_START = 20  # steps: the bias must find the click rate before the features absorb it
+_BIAS_WARM_UP = 20  # steps: the bias must find the click rate before the features absorb it
 _WARM_UP = 10
 _ROWS_AT_A_TIME = 1 << 14  # between them, Python sees Ctrl-C
 
 
-class Rows(NamedTuple):
+class LabelledRows(NamedTuple):
     batch: Batch
     labels: Floats
     weights: Floats
@@ -34,39 +34,39 @@ class Schedule(NamedTuple):
     """How one step is taken. None of it may depend on private rows."""
 
     noise: float  # in units of the clipping norm
-    pace: float  # multiplies the rates
-    strictness: float  # multiplies the shrinkage and L2
+    rate_scale: float  # multiplies the rates
+    penalty_scale: float  # multiplies the shrinkage and L2
 
 
-def _moves(optimizer: Private, clip: float, schedule: Schedule, step: int) -> tuple[list[dict[str, float]], float]:
+def _updates(optimizer: Private, clip: float, schedule: Schedule, step: int) -> tuple[list[dict[str, float]], float]:
     """For the vectors, the linear weights, the bias and the network; and the linear weights' shrinkage."""
     # Loud noise is scaled down with its gradient, so Adam's squares still hold when online steps follow a fit.
-    scale, pace = clip / optimizer.batch_size / max(schedule.noise, 1), schedule.pace
-    deviation, unbiasing, corrected = schedule.noise * scale, 1.0, False
+    scale, rate_scale = clip / optimizer.batch_size / max(schedule.noise, 1), schedule.rate_scale
+    deviation, bias_correction, corrected = schedule.noise * scale, 1.0, False
     if isinstance(optimizer, DPAdam):
         mean_share, square_share = (1 - beta**step for beta in _BETAS)
         deviation *= math.sqrt(square_share)
-        unbiasing, corrected = math.sqrt(square_share) / mean_share, optimizer.correct_noise
+        bias_correction, corrected = math.sqrt(square_share) / mean_share, optimizer.correct_noise
 
-    def move(rate: float, l2: float, gain: float) -> dict[str, float]:
+    def update(rate: float, l2: float, gain: float) -> dict[str, float]:
         square = corrected * (deviation / gain) ** 2
         return {
             "unit": scale / gain / UNITS,
-            "rate": rate * unbiasing,
-            "decay": min(rate * l2 * schedule.strictness * min(schedule.noise, 1), 1),
+            "rate": rate * bias_correction,
+            "decay": min(rate * l2 * schedule.penalty_scale * min(schedule.noise, 1), 1),
             "noise_square": square,
-            "least_square": max(_LEAST_SIGNAL * square, 1e-30),
+            "min_square": max(_MIN_SIGNAL * square, 1e-30),
         }
 
-    bias_pace = pace * (1 + isinstance(optimizer, DPAdam) * _BIAS_HEAD_START / step)
-    pace *= min(step / _WARM_UP, 1)
-    moves = [
-        move(pace * optimizer.factor_rate, optimizer.factor_l2, _VECTOR_GAIN),
-        move(pace * optimizer.learning_rate, optimizer.l2, 1),
-        move(bias_pace * optimizer.learning_rate, 0, 1),
-        move(pace * optimizer.network_rate, optimizer.factor_l2, 1),
+    bias_scale = rate_scale * (1 + isinstance(optimizer, DPAdam) * _BIAS_WARM_UP / step)
+    rate_scale *= min(step / _WARM_UP, 1)
+    updates = [
+        update(rate_scale * optimizer.factor_rate, optimizer.factor_l2, _VECTOR_GAIN),
+        update(rate_scale * optimizer.learning_rate, optimizer.l2, 1),
+        update(bias_scale * optimizer.learning_rate, 0, 1),
+        update(rate_scale * optimizer.network_rate, optimizer.factor_l2, 1),
     ]
-    return moves, pace * optimizer.learning_rate * optimizer.shrinkage * schedule.strictness * deviation
+    return updates, rate_scale * optimizer.learning_rate * optimizer.shrinkage * schedule.penalty_scale * deviation
 
 
 class Stepper:
@@ -76,13 +76,15 @@ class Stepper:
         self._settings, self._optimizer = settings, optimizer
         self._spare: list[Gradient] = []
 
-    def step(self, engine: Engine, rows: Rows, chosen: NDArray[np.int64], schedule: Schedule, count: int) -> None:
+    def step(
+        self, engine: Engine, rows: LabelledRows, chosen: NDArray[np.int64], schedule: Schedule, count: int
+    ) -> None:
         """`count` is added to the model's rows, and must not depend on private ones."""
-        settings, table = self._settings, engine._table
+        settings, table = self._settings, engine.table
         if settings.fixed_ids and table.count < (settings.buckets or 0):  # after `forget`
             fill_buckets(engine)
         gradient = self._spare.pop() if self._spare else Gradient(_VECTOR_GAIN)
-        clip = self._optimizer.clip or _CLIP_SHARE * math.sqrt(len(engine._schema.numbers) + 1)
+        clip = self._optimizer.clip or _CLIP_SHARE * math.sqrt(len(engine.schema.numbers) + 1)
         gradient.begin(engine)
         for first in range(0, len(chosen), _ROWS_AT_A_TIME):
             gradient.add(*rows, chosen[first : first + _ROWS_AT_A_TIME], clip)
@@ -91,6 +93,6 @@ class Stepper:
         plan = settings.network_plan
         real_layers = np.empty(0, np.float32) if plan is None else plan.real(gradient.network_fields)
         table.ledger = table.ledger._replace(steps=table.ledger.steps + 1)
-        (vectors, linear, bias, layers), shrinkage = _moves(self._optimizer, clip, schedule, table.ledger.steps)
+        (vectors, linear, bias, layers), shrinkage = _updates(self._optimizer, clip, schedule, table.ledger.steps)
         gradient.apply(noised, vectors, linear, bias, layers, shrinkage, real_vectors, real_layers, table.rows + count)
         self._spare = [gradient]

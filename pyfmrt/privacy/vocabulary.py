@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from pyfmrt.engine._engine import Engine
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.privacy._ids import admit, fill_buckets
 from pyfmrt.rows._batch import Batch
-from pyfmrt.schema import Binned, Kind
+from pyfmrt.schema import Binned, FieldKind
 from pyfmrt.settings import Settings
 
 Vocabulary = Mapping[str, Iterable[Any]]
 
 
-def _known_values(kind: Kind) -> list[Any] | None:
+def _known_values(kind: FieldKind) -> list[Any] | None:
     """One value for each token, where the field's kind fixes them."""
     if isinstance(kind, Binned):
         return [math.nextafter(kind.edges[0], -math.inf), *kind.edges]
@@ -25,7 +25,7 @@ def _known_values(kind: Kind) -> list[Any] | None:
 
 def _add_values(engine: Engine, name: str, values: Iterable[Any]) -> None:
     batch = Batch()
-    engine._schema.codec.encode(({name: value} for value in values), batch)
+    engine.schema.codec.encode(({name: value} for value in values), batch)
     admit(engine, batch, np.ones(batch.rows), False)
 
 
@@ -43,13 +43,13 @@ def start_features(engine: Engine, settings: Settings, vocabulary: Vocabulary | 
     if not settings.fixed_ids or settings.buckets is not None:
         raise InputError("vocabulary is for a private model that has no buckets, and whose ids are not public")
     if not isinstance(vocabulary, Mapping):
-        raise InputError(f"vocabulary must map field names to their tokens, not {shown(vocabulary)}")
+        raise InputError(f"vocabulary must map field names to their tokens, not {short_repr(vocabulary)}")
     for name in vocabulary:
-        engine._schema.number_of(name)
-    for name, kind in engine._schema.kinds().items():
+        engine.schema.number_of(name)
+    for name, kind in engine.schema.kinds().items():
         values = _known_values(kind) or vocabulary.get(name)
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-            raise InputError(f"vocabulary must list the tokens of field {shown(name)}, not {shown(values)}")
+            raise InputError(f"vocabulary must list the tokens of field {short_repr(name)}, not {short_repr(values)}")
         _add_values(engine, name, values)
 
 

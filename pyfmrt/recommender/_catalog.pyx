@@ -14,7 +14,7 @@ from pyfmrt.table._table cimport Store, Table
 
 import numpy as np
 
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 
 
 cdef enum:
@@ -31,7 +31,7 @@ def keys_of(Codec codec not None, int field, tokens) -> list:
         raise IndexError(field)
     for token in tokens:
         if token is not None and not isinstance(token, _TOKEN_TYPES):
-            raise InputError(f"each {codec.names[field]} is named by one text or number, not {shown(token)}")
+            raise InputError(f"each {codec.names[field]} is named by one text or number, not {short_repr(token)}")
         batch.drop_row()
         codec.add_value(field, token, batch)
         keys.append(<object>batch.entries[0].key if batch.size else None)

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pyfmrt.kernels._types cimport Entry, Rows
+from pyfmrt.kernels._types cimport Entry, FeatureRows
 from pyfmrt.table._table cimport Store
 
 
@@ -23,7 +23,7 @@ cdef class Mirror:
     cdef Buffer _vectors
     cdef Buffer _linear
 
-    cdef Rows rows(self) noexcept nogil
+    cdef FeatureRows rows(self) noexcept nogil
     cdef Entry* feature(self, int64_t row) noexcept nogil
     cdef int64_t admit(self, const Store* store, Entry feature) except -1
     cdef int drop(self, int64_t row) except -1

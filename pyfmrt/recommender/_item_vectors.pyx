@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
-from pyfmrt.kernels._types cimport Entry, Rows
+from pyfmrt.kernels._types cimport Entry, FeatureRows
 from pyfmrt.table._index cimport find
 from pyfmrt.table._table cimport Store, is_slot, weights_of
 from pyfmrt.util._platform cimport map_pages, unmap_pages, use_huge_pages
@@ -59,8 +59,8 @@ cdef class Mirror:
         self.k, self.row_of = k, {}
         self._features, self._vectors, self._linear = Buffer(), Buffer(), Buffer()
 
-    cdef Rows rows(self) noexcept nogil:
-        return Rows(vectors=<const float*>self._vectors.data, linear=<const float*>self._linear.data)
+    cdef FeatureRows rows(self) noexcept nogil:
+        return FeatureRows(vectors=<const float*>self._vectors.data, linear=<const float*>self._linear.data)
 
     cdef Entry* feature(self, int64_t row) noexcept nogil:
         return <Entry*>self._features.data + row

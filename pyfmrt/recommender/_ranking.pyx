@@ -12,9 +12,9 @@ from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY, fabsf
 from libc.stdint cimport int32_t, int64_t
 
-from pyfmrt.engine._engine cimport Engine, borrow, core_of, give_back
-from pyfmrt.engine._forward cimport Core, Workspace, raw_score, reserve, sums_of
-from pyfmrt.kernels._types cimport Kernels, Rows
+from pyfmrt.engine._engine cimport Engine, borrow, give_back, view_of
+from pyfmrt.engine._forward cimport ModelView, Workspace, raw_score, reserve, sums_of
+from pyfmrt.kernels._types cimport FeatureRows, Kernels
 from pyfmrt.recommender._catalog cimport Catalog, Profiles
 from pyfmrt.recommender._item_vectors cimport Buffer
 from pyfmrt.rows._batch cimport Batch
@@ -93,7 +93,7 @@ cdef class Ranker:
     cdef int64_t _folded_at  # the catalog's count of changes
 
     def __cinit__(self, Engine engine not None, Catalog catalog not None, bint by_closeness):
-        self._engine, self._catalog, self._kernels, self._by_closeness = engine, catalog, engine._kernels, by_closeness
+        self._engine, self._catalog, self._kernels, self._by_closeness = engine, catalog, engine.kernels, by_closeness
         self._query_sum, self._profile_sums, self._profile_scores = Buffer(), Buffer(), Buffer()
         self._merits, self._picks, self._best = Buffer(), Buffer(), Buffer()
         self._folded_sums, self._folded_scores, self._folded_at = Buffer(), Buffer(), -1
@@ -102,10 +102,10 @@ cdef class Ranker:
     cdef double _sum_query(self, Batch query) except? -1:
         """Returns the score of the query alone."""
         cdef Workspace space = borrow(self._engine)
-        cdef Core core = core_of(self._engine, self._catalog.table, 1, True)
-        reserve(&space.work, &core.shape, max(query.size, 1))
-        cdef double score = raw_score(&core, sums_of(&core, query.entries, query.size, &space.work))
-        self._kernels.sum_terms(core.shape.k, space.work.terms, space.work.term_count, <float*>self._query_sum.data)
+        cdef ModelView view = view_of(self._engine, self._catalog.table, 1, True)
+        reserve(&space.work, &view.shape, max(query.size, 1))
+        cdef double score = raw_score(&view, sums_of(&view, query.entries, query.size, &space.work))
+        self._kernels.sum_terms(view.shape.k, space.work.terms, space.work.term_count, <float*>self._query_sum.data)
         give_back(self._engine, space)
         return score
 
@@ -116,8 +116,8 @@ cdef class Ranker:
             <const float*>self._query_sum.data, <float*>self._profile_sums.data + at * k,
         )
 
-    cdef inline Rows _summed_profiles(self) noexcept nogil:
-        return Rows(vectors=<float*>self._profile_sums.data, linear=<float*>self._profile_scores.data)
+    cdef inline FeatureRows _summed_profiles(self) noexcept nogil:
+        return FeatureRows(vectors=<float*>self._profile_sums.data, linear=<float*>self._profile_scores.data)
 
     cdef void _scan_shared(self, Profiles profiles, int64_t count) noexcept nogil:
         cdef int64_t number
@@ -144,7 +144,7 @@ cdef class Ranker:
 
     cdef void _scan_folded(self, Profiles profiles, int64_t count) noexcept nogil:
         cdef const int32_t* profile_of = self._catalog.profile_of()
-        cdef Rows ids = self._catalog.ids.rows(), features = profiles.features.rows()
+        cdef FeatureRows ids = self._catalog.ids.rows(), features = profiles.features.rows()
         cdef float* sums = <float*>self._folded_sums.data
         cdef float* scores = <float*>self._folded_scores.data
         cdef float nothing = 0
@@ -157,8 +157,8 @@ cdef class Ranker:
                     sums + i * k,
                 )
             self._kernels.scan(
-                k, Rows(vectors=sums + first * k, linear=scores + first), NULL, size,
-                Rows(vectors=<float*>self._query_sum.data, linear=&nothing), _ALL_FIRST,
+                k, FeatureRows(vectors=sums + first * k, linear=scores + first), NULL, size,
+                FeatureRows(vectors=<float*>self._query_sum.data, linear=&nothing), _ALL_FIRST,
                 <float*>self._merits.data + first,
             )
             first += size

@@ -8,16 +8,16 @@ from libc.math cimport exp, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from pyfmrt.engine._engine cimport Engine, borrow, core_of, give_back
-from pyfmrt.engine._forward cimport Core, Work, Workspace, reserve
-from pyfmrt.engine._learning cimport Example, Training, claim_row, learn_row, step_linear
+from pyfmrt.engine._engine cimport Engine, borrow, give_back, view_of
+from pyfmrt.engine._forward cimport ModelView, RowBuffers, Workspace, reserve
+from pyfmrt.engine._learning cimport Example, OptimizerParams, claim_row, learn_row
 from pyfmrt.kernels._types cimport Entry, Step, Term
 from pyfmrt.recommender._catalog cimport ITEM, USER, Catalog
 from pyfmrt.recommender._item_vectors cimport Buffer
 from pyfmrt.rows._batch cimport Batch
-from pyfmrt.table._index cimport NO_SLOT, spread
-from pyfmrt.table._table cimport DONE, Outcome, note_change
-from pyfmrt.util._sync cimport Ticket, enter, leave
+from pyfmrt.table._index cimport NO_SLOT, mix64
+from pyfmrt.table._table cimport DONE, Status, note_change
+from pyfmrt.util._sync cimport Pin, pin, unpin
 
 from pyfmrt import limits
 
@@ -27,184 +27,192 @@ cdef enum:
 
 cdef int64_t MAX_TOKENS = limits.MAX_TOKENS
 cdef float GRADIENT_LIMIT = 100
-cdef double LARGEST_SCORE = 1e30
+cdef double MAX_SCORE = 1e30
 # Of the rates. A context or side feature takes part in far more events than an id does, and at the ids' rates its
 # noise ranks worse than leaving it out.
-cdef float SHARED_PACE = 0.04
-cdef float USER_PACE = 8  # a user must be placed within a few events, among items that hold still meanwhile
+cdef float SHARED_RATE_SCALE = 0.04
+cdef float USER_RATE_SCALE = 8  # a user must be placed within a few events, among items that hold still meanwhile
 
 
-cdef struct Contender:  # the event's item, or a negative
+cdef struct RankedItem:  # the event's item, or a negative
     int64_t place
     int64_t first  # of its terms
     int count
-    double slope  # of the loss, by its score
+    double grad  # of the loss, by its score
 
 cdef struct Vectors:  # working memory of k floats each
     float* query  # its sum of x * V
-    float* pull
+    float* query_grad
     float* item
     float* other
 
 
-cdef double _score(const Core* core, const Term* terms, int count, const float* query, float* total) noexcept nogil:
+cdef double _score(
+    const ModelView* view, const Term* terms, int count, const float* query, float* total
+) noexcept nogil:
     """What an item's terms add to the score of a query. Sets `total` to their sum of x * V."""
-    cdef int64_t i, k = core.shape.k
-    cdef double score = core.kernels.sum_terms(k, terms, count, total)
+    cdef int64_t i, k = view.shape.k
+    cdef double score = view.kernels.sum_terms(k, terms, count, total)
     for i in range(k):
         score += <double>query[i] * total[i]
     for i in range(count):
         score += <double>terms[i].value * (<const float*>terms[i].weights)[k]
-    return max(-LARGEST_SCORE, min(score, LARGEST_SCORE)) if score == score else 0
+    return max(-MAX_SCORE, min(score, MAX_SCORE)) if score == score else 0
 
 
-cdef void _find_slopes(
-    const Core* core, const Term* terms, Contender* contenders, int count, Vectors vectors
+cdef void _find_grads(
+    const ModelView* view, const Term* terms, RankedItem* items, int count, Vectors vectors
 ) noexcept nogil:
-    """Of the sum of ln(1 + exp(a negative's score - the item's)). Sets `vectors.pull` to its gradient by the query."""
-    cdef int64_t i, f, k = core.shape.k
+    """Of the sum of ln(1 + exp(a negative's score - the item's)). Also sets `vectors.query_grad`."""
+    cdef int64_t i, f, k = view.shape.k
     cdef double score, chosen
-    cdef Contender* negative
-    chosen = _score(core, terms + contenders[0].first, contenders[0].count, vectors.query, vectors.item)
-    contenders[0].slope = 0
-    memset(vectors.pull, 0, k * sizeof(float))
+    cdef RankedItem* negative
+    chosen = _score(view, terms + items[0].first, items[0].count, vectors.query, vectors.item)
+    items[0].grad = 0
+    memset(vectors.query_grad, 0, k * sizeof(float))
     for i in range(1, count):
-        negative = &contenders[i]
-        score = _score(core, terms + negative.first, negative.count, vectors.query, vectors.other)
-        negative.slope = 1 / (1 + exp(chosen - score))
-        contenders[0].slope -= negative.slope
+        negative = &items[i]
+        score = _score(view, terms + negative.first, negative.count, vectors.query, vectors.other)
+        negative.grad = 1 / (1 + exp(chosen - score))
+        items[0].grad -= negative.grad
         for f in range(k):
-            vectors.pull[f] += <float>negative.slope * (vectors.other[f] - vectors.item[f])
+            vectors.query_grad[f] += <float>negative.grad * (vectors.other[f] - vectors.item[f])
 
 
-cdef inline Step _paced(Step step, float pace) noexcept nogil:
-    step.rate *= pace
+cdef inline Step _with_rate(Step step, float rate_scale) noexcept nogil:
+    step.rate *= rate_scale
     return step
 
 
-cdef void _start_shared_at_zero(const Core* core, Batch row, Work* work) noexcept:
+cdef void _start_shared_at_zero(const ModelView* view, Batch row, RowBuffers* work) noexcept:
     """At their slow pace, a random start would stay in the scores as noise. The ids' starts break the symmetry."""
     cdef int64_t i
     for i in range(row.size):
         if work.slots[i] == NO_SLOT and row.entries[i].field > ITEM:
-            memset(work.terms[i].weights, 0, core.shape.k * sizeof(float))
+            memset(work.terms[i].weights, 0, view.shape.k * sizeof(float))
 
 
 cdef void _move_item(
-    const Core* core, const Term* terms, int count, Step factors, Step linear, Vectors vectors, Work* work
+    const ModelView* view, const Term* terms, int count, Step factors, Step linear, Vectors vectors, RowBuffers* work
 ) noexcept nogil:
-    """The first term is the item's id. `factors.slope` is that of the loss by the item's score."""
-    cdef int64_t f, k = core.shape.k, stamp = core.store.totals.rows
-    core.kernels.sum_terms(k, terms + 1, count - 1, vectors.item)
+    """The first term is the item's id. `factors.grad` is that of the loss by the item's score."""
+    cdef int64_t f, k = view.shape.k, stamp = view.store.totals.rows
+    view.kernels.sum_terms(k, terms + 1, count - 1, vectors.item)
     for f in range(k):
         vectors.item[f] += vectors.query[f]
         vectors.other[f] = vectors.query[f] + (<const float*>terms[0].weights)[f]
-    core.kernels.descend_facing(k, terms, 1, vectors.item, False, factors, &work.scratch)
-    core.kernels.descend_facing(
-        k, terms + 1, count - 1, vectors.other, True, _paced(factors, SHARED_PACE), &work.scratch
+    view.kernels.step_against(k, terms, 1, vectors.item, False, factors, &work.scratch)
+    view.kernels.step_against(
+        k, terms + 1, count - 1, vectors.other, True, _with_rate(factors, SHARED_RATE_SCALE), &work.scratch
     )
-    step_linear(core, terms, 1, linear, factors.slope, stamp)
-    step_linear(core, terms + 1, count - 1, _paced(linear, SHARED_PACE), factors.slope, stamp)
+    linear.grad = factors.grad
+    view.kernels.step_linear(k, terms, 1, linear, stamp)
+    view.kernels.step_linear(k, terms + 1, count - 1, _with_rate(linear, SHARED_RATE_SCALE), stamp)
 
 
 @cython.final
 @cython.auto_pickle(False)
-cdef class Learner:
+cdef class EventStepper:
     """With no `negatives`, regresses the score on 1. New vectors start with this `deviation`."""
 
     cdef Engine _engine
     cdef Catalog _catalog
-    cdef Training _training
+    cdef OptimizerParams _params
     cdef int _negatives
-    cdef Buffer _contenders, _sums
+    cdef Buffer _items, _sums
 
     def __cinit__(self, Engine engine not None, Catalog catalog not None, int negatives, double deviation):
         self._engine, self._catalog, self._negatives = engine, catalog, negatives
-        self._training = engine._training
-        self._training.init_reach = deviation * sqrt(3)
-        self._contenders, self._sums = Buffer(), Buffer()
-        self._contenders.reserve((negatives + 1) * sizeof(Contender))
+        self._params = engine.params
+        self._params.init_reach = deviation * sqrt(3)
+        self._items, self._sums = Buffer(), Buffer()
+        self._items.reserve((negatives + 1) * sizeof(RankedItem))
         self._sums.reserve(4 * catalog.ids.k * sizeof(float))
 
-    cdef int _draw(self, Contender* contenders, set seen, int64_t room) except -1:
+    cdef int _draw(self, RankedItem* items, set seen, int64_t room) except -1:
         """Lists negatives of `room` tokens in all after the event's item, and returns how many contenders there are.
 
         The draws follow from the seed and the number of events learned, so a saved file needs no generator.
         """
-        cdef uint64_t stream = spread(spread(self._training.seed + 1) + self._catalog.table.store.totals.rows)
+        cdef uint64_t stream = mix64(mix64(self._params.seed + 1) + self._catalog.table.store.totals.rows)
         cdef int64_t place, size
         cdef int draw, count = 1
         for draw in range(DRAWS * self._negatives):
-            place = ((spread(spread(stream + draw)) >> 32) * self._catalog.ids.count) >> 32
+            place = ((mix64(mix64(stream + draw)) >> 32) * self._catalog.ids.count) >> 32
             size = self._catalog.entry_count(place)
-            if place != contenders[0].place and size <= room and self._catalog.ids.feature(place).key not in seen:
-                contenders[count].place = place
+            if place != items[0].place and size <= room and self._catalog.ids.feature(place).key not in seen:
+                items[count].place = place
                 count, room = count + 1, room - size
                 if count > self._negatives:
                     break
         return count
 
-    cdef void _contrast(self, const Core* core, Work* work, Contender* contenders, int count, int users) noexcept:
+    cdef void _contrast(
+        self, const ModelView* view, RowBuffers* work, RankedItem* items, int count, int users
+    ) noexcept:
         """The terms are those of `users`, which is 0 or 1, of the context, and of each contender."""
-        cdef int64_t i, k = core.shape.k, asking = contenders[0].first
+        cdef int64_t i, k = view.shape.k, asking = items[0].first
         cdef float* sums = <float*>self._sums.data
-        cdef Vectors vectors = Vectors(query=sums, pull=sums + k, item=sums + 2 * k, other=sums + 3 * k)
+        cdef Vectors vectors = Vectors(query=sums, query_grad=sums + k, item=sums + 2 * k, other=sums + 3 * k)
         cdef const Term* terms = work.terms
-        cdef Step factors = Step(
-            slope=1, rate=self._training.factor_rate, l2=self._training.factor_l2, limit=GRADIENT_LIMIT,
-            share=<float>1 / self._training.k, adaptive=self._training.adaptive, per_weight=core.store.planes,
-        )
+        cdef Step factors
+        factors.grad, factors.rate, factors.l2 = 1, self._params.factor_rate, self._params.factor_l2
+        factors.limit, factors.share, factors.rule = GRADIENT_LIMIT, <float>1 / self._params.k, view.store.rule
         cdef Step linear = factors
-        linear.rate, linear.l2 = self._training.learning_rate, self._training.l2
-        core.store.totals.rows += 1
-        core.kernels.sum_terms(k, terms, asking, vectors.query)
-        _find_slopes(core, terms, contenders, count, vectors)
+        linear.rate, linear.l2 = self._params.learning_rate, self._params.l2
+        view.store.totals.rows += 1
+        view.kernels.sum_terms(k, terms, asking, vectors.query)
+        _find_grads(view, terms, items, count, vectors)
         # The query's linear weights and the pairs within it are part of every score, so they have no gradient.
-        core.kernels.descend_facing(k, terms, users, vectors.pull, False, _paced(factors, USER_PACE), &work.scratch)
-        core.kernels.descend_facing(
-            k, terms + users, asking - users, vectors.pull, False, _paced(factors, SHARED_PACE), &work.scratch
+        view.kernels.step_against(
+            k, terms, users, vectors.query_grad, False, _with_rate(factors, USER_RATE_SCALE), &work.scratch
+        )
+        view.kernels.step_against(
+            k, terms + users, asking - users, vectors.query_grad, False, _with_rate(
+                factors, SHARED_RATE_SCALE
+            ), &work.scratch
         )
         for i in range(count):
-            factors.slope = contenders[i].slope
-            _move_item(core, terms + contenders[i].first, contenders[i].count, factors, linear, vectors, work)
-        note_change(core.store)
+            factors.grad = items[i].grad
+            _move_item(view, terms + items[i].first, items[i].count, factors, linear, vectors, work)
+        note_change(view.store)
 
-    cdef Outcome _step(self, const Core* core, Batch row, Work* work, Contender* contenders, int count) noexcept:
+    cdef Status _step(self, const ModelView* view, Batch row, RowBuffers* work, RankedItem* items, int count) noexcept:
         cdef Example example = Example(entries=row.entries, count=row.size, label=1, weight=1)
         cdef double score
-        cdef Outcome outcome = claim_row(core, &self._training, example, work)
-        if outcome != DONE:
-            return outcome
+        cdef Status status = claim_row(view, &self._params, example, work)
+        if status != DONE:
+            return status
         if not self._negatives:
-            return learn_row(core, &self._training, example, work, &score)
-        _start_shared_at_zero(core, row, work)
-        self._contrast(core, work, contenders, count, row.entries[0].field == USER)
+            return learn_row(view, &self._params, example, work, &score)
+        _start_shared_at_zero(view, row, work)
+        self._contrast(view, work, items, count, row.entries[0].field == USER)
         return DONE
 
     def learn(self, Batch query not None, key, set seen not None) -> None:
         """The item is in the catalog. Those in `seen` are never drawn as negatives."""
         cdef Workspace space = borrow(self._engine)
-        cdef Core core = core_of(self._engine, self._catalog.table, 1, True)
-        cdef Contender* contenders = <Contender*>self._contenders.data
+        cdef ModelView view = view_of(self._engine, self._catalog.table, 1, True)
+        cdef RankedItem* items = <RankedItem*>self._items.data
         cdef Batch row = space.batch
-        self._engine._check_writable()
-        contenders[0].place = self._catalog.ids.row_of[key]
-        cdef int64_t room = MAX_TOKENS - query.size - self._catalog.entry_count(contenders[0].place)
-        cdef int i, count = self._draw(contenders, seen, room)
+        self._engine.check_writable()
+        items[0].place = self._catalog.ids.row_of[key]
+        cdef int64_t room = MAX_TOKENS - query.size - self._catalog.entry_count(items[0].place)
+        cdef int i, count = self._draw(items, seen, room)
         row.reserve(query.size + 1)
         if query.size:
             memcpy(row.entries, query.entries, query.size * sizeof(Entry))
         row.size = query.size
         for i in range(count):
-            contenders[i].first = row.size
-            self._catalog.append_entries(contenders[i].place, row)
-            contenders[i].count = row.size - contenders[i].first
+            items[i].first = row.size
+            self._catalog.append_entries(items[i].place, row)
+            items[i].count = row.size - items[i].first
         row.end_row()
-        reserve(&space.work, &core.shape, row.size)
-        cdef Ticket ticket = enter(&core.store.readers, True)
-        cdef Outcome outcome = self._step(&core, row, &space.work, contenders, count)
-        leave(&core.store.readers, ticket)
-        self._catalog.table.raise_for(outcome)
+        reserve(&space.work, &view.shape, row.size)
+        cdef Pin pinned = pin(&view.store.readers, True)
+        cdef Status status = self._step(&view, row, &space.work, items, count)
+        unpin(&view.store.readers, pinned)
+        self._catalog.table.raise_for(status)
         for i in range(count):
-            self._catalog.refresh(contenders[i].place)
+            self._catalog.refresh(items[i].place)
         give_back(self._engine, space)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.recommender._catalog import keys_of
 from pyfmrt.rows._batch import Batch
-from pyfmrt.schema import Field, Kind, Schema, named_field
+from pyfmrt.schema import Field, FieldKind, Schema, named_field
 
 USER, ITEM = 0, 1  # field numbers, as in _catalog.pxd
 ID_FIELDS = (Field("user", "categorical"), Field("item", "categorical"))
@@ -23,11 +23,13 @@ _PLAIN: tuple[type, ...] = (int, float, bytes)
 _IDS = Schema(ID_FIELDS).codec
 
 
-def checked_kinds(fields: Iterable[Field]) -> dict[str, Kind]:
+def checked_kinds(fields: Iterable[Field]) -> dict[str, FieldKind]:
     kinds = {str(name): kind for name, kind in fields}
     for name, kind in kinds.items():
         if kind == "id":
-            raise InputError(f'field {shown(name)}: a recommender has no "id" fields, as their keys can meet any other')
+            raise InputError(
+                f'field {short_repr(name)}: a recommender has no "id" fields, as their keys can meet any other'
+            )
     return kinds
 
 
@@ -38,7 +40,7 @@ def user_key(user: object) -> int | None:
 
 def item_keys(items: object) -> list[int | None]:
     if isinstance(items, str | bytes) or not isinstance(items, Iterable) or getattr(items, "ndim", 1) != 1:
-        raise InputError(f"candidates must be a list of items, not {shown(items)}")
+        raise InputError(f"candidates must be a list of items, not {short_repr(items)}")
     return keys_of(_IDS, ITEM, items.tolist() if isinstance(items, np.ndarray) else items)
 
 
@@ -46,7 +48,7 @@ def identified(item: Any) -> tuple[int, Name]:
     """The item's key, and its name in a type that a file can hold."""
     key = keys_of(_IDS, ITEM, (item,))[0]
     if key is None:
-        raise InputError(f"an item needs a name, and {shown(item)} means missing")
+        raise InputError(f"an item needs a name, and {short_repr(item)} means missing")
     if type(item) is str:
         return key, item
     name: Any = item.item() if isinstance(item, np.generic) else item
@@ -56,7 +58,7 @@ def identified(item: Any) -> tuple[int, Name]:
         name = next((kind(item) for kind in _PLAIN if isinstance(item, kind)), None)
     too_long = isinstance(name, int) and not -(2**63) <= name < 2**64
     if too_long or (name is not item and keys_of(_IDS, ITEM, (name,))[0] != key):
-        raise InputError(f"the item {shown(item)} cannot be saved as it is: give it as text")
+        raise InputError(f"the item {short_repr(item)} cannot be saved as it is: give it as text")
     return key, name
 
 
@@ -64,11 +66,11 @@ def _prefixed(prefix: str, features: object, what: str) -> dict[str, Any]:
     if features is None:
         return {}
     if type(features) is not dict and not isinstance(features, Mapping):
-        raise InputError(f"{what} must be a mapping of field name to value, not {shown(features)}")
+        raise InputError(f"{what} must be a mapping of field name to value, not {short_repr(features)}")
     row = {}
     for name, value in features.items():
         if not isinstance(name, str) or not name:
-            raise InputError(f"a field's name must be text and not empty, not {shown(name)}")
+            raise InputError(f"a field's name must be text and not empty, not {short_repr(name)}")
         row[prefix + name] = value
     return row
 
@@ -90,7 +92,7 @@ def encoded(schema: Schema, row: dict[str, Any]) -> Batch:
     return batch
 
 
-def grown(schema: Schema, row: dict[str, Any], kinds: Mapping[str, Kind]) -> Schema:
+def grown(schema: Schema, row: dict[str, Any], kinds: Mapping[str, FieldKind]) -> Schema:
     """The schema with the row's new fields, sorted so that the order of a dict's keys changes nothing."""
     if row.keys() <= schema.numbers.keys():
         return schema

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from pyfmrt import limits
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.optimizers import SGD, AdaGrad, Optimizer
 from pyfmrt.recommender.fields import ID_FIELDS
 from pyfmrt.settings import Rules, Settings
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.util import checks
 
-MOST_NEGATIVES = 1000
+MAX_NEGATIVES = 1000
 _IFM_BIAS_L2 = 2.0
 
 
@@ -33,20 +33,20 @@ def checked_negatives(method: str, negatives: object) -> int:
         return METHODS[method].negatives
     if method == "ifm":
         raise InputError('negatives is for the method "pairwise": "ifm" learns from positive events alone')
-    return checks.whole_number("negatives", negatives, 1, MOST_NEGATIVES)
+    return checks.whole_number("negatives", negatives, 1, MAX_NEGATIVES)
 
 
 def settings_for(method: str, k: int, optimizer: Optimizer | None, seed: int) -> Settings:
     if optimizer is not None and type(optimizer) not in (AdaGrad, SGD):
         raise InputError(
-            f"a recommender takes only the steps of AdaGrad and SGD, and none is private: not {shown(optimizer)}"
+            f"a recommender takes only the steps of AdaGrad and SGD, and none is private: not {short_repr(optimizer)}"
         )
     settings = Settings(
-        "fm",
-        checks.whole_number("k", k, 1, limits.MAX_K),
-        Rules("identity"),
-        METHODS[method].optimizer if optimizer is None else optimizer,
-        seed,
+        kind="fm",
+        k=checks.whole_number("k", k, 1, limits.MAX_K),
+        rules=Rules("identity"),
+        optimizer=METHODS[method].optimizer if optimizer is None else optimizer,
+        seed=seed,
         on_unknown_field="ignore",
     )
     if settings.adaptive_l2 and method != "ifm":
@@ -54,9 +54,9 @@ def settings_for(method: str, k: int, optimizer: Optimizer | None, seed: int) ->
     return settings
 
 
-def new_model(settings: Settings) -> Parts:
+def new_model(settings: Settings) -> ModelParts:
     table = settings.new_table()
     table.totals = {"pair_scale": 1.0}
     if settings.adaptive_l2:
         table.totals = {"penalties": {**table.totals["penalties"], "bias": _IFM_BIAS_L2}}
-    return Parts(settings, settings.new_schema(ID_FIELDS), table, {})
+    return ModelParts(settings, settings.new_schema(ID_FIELDS), table, {})

@@ -2,16 +2,17 @@
 
 import contextlib
 import io
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
-from pyfmrt.errors import InputError, shown
-from pyfmrt.model import assembled
+from pyfmrt.errors import InputError, short_repr
+from pyfmrt.model import from_parts
 from pyfmrt.optimizers import Optimizer
 from pyfmrt.recommender import evaluation, methods, recommenderfile
 from pyfmrt.recommender._catalog import Catalog
 from pyfmrt.recommender._ranking import Ranker
-from pyfmrt.recommender._steps import Learner
+from pyfmrt.recommender._steps import EventStepper
 from pyfmrt.recommender.fields import (
     Features,
     Name,
@@ -27,7 +28,9 @@ from pyfmrt.recommender.fields import (
 from pyfmrt.recommender.state import State
 from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import FieldsArgument, Schema, parse_fields
+from pyfmrt.scorer import describe, engine_of
 from pyfmrt.util import checks, files, forks
+from pyfmrt.util._sync import ForkAware
 
 _MOST = 2**62
 
@@ -47,7 +50,9 @@ def _event(user: object, item: object, context: Features = None, features: Featu
 
 def _unpacked(given: Any) -> _Event:
     if not isinstance(given, tuple | list) or not 2 <= len(given) <= 4:
-        raise InputError(f"an event is (user, item), and then perhaps a context and item features, not {shown(given)}")
+        raise InputError(
+            f"an event is (user, item), and then perhaps a context and item features, not {short_repr(given)}"
+        )
     return _event(*given)
 
 
@@ -59,14 +64,14 @@ def _at_event(number: int) -> Iterator[None]:
         raise InputError(f"event {number}: {error}") from None
 
 
-class Recommender:
+class Recommender(ForkAware):
     """Learns which items users choose, one event at a time, with an FM over ids, side features and context.
 
     The `method` "pairwise" contrasts each event's item with `negatives` others, drawn at random. "ifm" is the
     incremental FM of Kitazawa (2016), which learns from the events alone and ranks by closeness to 1.
 
     Users, items and fields may be new at any time. A field is categorical unless `fields` gives its kind.
-    Any number of threads may call it, and they take turns.
+    Any number of threads may call it, one at a time: each call holds a lock.
     """
 
     def __init__(
@@ -84,35 +89,42 @@ class Recommender:
         method = checks.choice("method", method, methods.METHODS)
         negatives, kinds = methods.checked_negatives(method, negatives), checked_kinds(parse_fields(fields))
         parts = methods.new_model(methods.settings_for(method, k, optimizer, seed))
-        self._open(State(method, negatives, kinds, assembled(parts), Catalog(parts.table)))
+        self._open(State(method, negatives, kinds, from_parts(parts), Catalog(parts.table)))
 
     def _open(self, state: State) -> None:
-        self._turn = forks.new_lock()
-        self._ranker = Ranker(state.model, state.catalog, state.method == "ifm")
-        self._learner = Learner(state.model, state.catalog, state.negatives, methods.METHODS[state.method].deviation)
+        self._after_fork()
+        self._ranker = Ranker(engine_of(state.model), state.catalog, state.method == "ifm")
+        self._stepper = EventStepper(
+            engine_of(state.model), state.catalog, state.negatives, methods.METHODS[state.method].deviation
+        )
         self._state = state
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        forks.register(self, self._lock)
 
     def _check_outside(self) -> None:
         """Only `save` can use a call's half-finished work: anything else would change it."""
-        if self._turn._is_owned():  # type: ignore[attr-defined]
+        self._check_fork()
+        if self._lock._is_owned():  # type: ignore[attr-defined]
             raise InputError(
                 "a signal handler or a finalizer can only save a recommender whose call it has interrupted"
             )
 
     def _check_learns(self) -> None:
         self._check_outside()
-        if self._state.model._table.read_only:
+        if describe(self._state.model).table.read_only:
             raise InputError("this recommender is mapped, so it only recommends: load the full file, without mmap")
 
     def _encoded(self, *rows: dict[str, Any]) -> list[Batch]:
         """Adds the rows' new fields, unless one of their values is refused."""
-        model = self._state.model
+        engine = engine_of(self._state.model)
         while True:
-            schema = earlier = model._schema
+            schema = earlier = engine.schema
             for row in rows:
                 schema = grown(schema, row, self._state.kinds)
             batches = [encoded(schema, row) for row in rows]
-            if schema is earlier or model._replace_schema(earlier, schema):
+            if schema is earlier or engine.replace_schema(earlier, schema):
                 return batches
 
     def add_item(self, item: Any, features: Features = None) -> None:
@@ -120,7 +132,7 @@ class Recommender:
         self._check_learns()
         (key, name), state = identified(item), self._state
         (side,) = self._encoded(item_row(features))
-        with self._turn:
+        with self._lock:
             if features is not None or key not in state.catalog:
                 state.catalog.put(key, name, side)
             state.removed.discard(key)
@@ -129,10 +141,10 @@ class Recommender:
         """Erases an item and its weights. Its events are ignored until `add_item`. False if it was not there."""
         self._check_learns()
         key, state = identified(item)[0], self._state
-        with self._turn:
+        with self._lock:
             state.removed.add(key)
             held = state.catalog.remove(key)
-            state.model._erase(key)
+            engine_of(state.model).erase(key)
         return held
 
     def forget_user(self, user: Any) -> bool:
@@ -140,8 +152,8 @@ class Recommender:
         self._check_learns()
         if (key := user_key(user)) is None:
             return False
-        with self._turn:
-            self._state.model._erase(key)
+        with self._lock:
+            engine_of(self._state.model).erase(key)
             return self._state.seen.pop(key, None) is not None
 
     def learn(self, user: Any, item: Any, context: Features = None) -> None:
@@ -149,7 +161,7 @@ class Recommender:
         self._check_learns()
         event = _event(user, item, context)
         (query,) = self._encoded(event.query)
-        with self._turn:
+        with self._lock:
             if not self._state.ignores(event.item):
                 self._learn(event, query)
 
@@ -159,7 +171,7 @@ class Recommender:
         if is_new:
             state.catalog.put(event.item, event.name, Batch())
         try:
-            self._learner.learn(query, event.item, state.seen_by(event.user))
+            self._stepper.learn(query, event.item, state.seen_by(event.user))
         except (InputError, MemoryError):
             if is_new:
                 state.catalog.remove(event.item)
@@ -181,9 +193,9 @@ class Recommender:
         self._check_outside()
         n, key = checks.whole_number("n", n, 0, _MOST), user_key(user)
         excluding = checks.flag("exclude_seen", exclude_seen)
-        query = encoded(self._state.model._schema, query_row(user, context))
+        query = encoded(engine_of(self._state.model).schema, query_row(user, context))
         keys = None if candidates is None else item_keys(candidates)
-        with self._turn:
+        with self._lock:
             return self._ranker.top(query, n, self._state.seen_by(key if excluding else None), keys)
 
     def evaluate(
@@ -206,7 +218,7 @@ class Recommender:
         n, window = checks.whole_number("n", n, 1, _MOST), checks.whole_number("window", window, 1, _MOST)
         excluding, learning = checks.flag("exclude_seen", exclude_seen), checks.flag("learn", learn)
         if isinstance(events, str | bytes) or not isinstance(events, Iterable):
-            raise InputError(f"events must be a list of (user, item, ...), not {shown(events)}")
+            raise InputError(f"events must be a list of (user, item, ...), not {short_repr(events)}")
         if isinstance(events, Sequence):
             self._check_all(events)
         standings = []
@@ -216,7 +228,7 @@ class Recommender:
         return evaluation.figures(standings, n, window)
 
     def _check_all(self, events: Sequence[Any]) -> None:
-        schema: Schema = self._state.model._schema
+        schema: Schema = engine_of(self._state.model).schema
         for number, given in enumerate(events):
             with _at_event(number):
                 event = _unpacked(given)
@@ -227,7 +239,7 @@ class Recommender:
     def _test(self, event: _Event, excluding: bool, learning: bool) -> list[evaluation.Standing]:
         """Nothing for a removed item."""
         (query, side), state = self._encoded(event.query, event.features or {}), self._state
-        with self._turn:
+        with self._lock:
             if state.ignores(event.item):
                 return []
             if event.features is not None or event.item not in state.catalog:
@@ -240,10 +252,11 @@ class Recommender:
         return [standing]
 
     def _write(self, file: BinaryIO) -> None:
-        with self._turn:
-            image = recommenderfile.RecommenderImage(self._state)
-        with contextlib.closing(image):
-            image.write(file)
+        self._check_fork()
+        with self._lock:
+            snapshot = recommenderfile.RecommenderSnapshot(self._state)
+        with contextlib.closing(snapshot):
+            snapshot.write(file)
 
     def save(self, path: files.PathArgument) -> None:
         """Writes the recommender as it is at this instant, for `pyfmrt.load`."""
@@ -274,14 +287,14 @@ class Recommender:
         if not hasattr(self, "_state"):
             return super().__repr__()
         counts = ", ".join(f"{self.stats()[name]:,} {name}" for name in ("users", "items", "events"))
-        return f"<Recommender {self._state.method}, k={self._state.model._settings.k}, {counts}>"
+        return f"<Recommender {self._state.method}, k={describe(self._state.model).settings.k}, {counts}>"
 
 
-def resumed(state: State) -> Recommender:
+def from_state(state: State) -> Recommender:
     recommender = Recommender.__new__(Recommender)
     recommender._open(state)
     return recommender
 
 
 def _from_bytes(data: bytes) -> Recommender:  # pickles name this function
-    return resumed(recommenderfile.read(io.BytesIO(data)))
+    return from_state(recommenderfile.read(io.BytesIO(data)))

@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 
 from pyfmrt import limits
 from pyfmrt.errors import InputError
-from pyfmrt.model import assembled
+from pyfmrt.model import from_parts
 from pyfmrt.recommender import fields
 from pyfmrt.recommender._catalog import Catalog
 from pyfmrt.recommender.methods import METHODS, checked_negatives, settings_for
 from pyfmrt.recommender.state import State
 from pyfmrt.schema import Field, Schema, named_field
+from pyfmrt.scorer import describe, model_snapshot
 from pyfmrt.storage import container, modelfile
 from pyfmrt.storage.container import Extent, Reader
 from pyfmrt.storage.header import RECOMMENDER, Header, check_requirements, field_from_map, field_to_map
-from pyfmrt.storage.snapshot import chunk_rows
+from pyfmrt.storage.modelfile import chunk_rows
 from pyfmrt.table.layout import ENTRY, Bytes
 from pyfmrt.util import checks
 
@@ -39,7 +40,7 @@ def _extent(name: str, rows: int) -> Extent:
     return Extent(rows, _ARRAYS[name].itemsize, chunk_rows(_ARRAYS[name].itemsize))
 
 
-class RecommenderImage:
+class RecommenderSnapshot:
     """Made while nothing changes the recommender. After that, learning may go on until it is written."""
 
     def __init__(self, state: State) -> None:
@@ -51,7 +52,7 @@ class RecommenderImage:
         self._names, self._features = state.catalog.names.copy(), state.catalog.side_features()
         self._seen = {user: tuple(items) for user, items in state.seen.items()}
         self._removed = tuple(filter(state.ignores, state.removed))
-        self._model = state.model._image()
+        self._model = model_snapshot(state.model)
 
     def close(self) -> None:
         self._model.close()
@@ -70,8 +71,8 @@ class RecommenderImage:
         }
 
     def write(self, file: BinaryIO) -> None:
-        header = modelfile.header_of(self._model)
-        pieces = modelfile.pieces_of(self._model, header)
+        header = self._model.header()
+        pieces = self._model.arrays(header)
         arrays: dict[str, tuple[Extent, Iterable[Bytes]]] = {
             _MODEL + name: (extent, pieces[name]) for name, extent in modelfile.extents_of(header).items()
         }
@@ -129,7 +130,7 @@ def _seen(arrays: Mapping[str, NDArray[Any]]) -> dict[int, set[int]]:
 
 def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> State:
     reader = Reader(file)
-    with modelfile.blaming_the_file("a recommender"):
+    with modelfile.as_file_error("a recommender"):
         check_requirements(reader.header["requires"], {RECOMMENDER})
         summary, header = reader.header[RECOMMENDER], Header.from_map(reader.header["model"])
         method = checks.choice("method", summary["method"], METHODS)
@@ -146,20 +147,20 @@ def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> State:
     parts = modelfile.read_parts(reader.section(_MODEL), header, mapped, verify)
     arrays = {name: reader.rows(name, 0, extents[name].rows).reshape(-1).view(row) for name, row in _ARRAYS.items()}
     catalog = Catalog(parts.table)
-    with modelfile.blaming_the_file("a recommender"):
+    with modelfile.as_file_error("a recommender"):
         _fill(catalog, parts.schema, arrays)
         seen = _seen(arrays)
-    return State(method, negatives, kinds, assembled(parts), catalog, seen, set(arrays["removed"].tolist()))
+    return State(method, negatives, kinds, from_parts(parts), catalog, seen, set(arrays["removed"].tolist()))
 
 
 def facts(file: BinaryIO) -> Iterator[tuple[str, object]]:
     """What `pyfmrt inspect` shows."""
     state = read(file, mapped=True)
     model = state.model
-    yield "format version", container.VERSION
+    yield "format version", Reader(file).version
     yield "bytes", f"{Reader(file).size:,}"
-    yield "model", f"Recommender, {state.method}, k = {model._settings.k}"
-    yield "optimizer", model._settings.optimizer
+    yield "model", f"Recommender, {state.method}, k = {describe(model).settings.k}"
+    yield "optimizer", describe(model).settings.optimizer
     yield "negatives", state.negatives
     yield "items", f"{len(state.catalog):,}"
     yield "users", f"{len(state.seen):,}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from pyfmrt.model import Model
 from pyfmrt.recommender._catalog import Catalog
-from pyfmrt.schema import Kind
+from pyfmrt.schema import FieldKind
 
 _NONE: set[int] = set()
 
@@ -13,7 +13,7 @@ _NONE: set[int] = set()
 class State:
     method: str
     negatives: int
-    kinds: dict[str, Kind]  # of the fields that were declared
+    kinds: dict[str, FieldKind]  # of the fields that were declared
     model: Model
     catalog: Catalog
     seen: dict[int, set[int]] = field(default_factory=dict)  # the keys of each user's items, by the user's key

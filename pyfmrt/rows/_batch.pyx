@@ -12,7 +12,7 @@ from pyfmrt.errors import CapacityError, InputError
 
 
 cdef enum:
-    MOST_MOVES = 32  # for each entry, after which insertion gives way to a sort that is not quadratic
+    MAX_MOVES = 32  # for each entry, after which insertion gives way to a sort that is not quadratic
 
 cdef int64_t MAX_TOKENS = limits.MAX_TOKENS
 
@@ -104,7 +104,7 @@ cdef class Batch:
         for i in range(1, count):
             if entries[i].field > entries[i - 1].field or not _precedes(&entries[i], &entries[i - 1]):
                 continue
-            if moves > MOST_MOVES * count:
+            if moves > MAX_MOVES * count:
                 qsort(entries, count, sizeof(Entry), _compare)
                 return
             moving, j = entries[i], i

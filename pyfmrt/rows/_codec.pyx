@@ -18,8 +18,8 @@ from pyfmrt.rows._batch cimport Batch
 from pyfmrt.rows._hash cimport xxh64
 from pyfmrt.rows._lists cimport PLAIN, Lists
 from pyfmrt.rows._tokens cimport (
-    CATEGORICAL, ID, MISSING, NOT_AN_ID, NUMERIC, TOKEN, TOO_LARGE, Field, Kind, Verdict, check_value, complaint,
-    from_bool, from_float, from_integer, from_signed, from_text, open_field,
+    CATEGORICAL, ID, MISSING, NOT_AN_ID, NUMERIC, TOKEN, TOO_LARGE, Field, TokenKind, TokenStatus, check_value,
+    from_bool, from_float, from_integer, from_signed, from_text, open_field, status_message,
 )
 from pyfmrt.util._platform cimport prefetch
 
@@ -28,7 +28,7 @@ from numbers import Number
 
 import numpy as np
 
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 
 
 cdef extern from "Python.h":
@@ -135,17 +135,17 @@ cdef inline bint _add_plain_list(const Field* field, PyObject* value, int64_t sp
         return False
     cdef PyObject** tokens = PySequence_Fast_ITEMS(<object>value)
     cdef int64_t i, size = batch.size, count = PySequence_Fast_GET_SIZE(<object>value)
-    cdef int verdict
+    cdef int status
     if count > BORROWED:
         return False
     batch.reserve(count + spare)
     for i in range(count):
         prefetch(tokens[i])
     for i in range(count):
-        verdict = _from_plain(field, tokens[i], batch.entries + size)
-        if verdict != TOKEN and verdict != MISSING:
+        status = _from_plain(field, tokens[i], batch.entries + size)
+        if status != TOKEN and status != MISSING:
             return False
-        size += verdict == TOKEN
+        size += status == TOKEN
     batch.size = size
     return True
 
@@ -184,7 +184,7 @@ cdef double real_number(object value, str what) except? -1:
             return float(value)
         except (OverflowError, TypeError, ValueError):
             pass
-    raise InputError(f"{what} must be a number, not {shown(value)}")
+    raise InputError(f"{what} must be a number, not {short_repr(value)}")
 
 
 cdef float _multiplier(object value) except? -1:
@@ -192,10 +192,10 @@ cdef float _multiplier(object value) except? -1:
     if value is None:
         return 0
     cdef double number = real_number(value, "a token's value")
-    cdef Verdict verdict = check_value(number)
-    if verdict != TOKEN and verdict != MISSING:
-        raise InputError(complaint(verdict, value))
-    return <float>number if verdict == TOKEN else 0
+    cdef TokenStatus status = check_value(number)
+    if status != TOKEN and status != MISSING:
+        raise InputError(status_message(status, value))
+    return <float>number if status == TOKEN else 0
 
 
 cdef bint _is_sequence(object value) except -1:
@@ -232,7 +232,7 @@ cdef class Codec:
             field.number = self.count
             self.count += 1
             encoded = (name or "").encode()
-            field.seed, field.kind = xxh64(encoded, len(encoded), 0), <Kind><int>KINDS.index(kind)
+            field.seed, field.kind = xxh64(encoded, len(encoded), 0), <TokenKind><int>KINDS.index(kind)
             field.edges = <double*>calloc(len(edges) + 1, sizeof(double))
             if field.edges == NULL or not open_field(field):
                 raise MemoryError
@@ -254,7 +254,7 @@ cdef class Codec:
         free(self._id_fields)
 
     cdef int refuse(self, int number, str reason) except -1:
-        raise InputError(f"field {shown(self.names[number])}: {reason}")
+        raise InputError(f"field {short_repr(self.names[number])}: {reason}")
 
     cdef inline int _known_number(self, PyObject* name) noexcept:
         """Callers tend to reuse their key objects, so those are remembered by address. -1 if this one is not."""
@@ -267,7 +267,7 @@ cdef class Codec:
         if recent.name == <PyObject*>name:
             return recent.number
         if not PyUnicode_Check(name):
-            raise InputError(f"the keys of a row are field names, which are text, not {shown(name)}")
+            raise InputError(f"the keys of a row are field names, which are text, not {short_repr(name)}")
         cdef PyObject* found = PyDict_GetItemWithError(self._numbers, name)
         if found == NULL:
             return -1
@@ -281,7 +281,7 @@ cdef class Codec:
     cdef int _add_other(self, int number, object value, Batch batch) except -1:
         """Several tokens in one field, or a value that is refused."""
         cdef const Field* field = &self.fields[number]
-        cdef int verdict
+        cdef int status
         cdef float multiplier = 1
         if isinstance(value, np.ndarray):
             value = value.tolist()
@@ -290,12 +290,12 @@ cdef class Codec:
         cdef bint several = isinstance(value, (list, tuple, set, frozenset))
         cdef bint weighted = not several and isinstance(value, (dict, Mapping))
         if isinstance(value, str):
-            self.refuse(number, f"{shown(value)} cannot be written as UTF-8")
+            self.refuse(number, f"{short_repr(value)} cannot be written as UTF-8")
         if not _is_plain(self, number) and not isinstance(value, (list, tuple)):
-            self.refuse(number, f"it takes numbers in a list, not the {type(value).__name__} {shown(value)}")
+            self.refuse(number, f"it takes numbers in a list, not the {type(value).__name__} {short_repr(value)}")
         if field.kind == NUMERIC or not (several or weighted):
             kind = KINDS[<int>field.kind]
-            self.refuse(number, f"a {kind} field cannot take the {type(value).__name__} {shown(value)}")
+            self.refuse(number, f"a {kind} field cannot take the {type(value).__name__} {short_repr(value)}")
         for token in value:
             if weighted:
                 try:
@@ -303,27 +303,27 @@ cdef class Codec:
                 except InputError as error:
                     self.refuse(number, str(error))
             batch.reserve(1)
-            verdict = _from_scalar(field, token, &batch.entries[batch.size])
-            if verdict == UNUSABLE:
-                self.refuse(number, f"{shown(token)} cannot be a token")
-            if verdict != TOKEN and verdict != MISSING:
-                self.refuse(number, complaint(<Verdict>verdict, token))
+            status = _from_scalar(field, token, &batch.entries[batch.size])
+            if status == UNUSABLE:
+                self.refuse(number, f"{short_repr(token)} cannot be a token")
+            if status != TOKEN and status != MISSING:
+                self.refuse(number, status_message(<TokenStatus>status, token))
             if weighted:
                 batch.entries[batch.size].value = multiplier
-            batch.size += verdict == TOKEN and multiplier != 0
+            batch.size += status == TOKEN and multiplier != 0
         return 0
 
     cdef int add_value(self, int number, object value, Batch batch) except -1:
-        cdef int verdict
+        cdef int status
         if batch.size == batch.capacity:
             batch.reserve(1)
-        verdict = _from_scalar(&self.fields[number], value, &batch.entries[batch.size])
-        if verdict == TOKEN:
+        status = _from_scalar(&self.fields[number], value, &batch.entries[batch.size])
+        if status == TOKEN:
             batch.size += 1
-        elif verdict == UNUSABLE:
+        elif status == UNUSABLE:
             self._add_other(number, value, batch)
-        elif verdict != MISSING:
-            self.refuse(number, complaint(<Verdict>verdict, value))
+        elif status != MISSING:
+            self.refuse(number, status_message(<TokenStatus>status, value))
         return 0
 
     cdef int _add_named(self, object name, object value, Batch batch) except -1:
@@ -363,15 +363,15 @@ cdef class Codec:
         if isinstance(item, (np.ndarray, np.void)):
             item = item.tolist()
         if not _is_sequence(item) or not 2 <= len(item) <= 3:
-            raise InputError(f"a numbered row holds (field, id, value) or (id, value), not {shown(item)}")
+            raise InputError(f"a numbered row holds (field, id, value) or (id, value), not {short_repr(item)}")
         cdef tuple parts = tuple(item)
         self.check_numbered(len(parts) == 2)
         position.key = 0
         if len(parts) == 3 and (_from_scalar(&_ID_FIELD, parts[0], &position) != TOKEN or position.key >> 63):
-            raise InputError(f"{shown(parts[0])} is not a field number, which is a whole number from 0 up")
+            raise InputError(f"{short_repr(parts[0])} is not a field number, which is a whole number from 0 up")
         key = parts[len(parts) - 2]
         if _from_scalar(&_ID_FIELD, key, &entry) != TOKEN:
-            raise InputError(complaint(NOT_AN_ID, key))
+            raise InputError(status_message(NOT_AN_ID, key))
         return self.add_id(position.key, entry.key, _multiplier(parts[len(parts) - 1]), batch)
 
     cdef inline int _add_dict(self, dict row, Batch batch) except -1:
@@ -379,7 +379,7 @@ cdef class Codec:
         cdef PyObject* names[BORROWED]
         cdef PyObject* values[BORROWED]
         cdef Py_ssize_t i, done = 0, count = len(row)
-        cdef int number, verdict
+        cdef int number, status
         cdef bint added
         cdef Entry* entry
         if count <= BORROWED and not batch.marks_absent:
@@ -400,14 +400,14 @@ cdef class Codec:
                         batch.note_unknown(<object>names[done])
                         done += 1
                         continue
-                verdict = _from_plain(&self.fields[number], values[done], entry)
-                if verdict != TOKEN and verdict != MISSING:
+                status = _from_plain(&self.fields[number], values[done], entry)
+                if status != TOKEN and status != MISSING:
                     batch.size = entry - batch.entries
                     added = _add_plain_list(&self.fields[number], values[done], count - done, batch)
                     entry = batch.entries + batch.size
                     if not added:
                         break
-                entry += verdict == TOKEN
+                entry += status == TOKEN
                 done += 1
             batch.size = entry - batch.entries
             if done == count:
@@ -432,7 +432,8 @@ cdef class Codec:
                 row = row.tolist()
             if not _is_sequence(row):
                 raise InputError(
-                    f"a row is a mapping of field name to value, or a sequence of (field, id, value), not {shown(row)}"
+                    f"a row is a mapping of field name to value, or a sequence of "
+                    f"(field, id, value), not {short_repr(row)}"
                 )
             for item in row:
                 self._add_numbered_item(item, batch)

@@ -15,7 +15,7 @@ from pyfmrt.rows._tokens cimport Field, integer_key
 
 import numpy as np
 
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 
 ROLES = ("plain", "sum", "mean", "length", "vector", "continued")
 
@@ -35,16 +35,20 @@ def index_keys(str name not None, uint64_t first, int64_t count):
 
 cdef int _refuse_count(Lists lists, int number, int64_t count) except -1 with gil:
     size = lists.listings[number].size
-    raise InputError(f"field {shown(lists._names[number])}: it takes {size:,} number{'s' * (size > 1)}, not {count:,}")
+    raise InputError(
+        f"field {short_repr(lists._names[number])}: it takes {size:,} number{'s' * (size > 1)}, not {count:,}"
+    )
 
 
 cdef int _refuse_apart(Lists lists, int number) except -1 with gil:
     name, length = lists._names[number], lists._names[lists.listings[number].length_field]
-    raise InputError(f"field {shown(name)}: the list and its one length, {shown(length)}, must be given together")
+    raise InputError(
+        f"field {short_repr(name)}: the list and its one length, {short_repr(length)}, must be given together"
+    )
 
 
 cdef int _refuse_continued(Lists lists, int number) except -1 with gil:
-    raise InputError(f"field {shown(lists._names[number])}: it continues the vector before it, and takes no value")
+    raise InputError(f"field {short_repr(lists._names[number])}: it continues the vector before it, and takes no value")
 
 
 cdef int64_t _given(const Entry* entries, int64_t count, int number, uint64_t* key) noexcept nogil:

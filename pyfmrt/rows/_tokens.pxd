@@ -4,7 +4,7 @@ from pyfmrt.kernels._types cimport Entry
 from pyfmrt.rows._hash cimport xxh64
 
 
-cdef enum Kind:
+cdef enum TokenKind:
     CATEGORICAL
     NUMERIC
     BINNED
@@ -12,7 +12,7 @@ cdef enum Kind:
     ID
     VECTOR  # numbers that keep their places, so a zero is kept too
 
-cdef enum Verdict:  # on one value
+cdef enum TokenStatus:  # on one value
     OUT_OF_MEMORY  # first, so that a function that gives up with 0 has accepted nothing
     TOKEN
     MISSING
@@ -27,7 +27,7 @@ cdef enum:
 
 cdef struct Field:
     uint64_t seed  # the hash of the name
-    Kind kind
+    TokenKind kind
     uint16_t number
     int edge_count
     double* edges
@@ -37,16 +37,16 @@ cdef struct Field:
 cdef bint open_field(Field* field) noexcept nogil
 cdef uint64_t integer_key(const Field* field, uint64_t token) noexcept nogil
 cdef bint is_word(const char* text, Py_ssize_t size, const char* word) noexcept nogil
-cdef Verdict parse_number(const char* text, Py_ssize_t size, char decimal_mark, double* number) noexcept nogil
-cdef Verdict parse_id(const char* text, Py_ssize_t size, uint64_t* key) noexcept nogil
-cdef Verdict check_value(double number) noexcept nogil
-cdef Verdict from_float(const Field* field, double number, Entry* entry) noexcept nogil
-cdef Verdict from_integer(const Field* field, uint64_t magnitude, bint negative, Entry* entry) noexcept nogil
-cdef Verdict from_bool(const Field* field, bint value, Entry* entry) noexcept nogil
-cdef Verdict from_numeric_text(
+cdef TokenStatus parse_number(const char* text, Py_ssize_t size, char decimal_mark, double* number) noexcept nogil
+cdef TokenStatus parse_id(const char* text, Py_ssize_t size, uint64_t* key) noexcept nogil
+cdef TokenStatus check_value(double number) noexcept nogil
+cdef TokenStatus from_float(const Field* field, double number, Entry* entry) noexcept nogil
+cdef TokenStatus from_integer(const Field* field, uint64_t magnitude, bint negative, Entry* entry) noexcept nogil
+cdef TokenStatus from_bool(const Field* field, bint value, Entry* entry) noexcept nogil
+cdef TokenStatus from_numeric_text(
     const Field* field, const char* text, Py_ssize_t size, char mark, Entry* entry
 ) noexcept nogil
-cdef str complaint(Verdict verdict, object value)
+cdef str status_message(TokenStatus status, object value)
 
 
 cdef inline bint is_digit(char c) noexcept nogil:
@@ -69,7 +69,9 @@ cdef inline Py_ssize_t without_zero_fraction(const char* text, Py_ssize_t size) 
     return point
 
 
-cdef inline Verdict emit(const Field* field, uint64_t key, float value, uint16_t flags, Entry* entry) noexcept nogil:
+cdef inline TokenStatus emit(
+    const Field* field, uint64_t key, float value, uint16_t flags, Entry* entry
+) noexcept nogil:
     entry.key, entry.value, entry.field, entry.flags = key, value, field.number, flags
     return TOKEN
 
@@ -90,7 +92,7 @@ cdef inline int small_count(const char* text, Py_ssize_t size) noexcept nogil:
     return (digits & 255) * 100 + ((digits >> 16) & 255)
 
 
-cdef inline Verdict from_text(const Field* field, const char* text, Py_ssize_t size, Entry* entry) noexcept nogil:
+cdef inline TokenStatus from_text(const Field* field, const char* text, Py_ssize_t size, Entry* entry) noexcept nogil:
     cdef int count
     if size == 0:
         return MISSING
@@ -102,5 +104,5 @@ cdef inline Verdict from_text(const Field* field, const char* text, Py_ssize_t s
     return emit(field, xxh64(text, without_zero_fraction(text, size), field.seed), 1, 0, entry)
 
 
-cdef inline Verdict from_signed(const Field* field, int64_t number, Entry* entry) noexcept nogil:
+cdef inline TokenStatus from_signed(const Field* field, int64_t number, Entry* entry) noexcept nogil:
     return from_integer(field, -<uint64_t>number if number < 0 else <uint64_t>number, number < 0, entry)

@@ -11,14 +11,14 @@ from pyfmrt.kernels._types cimport RAW_ID, Entry
 from pyfmrt.rows._hash cimport xxh64
 
 from pyfmrt import limits
-from pyfmrt.errors import shown
+from pyfmrt.errors import short_repr
 
 
 cdef extern from "Python.h":
     char* float_text "PyOS_double_to_string"(double number, char format, int precision, int flags, int* kind)
 
 cdef enum:
-    MOST_DIGITS = 40  # further ones cannot change a float32, and hardly ever a double
+    MAX_DIGITS = 40  # further ones cannot change a float32, and hardly ever a double
     SMALL_BINS = 88
 
 cdef double MAX_MAGNITUDE = limits.MAX_MAGNITUDE
@@ -88,7 +88,7 @@ cdef bint is_word(const char* text, Py_ssize_t size, const char* word) noexcept 
     return memcmp(lowered, word, size) == 0
 
 
-cdef Verdict _parse_word(const char* text, Py_ssize_t size, double* number) noexcept nogil:
+cdef TokenStatus _parse_word(const char* text, Py_ssize_t size, double* number) noexcept nogil:
     if size == 0 or (
         is_word(text, size, "na") or is_word(text, size, "n/a") or is_word(text, size, "#n/a")
         or is_word(text, size, "<na>") or is_word(text, size, "nan") or is_word(text, size, "null")
@@ -111,9 +111,9 @@ cdef inline Py_ssize_t _trim(const char** text, Py_ssize_t size) noexcept nogil:
     return size
 
 
-cdef Verdict parse_number(const char* text, Py_ssize_t size, char decimal_mark, double* number) noexcept nogil:
+cdef TokenStatus parse_number(const char* text, Py_ssize_t size, char decimal_mark, double* number) noexcept nogil:
     """Decimal text, true or false to a double, whatever the locale. NA, NULL and their like are MISSING."""
-    cdef char digits[MOST_DIGITS + 32]
+    cdef char digits[MAX_DIGITS + 32]
     cdef char exponent_text[24]
     cdef char* start
     cdef uint64_t whole = 0
@@ -125,7 +125,7 @@ cdef Verdict parse_number(const char* text, Py_ssize_t size, char decimal_mark, 
     while at < size:
         if is_digit(text[at]):
             any_digit = True
-            if count == MOST_DIGITS:
+            if count == MAX_DIGITS:
                 exponent += not in_fraction
             else:
                 digits[count] = text[at]
@@ -165,7 +165,7 @@ cdef Verdict parse_number(const char* text, Py_ssize_t size, char decimal_mark, 
     return INFINITE if isinf(number[0]) else TOKEN
 
 
-cdef Verdict parse_id(const char* text, Py_ssize_t size, uint64_t* key) noexcept nogil:
+cdef TokenStatus parse_id(const char* text, Py_ssize_t size, uint64_t* key) noexcept nogil:
     cdef uint64_t digit, total = 0
     cdef double unused
     cdef Py_ssize_t i
@@ -181,7 +181,7 @@ cdef Verdict parse_id(const char* text, Py_ssize_t size, uint64_t* key) noexcept
     return TOKEN
 
 
-cdef Verdict check_value(double number) noexcept nogil:
+cdef TokenStatus check_value(double number) noexcept nogil:
     """For a number that multiplies a feature. Zero contributes nothing, so it is as good as missing."""
     if isnan(number) or <float>number == 0:
         return MISSING
@@ -190,7 +190,7 @@ cdef Verdict check_value(double number) noexcept nogil:
     return TOO_LARGE if fabs(number) > MAX_MAGNITUDE else TOKEN
 
 
-cdef Verdict _from_count(const Field* field, double count, Entry* entry) noexcept nogil:
+cdef TokenStatus _from_count(const Field* field, double count, Entry* entry) noexcept nogil:
     cdef uint64_t key
     if 0 <= count < SMALL_COUNTS and count == <int>count:
         key = field.bin_keys[_small_bins[<int>count]]
@@ -203,7 +203,7 @@ cdef Verdict _from_count(const Field* field, double count, Entry* entry) noexcep
     return emit(field, key, 1, 0, entry)
 
 
-cdef Verdict _from_edges(const Field* field, double number, Entry* entry) noexcept nogil:
+cdef TokenStatus _from_edges(const Field* field, double number, Entry* entry) noexcept nogil:
     cdef int middle, low = 0, high = field.edge_count
     while low < high:
         middle = (low + high) // 2
@@ -214,19 +214,19 @@ cdef Verdict _from_edges(const Field* field, double number, Entry* entry) noexce
     return emit(field, _integer_key(field, c'e', low, False), 1, 0, entry)
 
 
-cdef Verdict _from_fraction(const Field* field, double number, Entry* entry) noexcept with gil:
+cdef TokenStatus _from_fraction(const Field* field, double number, Entry* entry) noexcept with gil:
     """Not through `repr`, which runs signal handlers: callers hold borrowed pointers, and cannot raise."""
     cdef char* text = float_text(number, c'r', 0, 0, NULL)
     if text == NULL:
         PyErr_Clear()
         return OUT_OF_MEMORY
-    cdef Verdict verdict = from_text(field, text, strlen(text), entry)
+    cdef TokenStatus status = from_text(field, text, strlen(text), entry)
     PyMem_Free(text)
-    return verdict
+    return status
 
 
-cdef Verdict from_float(const Field* field, double number, Entry* entry) noexcept nogil:
-    cdef Verdict verdict
+cdef TokenStatus from_float(const Field* field, double number, Entry* entry) noexcept nogil:
+    cdef TokenStatus status
     if isnan(number):
         return MISSING
     if isinf(number):
@@ -236,8 +236,8 @@ cdef Verdict from_float(const Field* field, double number, Entry* entry) noexcep
     if field.kind == EDGED:
         return _from_edges(field, number, entry)
     if field.kind == NUMERIC:
-        verdict = check_value(number)
-        return emit(field, xxh64("", 0, field.seed), <float>number, 0, entry) if verdict == TOKEN else verdict
+        status = check_value(number)
+        return emit(field, xxh64("", 0, field.seed), <float>number, 0, entry) if status == TOKEN else status
     if field.kind == VECTOR:
         return TOO_LARGE if fabs(number) > MAX_MAGNITUDE else emit(field, 0, <float>number, 0, entry)
     if fabs(number) > EXACT_INTEGERS:
@@ -247,7 +247,7 @@ cdef Verdict from_float(const Field* field, double number, Entry* entry) noexcep
     return NOT_AN_ID if field.kind == ID else _from_fraction(field, number, entry)
 
 
-cdef Verdict from_integer(const Field* field, uint64_t magnitude, bint negative, Entry* entry) noexcept nogil:
+cdef TokenStatus from_integer(const Field* field, uint64_t magnitude, bint negative, Entry* entry) noexcept nogil:
     if field.kind == CATEGORICAL:
         return emit(field, _integer_key(field, 0, magnitude, negative), 1, 0, entry)
     if field.kind == ID:
@@ -255,34 +255,34 @@ cdef Verdict from_integer(const Field* field, uint64_t magnitude, bint negative,
     return from_float(field, -<double>magnitude if negative else <double>magnitude, entry)
 
 
-cdef Verdict from_bool(const Field* field, bint value, Entry* entry) noexcept nogil:
+cdef TokenStatus from_bool(const Field* field, bint value, Entry* entry) noexcept nogil:
     if field.kind == CATEGORICAL:
         return from_text(field, "True", 4, entry) if value else from_text(field, "False", 5, entry)
     return NOT_AN_ID if field.kind == ID else from_integer(field, value, False, entry)
 
 
-cdef Verdict from_numeric_text(
+cdef TokenStatus from_numeric_text(
     const Field* field, const char* text, Py_ssize_t size, char mark, Entry* entry
 ) noexcept nogil:
-    cdef Verdict verdict
+    cdef TokenStatus status
     cdef uint64_t key
     cdef double number
     if field.kind == ID:
-        verdict = parse_id(text, size, &key)
-        return emit(field, key, 1, RAW_ID, entry) if verdict == TOKEN else verdict
-    verdict = parse_number(text, size, mark, &number)
-    return from_float(field, number, entry) if verdict == TOKEN else verdict
+        status = parse_id(text, size, &key)
+        return emit(field, key, 1, RAW_ID, entry) if status == TOKEN else status
+    status = parse_number(text, size, mark, &number)
+    return from_float(field, number, entry) if status == TOKEN else status
 
 
-cdef str complaint(Verdict verdict, object value):
-    if verdict == OUT_OF_MEMORY:
+cdef str status_message(TokenStatus status, object value):
+    if status == OUT_OF_MEMORY:
         return "out of memory"
-    if verdict == INFINITE:
-        return f"{shown(value)} is infinite"
-    if verdict == TOO_LARGE:
-        return f"{shown(value)} is beyond {MAX_MAGNITUDE:g} in size: scale it down, or make the field binned"
-    if verdict == LOST_DIGITS:
-        return f"the float {shown(value)} is above 2^53 and has lost digits: give it as an integer or as text"
-    if verdict == NOT_AN_ID:
-        return f"{shown(value)} is not an id, which is a whole number from 0 to 2^64 - 1"
-    return f"{shown(value)} is not a number"
+    if status == INFINITE:
+        return f"{short_repr(value)} is infinite"
+    if status == TOO_LARGE:
+        return f"{short_repr(value)} is beyond {MAX_MAGNITUDE:g} in size: scale it down, or make the field binned"
+    if status == LOST_DIGITS:
+        return f"the float {short_repr(value)} is above 2^53 and has lost digits: give it as an integer or as text"
+    if status == NOT_AN_ID:
+        return f"{short_repr(value)} is not an id, which is a whole number from 0 to 2^64 - 1"
+    return f"{short_repr(value)} is not a number"

@@ -4,21 +4,23 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from pyfmrt.runtime.wire._packing cimport Pending
-from pyfmrt.table._index cimport spread
+from pyfmrt.table._index cimport mix64
+from pyfmrt.util._sync cimport ForkAware, fork_count
 
 import numpy as np
 
 from pyfmrt.engine._engine import checked_label, checked_weight
 from pyfmrt.errors import Error
-from pyfmrt.runtime.wire.record_types import Kind
+from pyfmrt.runtime.wire.record_types import RecordType
 from pyfmrt.runtime.wire.records import pack, portable_row
+from pyfmrt.scorer import describe
 
 cdef object ZERO = 0.0, ONE = 1.0
 
 
 @cython.final
 @cython.auto_pickle(False)
-cdef class Learner:
+cdef class Downsampler:
     """Keeps the model's share of negatives, unless the source has, and the latest outcomes for monitoring."""
 
     cdef readonly object model
@@ -34,7 +36,8 @@ cdef class Learner:
 
     def use(self, model) -> None:
         self.model, self._score, self._learn = model, model.score, model.learn
-        self.binary, self._negative_rate = model._settings.binary, model._settings.negative_rate
+        settings = describe(model).settings
+        self.binary, self._negative_rate = settings.binary, settings.negative_rate
 
     def watch(self, Py_ssize_t window, latest) -> None:
         """Keeps `window` outcomes from here on, starting with the end of `latest`."""
@@ -52,7 +55,7 @@ cdef class Learner:
         cdef bint thinned = self._negative_rate < 1 and label == 0
         cdef bint sampled = thinned and self.downsamples
         # The draw depends on a count alone, so that a replay makes the same one.
-        cdef bint skip = sampled and (spread(spread(self.negatives + 1)) >> 11) >= self._negative_rate * 2.0**53
+        cdef bint skip = sampled and (mix64(mix64(self.negatives + 1)) >> 11) >= self._negative_rate * 2.0**53
         if skip:
             score = self._score(row)
         elif weight == 1:
@@ -73,7 +76,7 @@ cdef class Learner:
 
 
 @cython.auto_pickle(False)
-cdef class Front:
+cdef class ScoreForwarder(ForkAware):
     """Passes `score` on to whichever model is being served."""
 
     cdef object _served, _score
@@ -90,12 +93,15 @@ cdef class Front:
     @property
     def model(self):
         """The model being served, for reading. During a switch it is the SpaceSwitch."""
+        self._check_fork()
         if self._score is None:
             raise Error(self._absence)
         return self._served
 
     def score(self, row, raw=False):
         """The row's click probability, or its regression value. `raw` gives the logit. Changes nothing."""
+        if self._forks != fork_count():
+            self._check_fork()
         score = self._score
         if score is None:
             raise Error(self._absence)
@@ -103,7 +109,7 @@ cdef class Front:
 
 
 @cython.auto_pickle(False)
-cdef class Intake(Front):
+cdef class JournalledLearner(ScoreForwarder):
     """Learns a row and journals it, as one step.
 
     A subclass supplies `_make_room`, `_note_failure` and `_learn_privately`.
@@ -111,19 +117,21 @@ cdef class Intake(Front):
 
     cdef public str _refusal
     cdef bint _private
-    cdef Learner _learner
+    cdef Downsampler _downsampler
     cdef Pending _pending
     cdef object _acquire, _release
 
-    def _connect(self, Learner learner not None, Pending pending not None, lock, bint private) -> None:
-        self._private = private
-        self._learner, self._pending, self._acquire, self._release = learner, pending, lock.acquire, lock.release
+    def _connect(self, Downsampler downsampler not None, Pending pending not None, lock, bint private) -> None:
+        self._downsampler, self._pending, self._private = downsampler, pending, private
+        self._acquire, self._release = lock.acquire, lock.release
 
     def learn(self, row, label, weight=ONE):
         """Learns from a row whose label is known, and returns what `score(row)` was just before."""
         cdef double target, importance
         cdef Py_ssize_t before
-        if self._refusal is not None or self._learner is None:  # before the lock, which a fork may have left held
+        if self._forks != fork_count():
+            self._check_fork()
+        if self._refusal is not None or self._downsampler is None:  # before the lock, which a fork may have left held
             raise Error(self._refusal or "this Runtime was never opened")
         if self._private:
             return self._learn_privately(row, label, weight)
@@ -136,20 +144,20 @@ cdef class Intake(Front):
             if type(label) is int and (label == 0 or label == 1):
                 target = label
             else:
-                target = checked_label(label, self._learner.binary)
+                target = checked_label(label, self._downsampler.binary)
             importance = 1 if weight is ONE else checked_weight(weight)
             before = self._pending.size
             if not self._pending.add_example(row, target, importance):
-                row = portable_row(self._learner.model, row)
+                row = portable_row(self._downsampler.model, row)
                 if not self._pending.add_example(row, target, importance):
-                    self._pending.add(pack([Kind.LEARN, target, importance, row]))
+                    self._pending.add(pack([RecordType.LEARN, target, importance, row]))
             try:
-                score = self._learner.learn(row, target, importance)
+                score = self._downsampler.learn(row, target, importance)
             except BaseException as error:
                 self._pending.take_back(before)
                 self._note_failure(error)
                 raise
-            self._learner.past_position += 1
+            self._downsampler.past_position += 1
             return score
         finally:
             self._release()

@@ -8,17 +8,16 @@ from typing import Any, TypeVar
 
 from pyfmrt.engine._engine import checked_label, checked_weight
 from pyfmrt.errors import Error, ModelFileError, PrivacyBudgetError
-from pyfmrt.runtime import system
-from pyfmrt.runtime._live import Intake
-from pyfmrt.runtime.events.inbox import Inbox
-from pyfmrt.runtime.fault_log import Problems
-from pyfmrt.runtime.scoring_calls import Serving
-from pyfmrt.runtime.served import Served
-from pyfmrt.runtime.state.checkpointer import Store
+from pyfmrt.runtime._live import JournalledLearner
+from pyfmrt.runtime.events import open_source
+from pyfmrt.runtime.fault_log import FaultLog
+from pyfmrt.runtime.scoring_calls import ScoringCalls
+from pyfmrt.runtime.state.checkpointer import Checkpointer
 from pyfmrt.runtime.state.state import Options
 from pyfmrt.runtime.wire import records
-from pyfmrt.runtime.wire.record_types import Kind
+from pyfmrt.runtime.wire.record_types import RecordType
 from pyfmrt.runtime.wire.records import Record
+from pyfmrt.scorer import Scorer
 from pyfmrt.switch.switch import under_runtime
 from pyfmrt.util import files
 
@@ -29,43 +28,48 @@ _log = logging.getLogger("pyfmrt")
 _Self = TypeVar("_Self")
 
 
-class Durable(Serving, Intake):
-    """Every change is a record, given to `_change`. Only `Intake.learn` has a faster way."""
+class Durable(ScoringCalls, JournalledLearner):
+    """Every change is a record, given to `_change`. Only `JournalledLearner.learn` has a faster way."""
 
     def __init__(
-        self, folder: files.PathArgument, initial: Served | None, options: Options, events: files.PathArgument | None
+        self, folder: files.PathArgument, initial: Scorer | None, options: Options, events: files.PathArgument | None
     ) -> None:
-        self._problems = Problems("write_errors", "damaged_checkpoints", "torn_journals", "event_errors")
-        self._store = Store(folder, initial, options, self._problems)
+        self._faults = FaultLog("write_errors", "damaged_checkpoints", "torn_journals", "event_errors")
+        self._checkpointer = Checkpointer(folder, initial, options, self._faults)
         try:
-            self._inbox = None if events is None else Inbox(system.made_folder(events), self._problems)
+            self._source = None if events is None else open_source(events, self._faults)
         except BaseException:
-            self._store.close()
+            self._checkpointer.close()
             raise
-        self._state, self._journal = self._store.state, self._store.journal
+        self._state, self._journal = self._checkpointer.state, self._checkpointer.journal
         self._batches = self._state.batches
         self._refused_calls = 0  # since the last that was taken
-        self._lock = threading.RLock()
+        self._own_lock = threading.RLock()
         self._serve_own_model()
-        self._connect(self._state.learner, self._journal.pending, self._lock, self._batches is not None)
-        system.notify_after_fork(self)
+        self._connect(self._state.downsampler, self._journal.pending, self._lock, self._batches is not None)
         if self._state.options != options:
-            self._apply((Kind.OPTIONS, *options))
+            self._apply((RecordType.OPTIONS, *options))
         if self._batches is not None:
             if self._batches.unsaved:
-                _log.warning(_DROPPED, files.printable(self._store.folder.path), self._batches.unsaved)
-            self._apply((Kind.RESTART,))
+                _log.warning(_DROPPED, files.printable(self._checkpointer.folder.path), self._batches.unsaved)
+            self._apply((RecordType.RESTART,))
 
     def _serve_own_model(self) -> None:
         under_runtime.add(self._state.model)
         self._serve(self._state.model)
 
+    @property
+    def _lock(self) -> "threading.RLock":
+        self._check_fork()
+        return self._own_lock
+
     def _after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self._own_lock = threading.RLock()
         self._refusal = _FORKED
         self._withhold(_FORKED)
 
     def _check_open(self) -> None:
+        self._check_fork()
         if self._refusal is not None:
             raise Error(self._refusal)
 
@@ -112,20 +116,20 @@ class Durable(Serving, Intake):
         while batches is not None and (batches.spent or batches.due(self._state.model)):
             if not batches.spent:
                 try:
-                    self._apply((Kind.STEP, batches.due(self._state.model)))
+                    self._apply((RecordType.STEP, batches.due(self._state.model)))
                 except PrivacyBudgetError:  # the model was replaced after these rows came
                     return
             with self._noting_failure():
-                self._store.take_step()
+                self._checkpointer.take_step()
 
     def _take_call(self, *record: Any) -> None:
         """The caller's own row, impression or click, unless a private state has it from before a restart."""
         with self._lock:
             if self._batches is not None:
                 if self._batches.calls_ahead:
-                    record = (Kind.SKIP_CALL,)
+                    record = (RecordType.SKIP_CALL,)
                 elif self._refused_calls:  # if they are taken when they come again, they use up skips
-                    self._change(Kind.REFUSED_CALLS, self._refused_calls)
+                    self._change(RecordType.REFUSED_CALLS, self._refused_calls)
                 self._refused_calls = 0
             self._change(*record)
 
@@ -133,9 +137,9 @@ class Durable(Serving, Intake):
         with self._lock:
             model = self._state.model
             try:
-                label, weight = checked_label(label, self._state.learner.binary), checked_weight(weight)
+                label, weight = checked_label(label, self._state.downsampler.binary), checked_weight(weight)
                 packed, score = records.packed_row(model, row), model.score(row)
-                self._take_call(Kind.ADD_TO_BATCH, label, weight, packed)
+                self._take_call(RecordType.ADD_TO_BATCH, label, weight, packed)
             except (Error, Warning):
                 self._refused_calls += 1
                 raise
@@ -143,8 +147,8 @@ class Durable(Serving, Intake):
 
     def _make_room(self) -> None:
         self._check_open()
-        self._store.spill()
-        if self._store.has_outgrown_journal():
+        self._checkpointer.spill()
+        if self._checkpointer.has_outgrown_journal():
             self._flush_unasked()
 
     def _flush_unasked(self) -> None:
@@ -162,29 +166,29 @@ class Durable(Serving, Intake):
         """
         with self._lock:
             self._commit(position)
-            steps = self._store.checkpoint_of_steps()
+            steps = self._checkpointer.checkpoint_of_steps()
             self._checkpoint_if_due()
         if steps is not None:
             steps.finish()
 
     def _checkpoint_if_due(self) -> None:
-        if self._store.checkpoint_is_due():
+        if self._checkpointer.checkpoint_is_due():
             try:
-                self._store.start_checkpoint()
+                self._checkpointer.start_checkpoint()
             except ModelFileError as error:  # the flush itself is done
-                self._problems.report("write_errors", error)
+                self._faults.report("write_errors", error)
 
     def _commit(self, position: Any) -> None:
         self._check_open()
-        was_level = not self._store.flushed_past_position
+        was_level = not self._checkpointer.flushed_past_position
         if position is not None:
-            self._apply((Kind.POSITION, records.packed_position(position)))
+            self._apply((RecordType.POSITION, records.packed_position(position)))
             self._refused_calls = 0
         with self._noting_failure():
             self._take_steps()
-            self._store.commit()
-        if self._inbox is not None:
-            self._inbox.remove_spent()
+            self._checkpointer.commit()
+        if self._source is not None:
+            self._source.acknowledge()
         if was_level and self._state.past_position and self._batches is None:
             _log.warning(
                 "a flush without a position has stored %d rows past the last one: skip them when you go back to it",
@@ -194,19 +198,21 @@ class Durable(Serving, Intake):
     @property
     def position(self) -> Any:
         """The last position that was flushed, or None."""
+        self._check_fork()
         if self._refusal == _FORKED:
             raise Error(_FORKED)
-        return records.unpack_position(self._store.flushed_position)
+        return records.unpack_position(self._checkpointer.flushed_position)
 
     def checkpoint(self) -> None:
         """Flushes, and then writes a checkpoint, so that the next start has no journal to replay.
 
         Other threads go on scoring and learning meanwhile.
         """
-        self._store.await_checkpoint()  # before the lock, which learners need
+        self._check_open()
+        self._checkpointer.await_checkpoint()  # before the lock, which learners need
         with self._lock:
             self._commit(None)
-            checkpoint = self._store.start_checkpoint()
+            checkpoint = self._checkpointer.start_checkpoint()
         checkpoint.finish()
 
     def close(self) -> None:
@@ -227,12 +233,12 @@ class Durable(Serving, Intake):
                     self._commit_unless_past_position()
             finally:
                 self._refusal = "this Runtime is closed"
-                self._store.close()
-                if self._inbox is not None:
-                    self._inbox.close()
+                self._checkpointer.close()
+                if self._source is not None:
+                    self._source.close()
 
     def _commit_unless_past_position(self) -> None:
-        if self._state.past_position and not self._store.flushed_past_position:
+        if self._state.past_position and not self._checkpointer.flushed_past_position:
             _log.warning(
                 "closed %d rows past the position, so the state is that of the last flush", self._state.past_position
             )

@@ -9,7 +9,7 @@ from pyfmrt.util import files
 _QUIET_SECONDS = 60
 
 
-class Problems:
+class FaultLog:
     def __init__(self, *kinds: str) -> None:
         self._counts = dict.fromkeys(kinds, 0)
         self._last: str | None = None

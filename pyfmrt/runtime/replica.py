@@ -10,17 +10,19 @@ from typing import Any
 
 from pyfmrt.errors import Error, InputError, ModelFileError
 from pyfmrt.runtime import served, system
-from pyfmrt.runtime.events.sender import Sender
-from pyfmrt.runtime.fault_log import Problems
+from pyfmrt.runtime.events import open_sink
+from pyfmrt.runtime.events.event import Event
+from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.feed import listing
 from pyfmrt.runtime.feed.follower import Follower, Version
-from pyfmrt.runtime.scoring_calls import Serving
+from pyfmrt.runtime.scoring_calls import ScoringCalls
 from pyfmrt.runtime.wire import records
-from pyfmrt.runtime.wire.record_types import Kind
-from pyfmrt.util import checks, files
+from pyfmrt.runtime.wire.record_types import RecordType
+from pyfmrt.scorer import engine_of
+from pyfmrt.util import checks, files, forks
 
 
-class Replica(Serving):
+class Replica(ScoringCalls):
     """Scores with the newest version in the folder `feed`, which `Runtime.publish` writes.
 
     `events` is the folder through which impressions and clicks reach the learner; it may grow to
@@ -43,10 +45,10 @@ class Replica(Serving):
         self._feed = system.absolute(feed)
         self._clock = records.checked_clock(clock)
         self._interval = None if refresh_every is None else checks.number("refresh_every", refresh_every, 1e-3, 1e6)
-        most_bytes = checks.whole_number("max_event_bytes", max_event_bytes, 1, 2**62)
-        self._problems = Problems("feed_errors", "write_errors")
-        self._sender = None if events is None else Sender(system.made_folder(events), most_bytes, self._problems)
-        self._follower = Follower(self._problems)
+        max_bytes = checks.whole_number("max_event_bytes", max_event_bytes, 1, 2**62)
+        self._faults = FaultLog("feed_errors", "write_errors")
+        self._sink = None if events is None else open_sink(events, max_bytes, self._faults)
+        self._follower = Follower(self._faults)
         self._current: Version | None = None
         self._held = self._closed = False
         self._lock = threading.RLock()
@@ -55,7 +57,7 @@ class Replica(Serving):
             logging.getLogger("pyfmrt").warning("%s: there is no such feed yet", files.printable(self._feed))
         self.refresh()
         self._start_refreshing()
-        system.notify_after_fork(self)
+        forks.register(self)  # so that a child follows the feed before its first call
 
     def _start_refreshing(self) -> None:
         self._stop_refreshing: weakref.finalize[Any, Any] | None = None
@@ -76,6 +78,7 @@ class Replica(Serving):
     @property
     def version(self) -> int | None:
         """The version being served."""
+        self._check_fork()
         current = self._current
         return None if current is None else current.number
 
@@ -86,6 +89,7 @@ class Replica(Serving):
         """
         if version is not None:
             version = checks.whole_number("version", version, 1, listing.MAX_VERSION)
+        self._check_fork()
         with self._lock:
             entries = self._entries()
             if version is None:
@@ -95,12 +99,12 @@ class Replica(Serving):
             self._held = version is not None
             return moved
 
-    def _entries(self) -> list[listing.Entry]:
+    def _entries(self) -> list[listing.FeedFile]:
         try:
             with files.reporting(self._feed, ModelFileError):
                 return listing.entries(self._feed)
         except ModelFileError as error:
-            self._problems.report("feed_errors", error)
+            self._faults.report("feed_errors", error)
             return []
 
     def _move_to(self, version: Version | None) -> bool:
@@ -108,8 +112,7 @@ class Replica(Serving):
             return False
         model = version.model()
         if self._current is not None:
-            earlier, later = self.model._current(), model._current()
-            later._warned, later._unknown_count = earlier._warned, earlier._unknown_count
+            engine_of(model).take_counts_from(engine_of(self.model))
         self._serve(model)
         self._current = version
         return True
@@ -121,32 +124,33 @@ class Replica(Serving):
             if not self._held and not self._closed:
                 self.refresh()
         except Exception as error:  # out of memory, say: the next round may fare better
-            self._problems.report("feed_errors", error)
+            self._faults.report("feed_errors", error)
         finally:
             lock.release()
 
     def impression(self, impression_id: str | bytes | int, row: Any, time: float | None = None) -> None:
         """Hands an impression to the learner, without waiting for it or for the disk."""
         key, packed = records.checked_id(impression_id), records.packed_impression(self.model, row)
-        self._send((Kind.IMPRESSION, key, self._time(time), packed), len(key) + len(packed))
+        self._send(Event(RecordType.IMPRESSION, key, self._time(time), packed))
 
     def click(self, impression_id: str | bytes | int, time: float | None = None) -> None:
         """Hands a click to the learner. Its impression may have gone through any worker."""
         key = records.checked_id(impression_id)
-        self._send((Kind.CLICK, key, self._time(time)), len(key))
+        self._send(Event(RecordType.CLICK, key, self._time(time)))
 
     def _time(self, time: float | None) -> float:
         return records.checked_time(self._clock() if time is None else time)
 
-    def _send(self, event: records.Record, size: int) -> None:
-        if self._sender is None:
+    def _send(self, event: Event) -> None:
+        if self._sink is None:
             raise InputError("this Replica has no way to the learner: give both the same folder as `events`")
         if self._closed:
             raise Error("this Replica is closed")
-        self._sender.send(event, size)
+        self._sink.send(event)
 
     def stats(self) -> dict[str, Any]:
         """The model's counters, the lag behind the feed, and what became of this process's events."""
+        self._check_fork()
         current, entries, now = self._current, self._entries(), system_time.time()
         ahead = [entry for entry in entries if current is None or entry.version > current.number]
         return {
@@ -157,17 +161,18 @@ class Replica(Serving):
             "lag_seconds": max(now - ahead[0].modified, 0.0) if ahead else 0.0,
             "age_seconds": None if current is None else max(now - current.entry.modified, 0.0),
             "overlay_features": 0 if current is None else sum(len(own.keys) for own, _ in current.overlays.values()),
-            **({} if self._sender is None else self._sender.stats()),
-            **self._problems.stats(),
+            **({} if self._sink is None else self._sink.stats()),
+            **self._faults.stats(),
         }
 
     def close(self) -> None:
         """Writes the queued events and stops refreshing in the background. Scoring goes on working."""
+        self._check_fork()
         self._closed = True
         if self._stop_refreshing is not None:
             self._stop_refreshing()
-        if self._sender is not None:
-            self._sender.drain(close=True)
+        if self._sink is not None:
+            self._sink.close()
 
     def __enter__(self) -> "Replica":
         return self

@@ -14,12 +14,12 @@ from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
 from pyfmrt.passes import metrics
 from pyfmrt.runtime import served
 from pyfmrt.runtime.durable import Durable
-from pyfmrt.runtime.events import sender
+from pyfmrt.runtime.events.event import Event
 from pyfmrt.runtime.feed.publisher import Publisher
-from pyfmrt.runtime.served import Served
 from pyfmrt.runtime.state.state import Options
 from pyfmrt.runtime.wire import records
-from pyfmrt.runtime.wire.record_types import Kind
+from pyfmrt.runtime.wire.record_types import RecordType
+from pyfmrt.scorer import Scorer, describe, snapshot_of
 from pyfmrt.switch.switch import checked_sides
 from pyfmrt.switch.switchfile import MODES, checked_horizon
 from pyfmrt.table import layout
@@ -47,7 +47,7 @@ class Runtime(Durable):
     def __init__(
         self,
         state: files.PathArgument,
-        initial: Served | None = None,
+        initial: Scorer | None = None,
         *,
         click_window: float = 600,
         events: files.PathArgument | None = None,
@@ -57,7 +57,7 @@ class Runtime(Durable):
     ) -> None:
         options = Options(
             checks.number("click_window", click_window, 0, records.MAX_SECONDS),
-            checks.whole_number("max_waiting", max_waiting, 1, records.MOST_WAITING),
+            checks.whole_number("max_waiting", max_waiting, 1, records.MAX_WAITING),
             checks.flag("downsample", downsample),
         )
         initial = None if initial is None else served.learnable("initial", initial)
@@ -68,10 +68,6 @@ class Runtime(Durable):
         self._publishers: dict[str, Publisher] = {}
         self._version: int | None = None
         super().__init__(state, initial, options, events)
-
-    def _after_fork(self) -> None:
-        self._publishing = threading.RLock()
-        super()._after_fork()
 
     def _time(self, time: float | None) -> float:
         return records.checked_time(self._clock() if time is None else time)
@@ -87,7 +83,7 @@ class Runtime(Durable):
                     with contextlib.suppress(PrivacyBudgetError):  # `poll` raises it, and a request must not fail
                         self._take_events(now)
                         self._close_windows(now)
-                self._take_call(Kind.IMPRESSION, key, shown_at, packed)
+                self._take_call(*Event(RecordType.IMPRESSION, key, shown_at, packed).record())
         except (Error, Warning):
             self._refused_calls += 1
             raise
@@ -95,7 +91,7 @@ class Runtime(Durable):
     def click(self, impression_id: str | bytes | int, time: float | None = None) -> None:
         """Marks an impression as clicked, even one that has yet to arrive."""
         try:
-            self._take_call(Kind.CLICK, records.checked_id(impression_id), self._time(time))
+            self._take_call(*Event(RecordType.CLICK, records.checked_id(impression_id), self._time(time)).record())
         except Error:
             self._refused_calls += 1
             raise
@@ -107,35 +103,37 @@ class Runtime(Durable):
             self._check_open()
             closed = self._take_events(now) + self._close_windows(now)
             if self._state.join.can_expire(now) and not self._state.paused:
-                self._change(Kind.EXPIRE, now)
-            if (self._inbox is not None and self._inbox.spent) or self._store.has_outgrown_journal():
+                self._change(RecordType.EXPIRE, now)
+            if (
+                self._source is not None and self._source.awaits_acknowledgement
+            ) or self._checkpointer.has_outgrown_journal():
                 self._flush_unasked()
             return closed
 
     def _take_events(self, now: float) -> int:
         """Returns how many windows it closed to make room."""
-        if self._inbox is None:
+        if self._source is None:
             return 0
         join, closed = self._state.join, 0
-        sender.drain_local(self._inbox.folder)
-        for delivery in self._inbox.deliveries(self._state.cursors):
+        for delivery in self._source.deliveries(self._state.cursors):
             if len(join) + len(delivery.events) > join.capacity:
                 closed += self._close_windows(min(delivery.time, now))
-            self._change(Kind.EVENTS, delivery.name, delivery.end, delivery.dropped, delivery.events)
-        while self._inbox.gone:
-            self._change(Kind.EVENTS_GONE, self._inbox.gone.pop())
+            events = [event.record() for event in delivery.events]
+            self._change(RecordType.EVENTS, delivery.stream, delivery.end, delivery.dropped, events)
+        while self._source.gone:
+            self._change(RecordType.EVENTS_GONE, self._source.gone.pop())
         return closed
 
     def _close_windows(self, now: float) -> int:
         closed = 0
         while not self._state.paused and self._state.join.is_due(now):
-            self._change(Kind.CLOSE_WINDOW)
+            self._change(RecordType.CLOSE_WINDOW)
             closed += 1
         return closed
 
     def pause(self) -> None:
         """For an outage of the click feed: no window closes until `resume`, so silence is not learned as "no click"."""
-        self._change(Kind.PAUSE)
+        self._change(RecordType.PAUSE)
 
     def resume(self, keep_waiting: bool = False) -> None:
         """Ends a pause, and discards the waiting impressions, whose clicks may be lost.
@@ -147,25 +145,25 @@ class Runtime(Durable):
             self._check_open()
             if self._state.paused:
                 self._take_events(self._time(None))
-                self._change(Kind.RESUME, keep_waiting)
+                self._change(RecordType.RESUME, keep_waiting)
 
-    def add_field(self, name: str, kind: schema.Kind = "categorical") -> None:
+    def add_field(self, name: str, kind: schema.FieldKind = "categorical") -> None:
         """`Model.add_field`, journalled."""
-        self._change(Kind.ADD_FIELD, *records.plain_field(schema.named_field(name, kind)))
+        self._change(RecordType.ADD_FIELD, *records.plain_field(schema.named_field(name, kind)))
 
     def remove_field(self, name: str) -> None:
         """`Model.remove_field`, journalled. The field is also taken out of the waiting impressions."""
-        self._change(Kind.REMOVE_FIELD, schema.named_field(name, "categorical").name)
+        self._change(RecordType.REMOVE_FIELD, schema.named_field(name, "categorical").name)
 
     def forget(self, field: str, token: Any) -> bool:
         """`Model.forget`, journalled."""
-        known = self.model._schema
+        known = describe(self.model).schema
         name, kind = known.fields[known.number_of(field)]
         known.keys_of(field, token)
         plain = None if kind == "numeric" else records.portable_value(token)
-        return bool(self._change(Kind.FORGET, name, plain))
+        return bool(self._change(RecordType.FORGET, name, plain))
 
-    def replace_model(self, model: Served) -> None:
+    def replace_model(self, model: Scorer) -> None:
         """Goes on with a copy of this model, whose fields may differ. Waiting impressions are learned by it.
 
         It is refused during a switch, which would otherwise be lost without a word.
@@ -177,10 +175,10 @@ class Runtime(Durable):
             self._state.check_model(model)
             self._take_steps()  # rows that are spent already were charged to the old model
             self._make_room()  # now, so that the record goes to the journal file that the model's file is named for
-            name = self._store.folder.save_replacement(model, self._journal.number)
-            self._apply((Kind.REPLACE_MODEL, name))
+            name = self._checkpointer.folder.save_replacement(model, self._journal.number)
+            self._apply((RecordType.REPLACE_MODEL, name))
             self._serve_own_model()
-            self._store.folder.lacks_spare = True
+            self._checkpointer.folder.lacks_spare = True
 
     def begin_switch(
         self,
@@ -194,23 +192,23 @@ class Runtime(Durable):
         mode, horizon = checks.choice("mode", mode, MODES), checked_horizon(horizon) or None
         with self._lock:
             self._check_open()
-            names, fields = checked_sides(self._state.plain_model()._schema, retiring, arriving)
-            self._change_phase(Kind.BEGIN_SWITCH, names, list(map(records.plain_field, fields)), mode, horizon)
+            names, fields = checked_sides(describe(self._state.plain_model()).schema, retiring, arriving)
+            self._change_phase(RecordType.BEGIN_SWITCH, names, list(map(records.plain_field, fields)), mode, horizon)
 
     def cut_over(self) -> None:
         """`SpaceSwitch.cut_over`, journalled. Impressions that are still waiting are learned in the new space."""
         with self._lock:
             if self._batches is not None:  # a replay would lack the overlap's rows, and cut over to an empty map
                 self.flush()
-            self._change_phase(Kind.CUT_OVER)
+            self._change_phase(RecordType.CUT_OVER)
 
     def finish_switch(self) -> None:
         """Goes on with the plain model of `SpaceSwitch.finish`. The retired fields leave the waiting impressions."""
-        self._change_phase(Kind.FINISH_SWITCH)
+        self._change_phase(RecordType.FINISH_SWITCH)
 
     def abandon_switch(self) -> None:
         """Before cut-over, goes on with the old model. The arriving fields leave the waiting impressions."""
-        self._change_phase(Kind.ABANDON_SWITCH)
+        self._change_phase(RecordType.ABANDON_SWITCH)
 
     def _change_phase(self, *record: Any) -> None:
         """A model that was taken over and a switch that has ended both go on scoring, so there is no gap."""
@@ -225,21 +223,27 @@ class Runtime(Durable):
         The last `keep` snapshots stay, with their deltas. Other threads go on scoring and learning meanwhile.
         """
         folder = _real_path(feed)
-        dtype, snapshot = checks.choice("dtype", dtype, layout.DTYPES), checks.flag("snapshot", snapshot)
+        dtype, snapshot = checks.choice("dtype", dtype, layout.STORAGE_TYPES), checks.flag("snapshot", snapshot)
         snapshot |= self._batches is not None  # a private step moves every weight
         keep = checks.whole_number("keep", keep, 1, 10**9)
-        if folder == _real_path(self._store.folder.path) or (self._inbox and folder == _real_path(self._inbox.folder)):
+        if folder == _real_path(self._checkpointer.folder.path) or (
+            self._source and folder == _real_path(self._source.address)
+        ):
             raise InputError("the feed needs a folder of its own, apart from the state and the events")
+        self._check_open()  # a forked child must not wait for the lock
         with self._publishing:
             with self._lock:
                 self._check_open()
-                image, upheavals = served.scoring_image(self._state.model), self._state.upheavals
+                taken, structure_version = (
+                    snapshot_of(self._state.model, scoring_only=True),
+                    self._state.structure_version,
+                )
             try:
-                with image:
-                    publisher = self._publishers.setdefault(folder, Publisher(folder, self._problems))
-                    self._version = version = publisher.publish(image, upheavals, dtype, snapshot, keep)
+                with taken:
+                    publisher = self._publishers.setdefault(folder, Publisher(folder, self._faults))
+                    self._version = version = publisher.publish(taken, structure_version, dtype, snapshot, keep)
             except ModelFileError as error:
-                self._problems.report("write_errors", error)
+                self._faults.report("write_errors", error)
                 raise
             return version
 
@@ -249,13 +253,13 @@ class Runtime(Durable):
         It takes no lock, so it answers while the disk does not.
         """
         model, state = self.model, self._state
-        scores, labels, weights = state.learner.outcomes().astype(np.float64).T
-        quality = metrics.summary(scores, labels, weights, state.learner.binary)
+        scores, labels, weights = state.downsampler.outcomes().astype(np.float64).T
+        quality = metrics.summary(scores, labels, weights, state.downsampler.binary)
         return {
             **served.stats(model),
             "window_rows": quality.pop("rows"),
             **quality,
-            "skipped_negatives": state.learner.skipped,
+            "skipped_negatives": state.downsampler.skipped,
             **state.join.stats(),
             **state.counts,
             **({} if state.batches is None else state.batches.stats()),
@@ -264,10 +268,10 @@ class Runtime(Durable):
             "version": self._version,
             "journal_bytes": self._journal.size,
             "unwritten_bytes": self._journal.backlog_bytes + self._journal.pending.size,
-            "checkpoints": self._store.checkpoints,
-            "checkpointing": self._store.checkpointing,
-            **self._problems.stats(),
+            "checkpoints": self._checkpointer.checkpoints,
+            "checkpointing": self._checkpointer.checkpointing,
+            **self._faults.stats(),
         }
 
     def __repr__(self) -> str:
-        return f"<Runtime on {self._store.folder.path!r}>"
+        return f"<Runtime on {self._checkpointer.folder.path!r}>"

@@ -4,11 +4,11 @@ from typing import Any
 
 from pyfmrt.data.blocks import Floats
 from pyfmrt.passes.scoring import Prepared
-from pyfmrt.runtime._live import Front
-from pyfmrt.schema import Kind
+from pyfmrt.runtime._live import ScoreForwarder
+from pyfmrt.schema import FieldKind
 
 
-class Serving(Front):
+class ScoringCalls(ScoreForwarder):
     """Each call takes the model once, so no result mixes two of them. None takes a lock."""
 
     def score_many(self, rows: Any, threads: int = 1) -> Floats:
@@ -28,7 +28,7 @@ class Serving(Front):
         return self.model.explain(row)
 
     @property
-    def fields(self) -> dict[str, Kind]:
+    def fields(self) -> dict[str, FieldKind]:
         """See `Model.fields`."""
         return self.model.fields
 

@@ -1,4 +1,4 @@
-"""What the runtime needs of the operating system: folders, locks and notice of a fork."""
+"""What the runtime needs of the operating system: folders, files and their locks."""
 
 import contextlib
 import errno
@@ -6,41 +6,24 @@ import fcntl
 import os
 import re
 import stat
-import weakref
-from typing import Protocol
 
 from pyfmrt.errors import ModelFileError
 from pyfmrt.util import files
-
-
-class ForkAware(Protocol):
-    def _after_fork(self) -> None: ...
-
-
-_fork_aware: "weakref.WeakSet[ForkAware]" = weakref.WeakSet()
-
-
-def notify_after_fork(holder: ForkAware) -> None:
-    """Its `_after_fork` is called in each child, for as long as it lives."""
-    _fork_aware.add(holder)
-
-
-def _in_child() -> None:
-    for holder in list(_fork_aware):
-        holder._after_fork()
-
-
-os.register_at_fork(after_in_child=_in_child)
+from pyfmrt.util._sync import close_in_children, fork_count
 
 
 class Handle:
     """A file descriptor that a forked child does not keep: it would hold a lock beyond its parent's death."""
 
-    descriptor = -1
+    _descriptor = -1
 
     def __init__(self, path: str, flags: int) -> None:
-        self.descriptor = os.open(path, flags, 0o666)
-        notify_after_fork(self)
+        self._forks, self._descriptor = fork_count(), os.open(path, flags, 0o666)
+        close_in_children(self._descriptor, True)
+
+    @property
+    def descriptor(self) -> int:
+        return self._descriptor if self._descriptor >= 0 and self._forks == fork_count() else -1
 
     def try_lock(self) -> bool:
         """The system lets go when the process ends, however it ends."""
@@ -65,8 +48,9 @@ class Handle:
             done += os.pwrite(self.descriptor, memoryview(data)[done:], offset + done)
 
     def close(self) -> None:
-        descriptor, self.descriptor = self.descriptor, -1
+        descriptor, self._descriptor = self.descriptor, -1
         if descriptor >= 0:
+            close_in_children(descriptor, False)
             with contextlib.suppress(OSError):
                 os.close(descriptor)
 
@@ -76,7 +60,7 @@ class Handle:
     def __exit__(self, *_: object) -> None:
         self.unlock()
 
-    __del__ = _after_fork = close
+    __del__ = close
 
 
 def absolute(path: files.PathArgument) -> str:

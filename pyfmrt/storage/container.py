@@ -14,13 +14,13 @@ import msgpack
 import numpy as np
 
 from pyfmrt import limits
-from pyfmrt.errors import InputError, ModelFileError, shown
+from pyfmrt.errors import InputError, ModelFileError
+from pyfmrt.storage.migration import VERSION, check_version, upgrade
 from pyfmrt.table.layout import Bytes
 
-VERSION = 1
 _ALIGNMENT = 64
 _MAGIC = b"\x86" + msgpack.packb("format") + msgpack.packb("pyfmrt") + msgpack.packb("version")
-_MOST_VERSION_BYTES = 32
+_MAX_VERSION_BYTES = 32
 _CHECKSUM_BYTES = 5
 _READ_BYTES = 1 << 20
 
@@ -33,7 +33,7 @@ class Extent(NamedTuple):
     chunk_rows: int
 
 
-class Chunk(NamedTuple):
+class ArrayChunk(NamedTuple):
     frame: bytes  # what stands between the previous chunk and this one
     array: str
     start: int
@@ -48,7 +48,7 @@ def _checksum(value: int) -> bytes:
     return b"\xce" + value.to_bytes(4, "big")
 
 
-def _lay_out(at: int, extents: Mapping[str, Extent]) -> tuple[list[Chunk], bytes]:
+def _lay_out(at: int, extents: Mapping[str, Extent]) -> tuple[list[ArrayChunk], bytes]:
     """The chunks that follow a header which ends at `at`, and the frame before the last checksum."""
     packer = msgpack.Packer()
     chunks = []
@@ -59,7 +59,7 @@ def _lay_out(at: int, extents: Mapping[str, Extent]) -> tuple[list[Chunk], bytes
             size = min(step, rows - first) * row_bytes
             padding = -(at + len(frame) + 8) % _ALIGNMENT
             frame += b"\x92\xc4" + bytes([padding]) + bytes(padding) + b"\xc6" + size.to_bytes(4, "big")
-            chunks.append(Chunk(frame, name, at + len(frame), size))
+            chunks.append(ArrayChunk(frame, name, at + len(frame), size))
             at, frame = at + len(frame) + size, b""
     return chunks, frame + packer.pack("crc32")
 
@@ -102,7 +102,8 @@ class Reader:
         self.file = file
         self.size = file.seek(0, io.SEEK_END)
         self._header_end, self.header = self._read_header()
-        self.chunks: list[Chunk] = []
+        upgrade(self.header, self.version)
+        self.chunks: list[ArrayChunk] = []
         self._extents: Mapping[str, Extent] = {}
 
     def _read_at(self, start: int, size: int) -> bytes:
@@ -110,7 +111,7 @@ class Reader:
         return self.file.read(size)
 
     def _read_header(self) -> tuple[int, dict[str, Any]]:
-        opening = self._read_at(0, len(_MAGIC) + _MOST_VERSION_BYTES)
+        opening = self._read_at(0, len(_MAGIC) + _MAX_VERSION_BYTES)
         if not is_container(opening):
             raise ModelFileError("this is not a pyfmrt model; `pyfmrt convert` reads the models of other tools")
         most = min(self.size, limits.MAX_HEADER_BYTES)
@@ -119,11 +120,7 @@ class Reader:
         try:
             # Skipping builds no objects, so a damaged length cannot claim memory before the checksum is read.
             unpacker.skip()
-            version = msgpack.unpackb(opening[len(_MAGIC) : len(_MAGIC) + unpacker.tell()])
-            if version != VERSION:
-                raise ModelFileError(
-                    f"its format version is {shown(version)}, and this pyfmrt reads {VERSION}: upgrade"
-                )
+            self.version = check_version(msgpack.unpackb(opening[len(_MAGIC) : len(_MAGIC) + unpacker.tell()]))
             unpacker.skip()
             first = len(_MAGIC) + unpacker.tell()
             unpacker.skip()
@@ -174,7 +171,7 @@ class Reader:
         ]
         return part
 
-    def chunks_of(self, array: str) -> list[Chunk]:
+    def chunks_of(self, array: str) -> list[ArrayChunk]:
         return [chunk for chunk in self.chunks if chunk.array == array]
 
     def read_into(self, start: int, target: Bytes) -> Bytes:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyfmrt import limits
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.ledger import Ledger
-from pyfmrt.optimizers import LARGEST_SETTING, Private
+from pyfmrt.optimizers import MAX_SETTING, Private
 from pyfmrt.schema import Binned, Field, Schema, named_field
 from pyfmrt.settings import KINDS, Settings
 from pyfmrt.table import layout
@@ -16,7 +16,7 @@ from pyfmrt.table.layout import FLOAT32_MAX
 from pyfmrt.table.network import Weights
 from pyfmrt.util import checks
 
-CAPABILITIES = frozenset({*KINDS, *layout.DTYPES, "buckets"})
+CAPABILITIES = frozenset({*KINDS, *layout.STORAGE_TYPES, "buckets"})
 SWITCH = "switch"  # the capability that marks the file of a SpaceSwitch
 RECOMMENDER = "recommender"  # and that of a Recommender
 
@@ -24,7 +24,7 @@ RECOMMENDER = "recommender"  # and that of a Recommender
 def plain_metadata(metadata: object) -> dict[str, Any]:
     """A copy of the user's metadata in the types that a file can hold."""
     if not isinstance(metadata, dict):
-        raise InputError(f"metadata must be a dict, not {shown(metadata)}")
+        raise InputError(f"metadata must be a dict, not {short_repr(metadata)}")
     return dict(_plain(metadata, 0))
 
 
@@ -45,7 +45,9 @@ def _plain(value: object, depth: int) -> Any:
         or (isinstance(value, int) and -(2**63) <= value < 2**64)
     ):
         return value
-    raise InputError(f"metadata cannot hold {shown(value)}: use text, numbers, bytes, lists, and dicts with text keys")
+    raise InputError(
+        f"metadata cannot hold {short_repr(value)}: use text, numbers, bytes, lists, and dicts with text keys"
+    )
 
 
 def field_to_map(field: Field) -> dict[str, Any]:
@@ -76,7 +78,7 @@ def holds_recommender(stored: object) -> bool:
 
 def check_requirements(requires: Any, known: Set[str]) -> None:
     if unknown := set(requires) - known:
-        raise InputError(f"it needs {shown(sorted(map(str, unknown)))}, which this pyfmrt lacks: upgrade")
+        raise InputError(f"it needs {short_repr(sorted(map(str, unknown)))}, which this pyfmrt lacks: upgrade")
 
 
 def _totals_to_map(totals: dict[str, Any], settings: Settings, has_state: bool) -> dict[str, Any]:
@@ -99,7 +101,7 @@ def _penalties_from_map(stored: Any, k: int) -> dict[str, Any]:
     if not isinstance(stored["factors"], list) or len(stored["factors"]) != k:
         raise InputError(f"its penalties must have one strength for each of its {k} factors")
     bias, linear, *factors = (
-        checks.number("an L2 strength", strength, 0, LARGEST_SETTING)
+        checks.number("an L2 strength", strength, 0, MAX_SETTING)
         for strength in (stored["bias"], stored["linear"], *stored["factors"])
     )
     previous_bias = checks.number("previous_bias", stored["previous_bias"], -FLOAT32_MAX, FLOAT32_MAX)
@@ -116,7 +118,7 @@ def _totals_from_map(stored: Any, settings: Settings, schema: Schema, has_state:
     }
     if settings.adaptive_l2:
         totals["penalties"] = _penalties_from_map(stored["penalties"], settings.k)
-    if has_state and settings.weight_state == layout.WeightState.MOMENTS:
+    if has_state and settings.update_rule.has_moments:
         mean, square = stored["bias_moments"]
         totals["bias_moments"] = [
             checks.number("the bias's mean gradient", mean, -FLOAT32_MAX, FLOAT32_MAX),
@@ -164,7 +166,7 @@ class Header(NamedTuple):
             settings = Settings.from_map(stored["settings"])
             schema = settings.new_schema(map(field_from_map, stored["fields"]))
             has_state = checks.flag("has_state", stored["has_state"])
-            dtype = checks.choice("dtype", stored["dtype"], layout.DTYPES)
+            dtype = checks.choice("dtype", stored["dtype"], layout.STORAGE_TYPES)
             if has_state and dtype != "float32":
                 raise InputError(f"a {dtype} model cannot have optimiser state")
             return cls(
@@ -179,4 +181,6 @@ class Header(NamedTuple):
         except InputError:
             raise
         except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"its header is not a model's ({type(error).__name__}: {shown(str(error))})") from None
+            raise InputError(
+                f"its header is not a model's ({type(error).__name__}: {short_repr(str(error))})"
+            ) from None

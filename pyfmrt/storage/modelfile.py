@@ -3,21 +3,43 @@
 import contextlib
 import mmap
 from collections.abc import Iterable, Iterator, Mapping
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt.errors import InputError, ModelFileError, shown
+from pyfmrt.errors import InputError, ModelFileError, short_repr
+from pyfmrt.schema import Schema
+from pyfmrt.settings import Settings
 from pyfmrt.storage import container
 from pyfmrt.storage.container import Extent, Reader
-from pyfmrt.storage.header import Header, plain_metadata
-from pyfmrt.storage.snapshot import Image, Parts, chunk_rows, index_buckets, piece_rows
+from pyfmrt.storage.header import Header
 from pyfmrt.table import layout
 from pyfmrt.table._table import Table
-from pyfmrt.table.layout import Records
+from pyfmrt.table.layout import Records, piece_rows
 from pyfmrt.util import files
+
+_CHUNK_BYTES = 1 << 30
+_CHUNK_ROWS = 1 << 22
+
+
+class ModelParts(NamedTuple):
+    """All that a model is made of."""
+
+    settings: Settings
+    schema: Schema
+    table: Table
+    metadata: dict[str, Any]
+
+
+def chunk_rows(row_bytes: int) -> int:
+    """How many rows of a file's array share one msgpack bin: a power of two."""
+    return min(_CHUNK_ROWS, 1 << ((_CHUNK_BYTES // row_bytes).bit_length() - 1))
+
+
+def index_buckets(features: int) -> int:
+    return features * 3 // 2 + 1
 
 
 def _records(header: Header) -> dict[str, np.dtype[np.void]]:
@@ -25,7 +47,7 @@ def _records(header: Header) -> dict[str, np.dtype[np.void]]:
     columns = settings.columns(header.schema)
     records = {"weights": layout.weight_record(columns, settings.padded_k, header.dtype)}
     if header.has_state:
-        records["state"] = layout.state_record(columns, settings.padded_k, settings.weight_state)
+        records["state"] = layout.state_record(columns, settings.padded_k, settings.update_rule)
     return records
 
 
@@ -37,31 +59,6 @@ def extents_of(header: Header) -> dict[str, Extent]:
     if header.has_state and (counters := header.settings.sighting_count):
         extents["sightings"] = Extent(counters, 4, counters)
     return extents
-
-
-def header_of(image: Image, dtype: str | None = None) -> Header:
-    """With a `dtype`, the header of the image frozen to it."""
-    has_state = image.has_state and dtype is None
-    metadata = plain_metadata(image.metadata)
-    return Header(
-        image.settings, image.schema, image.totals, dtype or image.dtype, has_state, len(image.keys), metadata
-    )
-
-
-def pieces_of(image: Image, header: Header) -> dict[str, Iterable[layout.Bytes]]:
-    """The bytes of each array, made as they are asked for."""
-    return {
-        "index": (image.index() for _ in range(1)),
-        "weights": (layout.as_bytes(image.weights(piece, header.dtype)) for piece in image.pieces()),
-        "state": (layout.as_bytes(image.state(piece)) for piece in image.pieces()),
-        "sightings": (counters.view(np.uint8) for counters in [image.sightings] if counters is not None),
-    }
-
-
-def write(file: BinaryIO, image: Image, dtype: str | None = None) -> None:
-    """With a `dtype`, writes what freezing and then saving would, without the copy."""
-    header = header_of(image, dtype)
-    write_arrays(file, header, pieces_of(image, header))
 
 
 def write_arrays(file: BinaryIO, header: Header, pieces: Mapping[str, Iterable[layout.Bytes]]) -> None:
@@ -138,7 +135,7 @@ def _flat_table(reader: Reader, header: Header, mapped: bool, verify: bool) -> T
     else:
         index, *rows = (reader.read_into(chunk.start, layout.page_memory(chunk.size)) for chunk in chunks)
     settings = header.settings
-    storage, step = layout.DTYPES.index(header.dtype), extents_of(header)["weights"].chunk_rows
+    storage, step = layout.STORAGE_TYPES[header.dtype].number, extents_of(header)["weights"].chunk_rows
     table = Table.flat(settings.padded_k, settings.columns(header.schema), storage, index, rows, step)
     if verify:
         if not table.holds_in_order(read_features(reader, header)[0]):
@@ -149,19 +146,19 @@ def _flat_table(reader: Reader, header: Header, mapped: bool, verify: bool) -> T
 
 
 @contextlib.contextmanager
-def blaming_the_file(expected: str) -> Iterator[None]:
+def as_file_error(expected: str) -> Iterator[None]:
     """For code that takes a file's plain data apart: whatever it trips over is the file's fault."""
     try:
         yield
     except InputError as error:
         raise ModelFileError(str(error)) from None
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, msgpack.UnpackException) as error:
-        raise ModelFileError(f"it is not {expected}'s ({type(error).__name__}: {shown(str(error))})") from None
+        raise ModelFileError(f"it is not {expected}'s ({type(error).__name__}: {short_repr(str(error))})") from None
 
 
 def read_header(file: BinaryIO, verify: bool) -> tuple[Reader, Header]:
     reader = Reader(file)
-    with blaming_the_file("a model"):
+    with as_file_error("a model"):
         header = Header.from_map(reader.header)
     reader.expect(extents_of(header))
     if verify:
@@ -169,16 +166,16 @@ def read_header(file: BinaryIO, verify: bool) -> tuple[Reader, Header]:
     return reader, header
 
 
-def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> Parts:
+def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> ModelParts:
     return read_parts(*read_header(file, verify), mapped, verify)
 
 
-def read_parts(reader: Reader, header: Header, mapped: bool, verify: bool) -> Parts:
+def read_parts(reader: Reader, header: Header, mapped: bool, verify: bool) -> ModelParts:
     table = (
         _live_table(reader, header) if header.has_state and not mapped else _flat_table(reader, header, mapped, verify)
     )
     table.totals = header.totals
-    return Parts(header.settings, header.schema, table, header.metadata)
+    return ModelParts(header.settings, header.schema, table, header.metadata)
 
 
 @contextlib.contextmanager

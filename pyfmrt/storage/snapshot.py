@@ -1,45 +1,21 @@
 """A model at one instant, in the canonical form that files, frozen copies and exports are made from."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt.schema import Schema
-from pyfmrt.settings import Settings
+from pyfmrt.storage import modelfile
+from pyfmrt.storage.header import Header, plain_metadata
+from pyfmrt.storage.modelfile import ModelParts, chunk_rows, index_buckets
 from pyfmrt.table import layout
-from pyfmrt.table._snapshot import Snapshot, fill_index
+from pyfmrt.table._snapshot import TableSnapshot, fill_index
 from pyfmrt.table._table import Table
-from pyfmrt.table.layout import Bytes, Records
+from pyfmrt.table.layout import Bytes, Records, piece_rows
 from pyfmrt.util.caching import cached_property
 
-_PIECE_BYTES = 1 << 21
-_CHUNK_BYTES = 1 << 30
-_CHUNK_ROWS = 1 << 22
-
-
-class Parts(NamedTuple):
-    """All that a model is made of."""
-
-    settings: Settings
-    schema: Schema
-    table: Table
-    metadata: dict[str, Any]
-
-
-def chunk_rows(row_bytes: int) -> int:
-    """How many rows of a file's array share one msgpack bin: a power of two."""
-    return min(_CHUNK_ROWS, 1 << ((_CHUNK_BYTES // row_bytes).bit_length() - 1))
-
-
-def index_buckets(features: int) -> int:
-    return features * 3 // 2 + 1
-
-
-def piece_rows(row_bytes: int) -> int:
-    """How many rows to handle at a time, so that a large model is never copied whole."""
-    return max(1, _PIECE_BYTES // row_bytes)
+SOLE = ""  # the role of a plain model, where a switch has "old" and "new"
 
 
 def _flat_index(keys: NDArray[np.uint64], fields: NDArray[np.uint16], buckets: int) -> Bytes:
@@ -74,16 +50,18 @@ def patched_table(
     return table
 
 
-class Image:
+class ModelSnapshot:
     """Features in rising order of key, all as wide as the schema, with nothing left of removed fields.
 
     So the bytes depend on what the model has learned, and not on how its memory came to be laid out.
-    Learning may go on while an image is open; until it is closed, each feature that changes is copied.
+    Learning may go on while a snapshot is open; until it is closed, each feature that changes is copied.
     """
 
-    def __init__(self, parts: Parts) -> None:
+    summary = None  # a switch's snapshot has one
+
+    def __init__(self, parts: ModelParts) -> None:
         self.settings, self.schema, table, self.metadata = parts
-        self._snapshot = Snapshot(table)
+        self._snapshot = TableSnapshot(table)
         self.totals = self._snapshot.totals
         if network := self.totals.get("network"):
             self.totals["network"] = network.without(self.schema.removed())
@@ -96,7 +74,7 @@ class Image:
     def close(self) -> None:
         self._snapshot.close()
 
-    def __enter__(self) -> "Image":
+    def __enter__(self) -> "ModelSnapshot":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -128,7 +106,7 @@ class Image:
         return layout.weight_record(self.columns, self.settings.padded_k, dtype)
 
     def state_record(self) -> np.dtype[np.void]:
-        return layout.state_record(self.columns, self.settings.padded_k, self.settings.weight_state)
+        return layout.state_record(self.columns, self.settings.padded_k, self.settings.update_rule)
 
     def pieces(self) -> Iterator[slice]:
         step = piece_rows(self.weight_record("float32").itemsize)
@@ -142,16 +120,38 @@ class Image:
 
     def state(self, piece: slice) -> Records:
         state = self._snapshot.rows(self._features[2][piece], self.columns, True).view(self.state_record())[:, 0]
-        state["vector_sums"][:, self._removed_columns] = 1
-        if self.settings.weight_state == layout.WeightState.MOMENTS:
-            state["vector_means"][:, self._removed_columns] = state["vector_squares"][:, self._removed_columns] = 0
+        for name in (rule := self.settings.update_rule).per_weight:
+            state[name][:, self._removed_columns] = not rule.has_moments
         return state
 
     def index(self) -> Bytes:
         return _flat_index(self.keys, self.fields, index_buckets(len(self.keys)))
 
+    @property
+    def scoring(self) -> Mapping[str, "ModelSnapshot"]:
+        return {SOLE: self}
+
+    def header(self, dtype: str | None = None) -> Header:
+        """With a `dtype`, that of the snapshot frozen to it."""
+        has_state, metadata = self.has_state and dtype is None, plain_metadata(self.metadata)
+        return Header(self.settings, self.schema, self.totals, dtype or self.dtype, has_state, len(self.keys), metadata)
+
+    def arrays(self, header: Header) -> dict[str, Iterable[Bytes]]:
+        """The bytes of each array of a file, made as they are asked for."""
+        return {
+            "index": (self.index() for _ in range(1)),
+            "weights": (layout.as_bytes(self.weights(piece, header.dtype)) for piece in self.pieces()),
+            "state": (layout.as_bytes(self.state(piece)) for piece in self.pieces()),
+            "sightings": (counters.view(np.uint8) for counters in [self.sightings] if counters is not None),
+        }
+
+    def write(self, file: BinaryIO, dtype: str | None = None) -> None:
+        """With a `dtype`, writes what freezing and then saving would, without the copy."""
+        header = self.header(dtype)
+        modelfile.write_arrays(file, header, self.arrays(header))
+
     def live_table(self) -> Table:
-        """A table of its own that can learn, with fresh optimiser state if this image has none."""
+        """A table of its own that can learn, with fresh optimiser state if this snapshot has none."""
         table = self.settings.new_table()
         for piece in self.pieces():
             state = layout.as_bytes(self.state(piece)) if self.has_state else None
@@ -168,6 +168,8 @@ class Image:
             rows[piece] = layout.as_bytes(self.weights(piece, dtype))
         step = chunk_rows(row_bytes)
         chunks = _chunks(rows, step)
-        table = Table.flat(self.settings.padded_k, self.columns, layout.DTYPES.index(dtype), self.index(), chunks, step)
+        table = Table.flat(
+            self.settings.padded_k, self.columns, layout.STORAGE_TYPES[dtype].number, self.index(), chunks, step
+        )
         table.totals = self.totals
         return table

@@ -11,7 +11,7 @@ from pyfmrt.table._table cimport (
     Store, Table, chunk_of, copy_state, copy_weights, is_slot, note_change, state_of, state_stride, weight_stride,
     weights_of,
 )
-from pyfmrt.util._sync cimport Ticket, enter, leave
+from pyfmrt.util._sync cimport Pin, pin, unpin
 
 import numpy as np
 
@@ -28,13 +28,13 @@ def rows_by_key(Table table not None, const uint64_t[::1] keys, int columns) -> 
         raise ValueError("a read-only table has no state")
     cdef int64_t i, count = keys.shape[0], floats = columns * store.k
     cdef uint8_t[:, ::1] weights = np.zeros((count, weight_stride(floats, FLOAT32)), np.uint8)
-    cdef uint8_t[:, ::1] state = np.zeros((count, state_stride(floats, store.planes)), np.uint8)
+    cdef uint8_t[:, ::1] state = np.zeros((count, state_stride(floats, store.rule.state_per_weight)), np.uint8)
     cdef uint8_t[::1] held = np.zeros(count, np.uint8)
     cdef uint32_t slot
     cdef int had
-    cdef Ticket ticket
+    cdef Pin pinned
     with nogil:
-        ticket = enter(&store.readers, False)
+        pinned = pin(&store.readers, False)
         for i in range(count):
             slot = find(&store.index, keys[i])
             held[i] = is_slot(store, slot)
@@ -42,7 +42,7 @@ def rows_by_key(Table table not None, const uint64_t[::1] keys, int columns) -> 
             if held[i]:
                 copy_weights(store, weights_of(store, slot), had, <char*>&weights[i, 0], columns)
             copy_state(store, state_of(store, slot) if held[i] else NULL, had, <char*>&state[i, 0], columns)
-        leave(&store.readers, ticket)
+        unpin(&store.readers, pinned)
     return np.asarray(weights), np.asarray(state), np.asarray(held).view(bool)
 
 

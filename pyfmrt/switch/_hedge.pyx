@@ -8,7 +8,7 @@ cimport cython
 from libc.math cimport M_LN2, exp, fabs, log, log1p, sqrt
 from libc.stdint cimport int64_t, uint64_t
 
-from pyfmrt.table._index cimport spread
+from pyfmrt.table._index cimport mix64
 
 cdef double NEGLIGIBLE = 1e-9  # a model with less weight is not scored
 cdef double SELECT_EAGERNESS = 4 * M_LN2  # the rate times the gap; a change over has to outweigh the share
@@ -43,7 +43,7 @@ cdef class Hedge:
         cdef double weight = 1 / (1 + exp(-self.rate * self.lead))
         self.weight = weight
         if self.selects:
-            self.share = (spread(spread(self.rounds + 1) + self._seed) >> 11) < weight * 2.0**53
+            self.share = (mix64(mix64(self.rounds + 1) + self._seed) >> 11) < weight * 2.0**53
         else:
             self.share = 0 if weight < NEGLIGIBLE else 1 if weight > 1 - NEGLIGIBLE else weight
 

@@ -12,12 +12,13 @@ from pyfmrt.schema import Schema
 from pyfmrt.settings import Settings
 from pyfmrt.switch._hedge import Hedge
 from pyfmrt.table._table import Table
+from pyfmrt.util._sync import ForkAware
 
 WEIGHT_LIMIT: float
 
 @disjoint_base
 class Stage(Engine):
-    _private: Any
+    private_engine: Engine | None
     def __init__(
         self,
         settings: Settings,
@@ -27,11 +28,11 @@ class Stage(Engine):
         new: Table | None = None,
         hedge: Hedge | None = None,
     ) -> None: ...
-    def _views_of(self, candidates: Candidates, lasting: bool) -> tuple[Candidates, Candidates]: ...
-    def _score_views(
+    def views_of(self, candidates: Candidates, lasting: bool) -> tuple[Candidates, Candidates]: ...
+    def score_views(
         self, context: Any, for_old: Candidates, for_new: Candidates, select: NDArray[np.int64] | None
     ) -> NDArray[np.float64]: ...
-    def _learn_until_due(
+    def learn_until_due(
         self,
         batch: Batch,
         labels: NDArray[np.float64],
@@ -42,10 +43,11 @@ class Stage(Engine):
     ) -> int: ...
 
 @disjoint_base
-class Front:
+class SwitchBase(ForkAware):
     _stage: Stage
     _step_lock: threading.RLock
     _learns: bool
-    def _current(self) -> Stage: ...
+    @property
+    def _engine(self) -> Stage: ...
     def score(self, row: Any, raw: bool = False) -> float: ...
     def learn(self, row: Any, label: Any, weight: float = 1.0) -> float: ...

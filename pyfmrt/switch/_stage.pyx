@@ -11,63 +11,66 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from pyfmrt.engine._auction cimport Candidates
-from pyfmrt.engine._engine cimport LONG_AUCTION, Engine, borrow, checked_label, checked_weight, core_of, give_back
+from pyfmrt.engine._engine cimport LONG_AUCTION, Engine, borrow, checked_label, checked_weight, give_back, view_of
 from pyfmrt.engine._forward cimport (
-    IDENTITY, Core, Rules, Work, Workspace, bucket_key, output, raw_score, reserve, sums_of,
+    IDENTITY, ModelView, RowBuffers, Rules, Workspace, bucket_key, output, raw_score, reserve, sums_of,
 )
-from pyfmrt.engine._learning cimport Example, Training, learn_row
+from pyfmrt.engine._learning cimport Example, OptimizerParams, learn_row
 from pyfmrt.kernels._types cimport NO_FIELD, Entry
 from pyfmrt.rows._batch cimport Batch
 from pyfmrt.switch._hedge cimport Hedge
-from pyfmrt.table._table cimport DONE, Outcome, Table
-from pyfmrt.util._sync cimport Ticket, enter, leave
+from pyfmrt.table._table cimport DONE, Status, Table
+from pyfmrt.util._sync cimport ForkAware, Pin, fork_count, pin, unpin
 
 import numpy as np
 
 from pyfmrt.errors import InputError
 
-LARGEST_WEIGHT = 1e12  # that the map gives a feature: times a value, it still fits a float32
-WEIGHT_LIMIT = LARGEST_WEIGHT
+MAX_WEIGHT = 1e12  # that the map gives a feature: times a value, it still fits a float32
+WEIGHT_LIMIT = MAX_WEIGHT
 
 
 cdef int learn_in(
-    Table table, Core core, const Training* training, Example example, Work* work, bint holds_gil, double* raw
+    Table table, ModelView view, const OptimizerParams* params, Example example, RowBuffers* work, bint holds_gil,
+    double* raw,
 ) except -1 nogil:
-    core.holds_gil = holds_gil
-    reserve(work, &core.shape, example.count)
-    cdef Ticket ticket = enter(&core.store.readers, holds_gil)
-    cdef Outcome outcome = learn_row(&core, training, example, work, raw)
-    leave(&core.store.readers, ticket)
-    if outcome != DONE:
+    view.holds_gil = holds_gil
+    reserve(work, &view.shape, example.count)
+    cdef Pin pinned = pin(&view.store.readers, holds_gil)
+    cdef Status status = learn_row(&view, params, example, work, raw)
+    unpin(&view.store.readers, pinned)
+    if status != DONE:
         with gil:
-            table.raise_for(outcome)
+            table.raise_for(status)
     return 0
 
 
-cdef inline double _raw_in(Core core, const Entry* entries, int count, Work* work, bint holds_gil) noexcept nogil:
-    core.holds_gil = holds_gil
-    cdef Ticket ticket = enter(&core.store.readers, holds_gil)
-    cdef double raw = raw_score(&core, sums_of(&core, entries, count, work))
-    leave(&core.store.readers, ticket)
+cdef inline double _raw_in(
+    ModelView view, const Entry* entries, int count, RowBuffers* work, bint holds_gil
+) noexcept nogil:
+    view.holds_gil = holds_gil
+    cdef Pin pinned = pin(&view.store.readers, holds_gil)
+    cdef double raw = raw_score(&view, sums_of(&view, entries, count, work))
+    unpin(&view.store.readers, pinned)
     return raw
 
 
 cdef int _auction_in(
-    Core core, Candidates candidates, Batch context, const int64_t* select, double[::1] out, Workspace space
+    ModelView view, Candidates candidates, Batch context, const int64_t* select, double[::1] out, Workspace space
 ) except -1:
     """The candidates' raw scores."""
-    cdef Rules unlinked = core.rules[0]
+    cdef Rules unlinked = view.rules[0]
     unlinked.link, unlinked.offset, unlinked.low, unlinked.high = IDENTITY, 0, -INFINITY, INFINITY
-    core.rules, core.holds_gil = &unlinked, out.shape[0] < LONG_AUCTION
-    cdef Ticket ticket = enter(&core.store.readers, True)
+    view.rules, view.holds_gil = &unlinked, out.shape[0] < LONG_AUCTION
+    cdef Pin pinned = pin(&view.store.readers, True)
     try:
-        if core.holds_gil:
-            candidates.score(&core, context, select, out.shape[0], &out[0], &space.work)
+        if view.holds_gil:
+            candidates.score(&view, context, select, out.shape[0], &out[0], &space.work)
         else:
             with nogil:
-                candidates.score(&core, context, select, out.shape[0], &out[0], &space.work)
+                candidates.score(&view, context, select, out.shape[0], &out[0], &space.work)
     finally:
-        leave(&core.store.readers, ticket)
+        unpin(&view.store.readers, pinned)
     return 0
 
 
@@ -96,29 +99,26 @@ cdef class Stage(Engine):
     """Scores with `old`, joined to `new` by the hedge if there is one. Subclasses learn."""
 
     def __init__(self, settings, schema, int seen_fields, Table old not None, Table new=None, Hedge hedge=None):
-        self._configure(
-            settings.rules_struct(), settings.training_struct(), settings.field_aware, settings.on_unknown_field,
-            schema, old,
-        )
-        self._new, self._seen_fields, self._row, self._keyed = new, seen_fields, Batch(), Batch()
-        self._old_core = core_of(self, old, seen_fields, True)
+        Engine.__init__(self, settings, schema, old)
+        self._new, self.seen_fields, self._row, self._keyed = new, seen_fields, Batch(), Batch()
+        self.old_view = view_of(self, old, seen_fields, True)
         if new is not None:
-            self._new_core, self._hedge = core_of(self, new, seen_fields, True), hedge
+            self.new_view, self._hedge = view_of(self, new, seen_fields, True), hedge
 
-    cdef double _raw(self, const Entry* entries, int count, Work* work, bint holds_gil) except? -1 nogil:
+    cdef double joint_score(self, const Entry* entries, int count, RowBuffers* work, bint holds_gil) except? -1 nogil:
         cdef double share = 1 if self._hedge is None else self._hedge.share, raw = 0
-        reserve(work, &self._old_core.shape, count)
+        reserve(work, &self.old_view.shape, count)
         if share > 0:
-            raw = share * _raw_in(self._old_core, entries, count, work, holds_gil)
+            raw = share * _raw_in(self.old_view, entries, count, work, holds_gil)
         if share < 1:
-            raw += (1 - share) * _raw_in(self._new_core, entries, count, work, holds_gil)
+            raw += (1 - share) * _raw_in(self.new_view, entries, count, work, holds_gil)
         return raw
 
-    cdef int learn_in_old(self, Example example, Work* work, bint holds_gil, double* raw) except -1 nogil:
-        if not self._training.is_private:
-            return learn_in(self._table, self._old_core, &self._training, example, work, holds_gil, raw)
-        reserve(work, &self._old_core.shape, example.count)
-        raw[0] = _raw_in(self._old_core, example.entries, example.count, work, holds_gil)
+    cdef int learn_in_old(self, Example example, RowBuffers* work, bint holds_gil, double* raw) except -1 nogil:
+        if not self.params.is_private:
+            return learn_in(self.table, self.old_view, &self.params, example, work, holds_gil, raw)
+        reserve(work, &self.old_view.shape, example.count)
+        raw[0] = _raw_in(self.old_view, example.entries, example.count, work, holds_gil)
         with gil:
             return self._learn_with_noise(example)
 
@@ -129,17 +129,17 @@ cdef class Stage(Engine):
             memcpy(batch.entries, example.entries, example.count * sizeof(Entry))
         batch.size = example.count
         batch.end_row()
-        self._private._learn_privately(batch, self._seen_fields, example.label, example.weight)
+        self.batcher.learn_row(self.private_engine, batch, self.seen_fields, example.label, example.weight)
         return 0
 
     cdef int key_as_stored(self, Example* example) except -1 nogil:
         """The window and the map know a token by its bucket, if there are buckets."""
         cdef int i
-        if self._rules_struct.buckets:
+        if self.rules.buckets:
             self._keyed.reserve(example.count)
             for i in range(example.count):
                 self._keyed.entries[i] = example.entries[i]
-                self._keyed.entries[i].key = bucket_key(example.entries[i].key, self._rules_struct.buckets)
+                self._keyed.entries[i].key = bucket_key(example.entries[i].key, self.rules.buckets)
             example.entries = self._keyed.entries
         return 0
 
@@ -147,11 +147,11 @@ cdef class Stage(Engine):
         """Whether the switch has work to do before the next row is learned."""
         return False
 
-    cdef int step(self, Example example, Work* work, bint holds_gil, double* raw) except -1 nogil:
+    cdef int step(self, Example example, RowBuffers* work, bint holds_gil, double* raw) except -1 nogil:
         with gil:
             raise InputError("this switch only scores")
 
-    def _score_slice(
+    def score_slice(
         self, Batch batch not None, int fields, double[::1] out, bint raw, int64_t start, int64_t stop
     ) -> None:
         cdef Workspace space = borrow(self)
@@ -163,11 +163,11 @@ cdef class Stage(Engine):
             for row in range(start, stop):
                 count = batch.starts[row + 1] - batch.starts[row]
                 seen.reserve(count)
-                count = keep_seen(batch.entries + batch.starts[row], count, self._seen_fields, seen.entries)
-                out[row] = output(&self._rules_struct, self._raw(seen.entries, count, &space.work, False), raw)
+                count = keep_seen(batch.entries + batch.starts[row], count, self.seen_fields, seen.entries)
+                out[row] = output(&self.rules, self.joint_score(seen.entries, count, &space.work, False), raw)
         give_back(self, space)
 
-    def _learn_until_due(
+    def learn_until_due(
         self, Batch batch not None, const double[::1] labels, const double[::1] weights, double[::1] out,
         int64_t start, int64_t stop,
     ) -> int:
@@ -185,17 +185,17 @@ cdef class Stage(Engine):
                     label=labels[row], weight=weights[row] if weighted else 1,
                 )
                 self.step(example, &space.work, False, &out[row])
-                out[row] = output(&self._rules_struct, out[row], False)
+                out[row] = output(&self.rules, out[row], False)
                 row += 1
         give_back(self, space)
         return row
 
-    def _views_of(self, Candidates candidates not None, bint lasting) -> tuple:
+    def views_of(self, Candidates candidates not None, bint lasting) -> tuple:
         """The candidates for the old and for the new model. Those that last keep sums of one model's weights."""
-        cdef Candidates seen = _seen_candidates(candidates, self._seen_fields)
+        cdef Candidates seen = _seen_candidates(candidates, self.seen_fields)
         return seen, Candidates(seen.batch, seen.schema) if lasting and self._hedge is not None else seen
 
-    def _score_views(
+    def score_views(
         self, context, Candidates for_old not None, Candidates for_new not None, const int64_t[::1] select
     ):
         """`select` is None, or holds checked indices that no other thread can change."""
@@ -204,57 +204,64 @@ cdef class Stage(Engine):
         cdef int64_t i, count = for_old.batch.rows if select is None else select.shape[0]
         scores = np.zeros(count)
         cdef double[::1] out = scores, new
-        self._codec.add_row(context, batch)
-        self._meet_unknown(batch.unknown, batch.unknown_count, False)
+        self.codec.add_row(context, batch)
+        self.apply_unknown_policy(batch.unknown, batch.unknown_count, False)
         if count == 0:
             return scores
-        batch.size = keep_seen(batch.entries, batch.size, self._seen_fields, batch.entries)
+        batch.size = keep_seen(batch.entries, batch.size, self.seen_fields, batch.entries)
         batch.starts[1] = batch.size
         cdef const int64_t* chosen = NULL if select is None else <int64_t*>&select[0]
-        settled = for_old.settle(batch, chosen, count)
-        if settled is not None:
-            for_old, for_new, chosen = settled, settled, NULL
+        resolved = for_old.resolve_overrides(batch, chosen, count)
+        if resolved is not None:
+            for_old, for_new, chosen = resolved, resolved, NULL
         cdef double share = 1 if self._hedge is None else self._hedge.share
         if share == 0:
-            _auction_in(self._new_core, for_new, batch, chosen, out, space)
+            _auction_in(self.new_view, for_new, batch, chosen, out, space)
         else:
-            _auction_in(self._old_core, for_old, batch, chosen, out, space)
+            _auction_in(self.old_view, for_old, batch, chosen, out, space)
         if 0 < share < 1:
             new = np.empty(count)
-            _auction_in(self._new_core, for_new, batch, chosen, new, space)
+            _auction_in(self.new_view, for_new, batch, chosen, new, space)
             for i in range(count):
                 out[i] = share * out[i] + (1 - share) * new[i]
         for i in range(count):
-            out[i] = output(&self._rules_struct, out[i], False)
+            out[i] = output(&self.rules, out[i], False)
         give_back(self, space)
         return scores
 
 
 @cython.auto_pickle(False)
-cdef class Front:
+cdef class SwitchBase(ForkAware):
     """The single-row calls of SpaceSwitch, which supplies `_check_changeable`, `_catch_up` and `learn_many`."""
 
     cdef public Stage _stage
     cdef public object _step_lock
     cdef public bint _learns
 
-    cpdef Stage _current(self):
+    @cython.final
+    cdef inline Stage _current(self):
         if self._stage is None:
             raise InputError("this switch was never initialised")
+        if self._forks != fork_count():
+            self._check_fork()
         return self._stage
+
+    @property
+    def _engine(self) -> Stage:
+        return self._current()
 
     def score(self, row, bint raw=False) -> float:
         """The row's click probability, or its regression value. `raw` gives the logit. Changes nothing."""
         cdef Stage stage = self._current()
         cdef Workspace space = borrow(stage)
         cdef Batch batch = space.batch
-        stage._codec.add_row(row, batch)
+        stage.codec.add_row(row, batch)
         if batch.unknown_count:
-            stage._meet_unknown(batch.unknown, batch.unknown_count, False)
-        cdef int count = keep_seen(batch.entries, batch.size, stage._seen_fields, batch.entries)
-        cdef double result = stage._raw(batch.entries, count, &space.work, True)
+            stage.apply_unknown_policy(batch.unknown, batch.unknown_count, False)
+        cdef int count = keep_seen(batch.entries, batch.size, stage.seen_fields, batch.entries)
+        cdef double result = stage.joint_score(batch.entries, count, &space.work, True)
         give_back(stage, space)
-        return output(&stage._rules_struct, result, raw)
+        return output(&stage.rules, result, raw)
 
     def learn(self, row, label, weight=1.0) -> float:
         """Learns from one row, and returns what `score(row)` was just before."""
@@ -265,21 +272,21 @@ cdef class Front:
         cdef double result
         if not self._learns or self._step_lock._is_owned():
             self._check_changeable()
-        example.label = checked_label(label, stage._rules_struct.link != IDENTITY)
+        example.label = checked_label(label, stage.rules.link != IDENTITY)
         example.weight = checked_weight(weight)
-        stage._codec.add_row(row, batch)  # outside the lock: it may run the caller's code
+        stage.codec.add_row(row, batch)  # outside the lock: it may run the caller's code
         if batch.unknown_count:
-            if stage._policy == "add":
+            if stage.policy == "add":
                 return float(self.learn_many([row], [example.label], [example.weight])[0])
-            stage._meet_unknown(batch.unknown, batch.unknown_count, True)
+            stage.apply_unknown_policy(batch.unknown, batch.unknown_count, True)
         example.entries, example.count = batch.entries, batch.size
         with self._step_lock:
             if self._stage.is_due():
                 self._catch_up()
             current = self._stage
-            if current._codec is stage._codec:
+            if current.codec is stage.codec:
                 current.step(example, &space.work, True, &result)
-        if current._codec is not stage._codec:  # another thread changed the fields or the phase
+        if current.codec is not stage.codec:  # another thread changed the fields or the phase
             return self.learn(row, label, weight)
         give_back(stage, space)
-        return output(&stage._rules_struct, result, False)
+        return output(&stage.rules, result, False)

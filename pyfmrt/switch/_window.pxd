@@ -8,14 +8,14 @@ cdef enum:
     WINDOW_ROWS = 4096
     WINDOW_ENTRIES = 1 << 20
 
-cdef struct Kept:
+cdef struct WindowRow:
     Entry* entries
     int64_t count
 
 
 @cython.final
 cdef class Window:
-    cdef Kept _rows[WINDOW_ROWS]
+    cdef WindowRow _rows[WINDOW_ROWS]
     cdef int64_t _first
     cdef readonly int64_t rows
     cdef readonly int64_t size

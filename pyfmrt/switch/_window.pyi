@@ -3,8 +3,8 @@ from typing import final
 import numpy as np
 from numpy.typing import NDArray
 
-MOST_ROWS: int
-MOST_ENTRIES: int
+MAX_ROWS: int
+MAX_ENTRIES: int
 
 @final
 class Window:

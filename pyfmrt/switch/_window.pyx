@@ -11,7 +11,7 @@ import numpy as np
 
 from pyfmrt.table.layout import ENTRY
 
-MOST_ROWS, MOST_ENTRIES = WINDOW_ROWS, WINDOW_ENTRIES
+MAX_ROWS, MAX_ENTRIES = WINDOW_ROWS, WINDOW_ENTRIES
 
 
 @cython.final
@@ -24,7 +24,7 @@ cdef class Window:
 
     cdef void push(self, const Entry* entries, int64_t count) noexcept nogil:
         """A row that finds no memory is only counted: the window is a sample."""
-        cdef Kept oldest
+        cdef WindowRow oldest
         self.seen += 1
         cdef Entry* copy = <Entry*>malloc(count * sizeof(Entry)) if 0 < count <= WINDOW_ENTRIES else NULL
         if copy == NULL:
@@ -32,10 +32,10 @@ cdef class Window:
         memcpy(copy, entries, count * sizeof(Entry))
         while self.rows and (self.rows == WINDOW_ROWS or self.size + count > WINDOW_ENTRIES):
             oldest = self._rows[self._first]
-            self._rows[self._first] = Kept(entries=NULL, count=0)
+            self._rows[self._first] = WindowRow(entries=NULL, count=0)
             self._first, self.rows, self.size = (self._first + 1) % WINDOW_ROWS, self.rows - 1, self.size - oldest.count
             free(oldest.entries)
-        self._rows[(self._first + self.rows) % WINDOW_ROWS] = Kept(entries=copy, count=count)
+        self._rows[(self._first + self.rows) % WINDOW_ROWS] = WindowRow(entries=copy, count=count)
         self.rows, self.size = self.rows + 1, self.size + count
 
     def extend(self, const unsigned char[::1] entries, const int64_t[::1] lengths) -> None:
@@ -49,7 +49,7 @@ cdef class Window:
 
     def contents(self) -> tuple:
         """A copy of the entries, oldest first, and each row's length."""
-        cdef Kept* kept
+        cdef WindowRow* kept
         cdef int64_t row, at = 0
         cdef int64_t[::1] lengths = np.zeros(self.rows, np.int64)
         for row in range(self.rows):

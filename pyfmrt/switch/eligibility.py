@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.optimizers import Private
 from pyfmrt.settings import Settings
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.storage.modelfile import ModelParts
 
 
 def check_settings(settings: Settings) -> None:
@@ -22,7 +22,7 @@ def check_settings(settings: Settings) -> None:
         )
 
 
-def check_model(model: Parts, retiring: Iterable[str]) -> None:
+def check_model(model: ModelParts, retiring: Iterable[str]) -> None:
     settings = model.settings
     check_settings(settings)
     if isinstance(settings.optimizer, Private):
@@ -30,6 +30,6 @@ def check_model(model: Parts, retiring: Iterable[str]) -> None:
     for name in retiring:
         if settings.network is not None and model.schema.numbers[name] in settings.network.unpaired:
             raise InputError(
-                f"the field {shown(name)} feeds only the network, and one that arrives would also make pairs: "
+                f"the field {short_repr(name)} feeds only the network, and one that arrives would also make pairs: "
                 "replace it with add_field and remove_field"
             )

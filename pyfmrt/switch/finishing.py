@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import distillation, networks, tables
 from pyfmrt.switch.sample import Sample, stored
 from pyfmrt.switch.tables import Fields, Keys
@@ -20,8 +20,8 @@ _NEGLIGIBLE = 1e-3  # a weight that moves a logit by about as much
 
 
 class _Pair(NamedTuple):
-    major: Parts
-    minor: Parts
+    major: ModelParts
+    minor: ModelParts
     weights: tuple[float, float]
     arriving: Sequence[int]
 
@@ -35,7 +35,7 @@ class _Pair(NamedTuple):
         kept = tables.most_used(np.maximum(tables.uses(self.major, keys), tables.uses(self.minor, keys)), most)
         return keys[kept], fields[kept]
 
-    def joined(self, keys: Keys, fields: Fields, factors: tuple[float, float]) -> Parts:
+    def joined(self, keys: Keys, fields: Fields, factors: tuple[float, float]) -> ModelParts:
         """`factors` take the place of the weights for the vectors that an arriving field has or meets."""
         model = tables.emptied(self.major, self.major.schema)
         totals = self.major.table.totals, self.minor.table.totals
@@ -65,7 +65,7 @@ class _Pair(NamedTuple):
         return model
 
 
-def merged(old: Parts, new: Parts, old_weight: float, arriving: Sequence[int], sample: Sample) -> Parts:
+def merged(old: ModelParts, new: ModelParts, old_weight: float, arriving: Sequence[int], sample: Sample) -> ModelParts:
     """A model that scores as the pair does. `sample` holds the latest rows."""
     weights = max(old_weight, 1 - old_weight), min(old_weight, 1 - old_weight)
     pair = _Pair(old, new, weights, arriving) if old_weight >= 0.5 else _Pair(new, old, weights, arriving)
@@ -81,5 +81,5 @@ def merged(old: Parts, new: Parts, old_weight: float, arriving: Sequence[int], s
         key=lambda tried: float((sample.raw_scores(pair.joined(keys[used], fields[used], tried)) - scores).var()),
     )
     model = pair.joined(keys, fields, factors)
-    distillation.imitate(model, sample, scores, list(model.schema.numbers.values()))
+    distillation.distill(model, sample, scores, list(model.schema.numbers.values()))
     return model

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.data.blocks import Floats
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import ridge
 from pyfmrt.switch.ridge import Design
 from pyfmrt.switch.sample import Sample
@@ -21,7 +21,7 @@ _RIDGE_RANGE = (1e-3, 1e3)
 _NOISY_MEMORY = 200  # rows that the map averages over, for a field that explains nothing
 
 
-def group_targets(spaces: Spaces, old: Parts, sample: Sample, group: Group, origins: Numbers) -> Floats:
+def group_targets(spaces: Spaces, old: ModelParts, sample: Sample, group: Group, origins: Numbers) -> Floats:
     """For each row, the summed weights of the group's retiring fields, laid out as the new model's."""
     k = spaces.settings.padded_k
     total = np.zeros((sample.height, spaces.settings.columns(spaces.new) * k + 1))
@@ -92,7 +92,7 @@ def _grouped(affinities: Floats, retiring: list[int], arriving: list[int]) -> li
 
 
 def _find_groups(
-    spaces: Spaces, old: Parts, sample: Sample, designs: dict[int, Design]
+    spaces: Spaces, old: ModelParts, sample: Sample, designs: dict[int, Design]
 ) -> tuple[list[Group], dict[int, float]]:
     """The groups, and the share of each retiring field that an arriving one explains."""
     retiring, arriving = ([field for field in side if field in designs] for side in (spaces.retiring, spaces.arriving))
@@ -112,7 +112,7 @@ def _find_groups(
     return groups, dict(zip(retiring, forward.max(axis=0).tolist(), strict=True))
 
 
-def _pair_variances(spaces: Spaces, old: Parts, sample: Sample, fields: list[int]) -> Floats:
+def _pair_variances(spaces: Spaces, old: ModelParts, sample: Sample, fields: list[int]) -> Floats:
     """How much each of these fields' pairs with each old field moves the score."""
     sample, count = sample.first(_STRENGTH_ROWS), len(spaces.old)
 
@@ -144,7 +144,7 @@ def _arriving_links(
     }
 
 
-def find_links(spaces: Spaces, old: Parts, sample: Sample, earlier: Links) -> Links:
+def find_links(spaces: Spaces, old: ModelParts, sample: Sample, earlier: Links) -> Links:
     """Links for the fields in the sample, unless all of them have one. The others keep theirs where they can."""
     fields = [field for field in spaces.retiring + spaces.arriving if field in sample.places]
     if all(spaces.name(field) in earlier for field in fields):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyfmrt.data.blocks import Floats
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import ridge, tables
 from pyfmrt.switch.sample import Sample
 from pyfmrt.switch.spaces import Group, Spaces
@@ -18,11 +18,11 @@ from pyfmrt.table.network_blocks import Blocks
 _RIDGE = 1e-3  # of an input's mean sum of squares
 
 
-def _inputs(sample: Sample, model: Parts, field: int) -> Floats:
+def _inputs(sample: Sample, model: ModelParts, field: int) -> Floats:
     return sample.summed(model, field)[:, : model.settings.k]
 
 
-def _projected(sample: Sample, model: Parts, blocks: Blocks, fields: Sequence[int]) -> Floats:
+def _projected(sample: Sample, model: ModelParts, blocks: Blocks, fields: Sequence[int]) -> Floats:
     """What these fields add to the first layer, in each row."""
     total = np.zeros((sample.height, blocks.fields.shape[2]))
     for field in fields:
@@ -30,10 +30,10 @@ def _projected(sample: Sample, model: Parts, blocks: Blocks, fields: Sequence[in
     return total
 
 
-def _fit(sample: Sample, model: Parts, blocks: Blocks, fields: list[int], targets: Floats) -> None:
+def _fit(sample: Sample, model: ModelParts, blocks: Blocks, fields: list[int], targets: Floats) -> None:
     """Brings `_projected` closer to the targets by ridge regression, on as many fields at a time as is cheap."""
     k = model.settings.k
-    step = max(ridge.MOST_DENSE_FEATURES // (4 * k), 1)
+    step = max(ridge.MAX_DENSE_FEATURES // (4 * k), 1)
     missing = targets - _projected(sample, model, blocks, fields)
     for some in (fields[first : first + step] for first in range(0, len(fields), step)):
         inputs = np.hstack([_inputs(sample, model, field) for field in some])
@@ -45,7 +45,7 @@ def _fit(sample: Sample, model: Parts, blocks: Blocks, fields: list[int], target
         blocks.fields[some, :k] = tables.bounded(changed)
 
 
-def recover(spaces: Spaces, groups: list[Group], old: Parts, recovered: Parts, sample: Sample) -> None:
+def recover(spaces: Spaces, groups: list[Group], old: ModelParts, recovered: ModelParts, sample: Sample) -> None:
     """Gives `recovered` its network, once it has its features. The sample is numbered as `spaces.both`."""
     before = Blocks.of(old.table.totals["network"]).taken(range(len(spaces.old)))
     if not len(before.fields):
@@ -62,7 +62,7 @@ def recover(spaces: Spaces, groups: list[Group], old: Parts, recovered: Parts, s
     recovered.table.totals = {"network": after.joined()}
 
 
-def join(model: Parts, sides: Sequence[Parts], weights: Sequence[float], by_field: Sequence[Floats]) -> None:
+def join(model: ModelParts, sides: Sequence[ModelParts], weights: Sequence[float], by_field: Sequence[Floats]) -> None:
     """Gives `model` a weighted sum of two networks. `by_field` has each side's weight for each field's own block."""
     first, second = (Blocks.of(side.table.totals["network"]).taken(range(len(model.schema))) for side in sides)
     if len(first.fields) and len(second.fields):

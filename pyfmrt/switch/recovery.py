@@ -10,27 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.data.blocks import Floats
-from pyfmrt.optimizers import SGD, AdaGrad
-from pyfmrt.settings import Settings
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.optimizers import AdaGrad
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import distillation, networks, ridge, tables
 from pyfmrt.switch.linking import group_targets
 from pyfmrt.switch.sample import Sample, flattened, stored
 from pyfmrt.switch.spaces import Group, Links, Numbers, Spaces, renumbering
 from pyfmrt.switch.tables import Fields, Keys
 from pyfmrt.table import layout
-from pyfmrt.table.layout import Records, WeightState
-
-MOST_DENSE_NUMBERS = 1 << 16  # each is touched twice for every row that is learned
-_SUMS = ("linear_sum", (-1,)), ("factor_sum", (-1,)), ("vector_sums", (-1, 1, 1))
+from pyfmrt.table.layout import Records
 
 
-def takes_dense_map(settings: Settings) -> bool:
-    """A DenseMap has the steps of AdaGrad and SGD alone, and needs each field's weight to be its own."""
-    return isinstance(settings.optimizer, AdaGrad | SGD) and not settings.buckets
-
-
-def _blend(model: Parts, keys: Keys, arriving: Records, shares: Floats) -> None:
+def _blend(model: ModelParts, keys: Keys, arriving: Records, shares: Floats) -> None:
     """A bucket serves arriving ids and others at once, so it gets the mean of their weights, by use."""
     weights = stored(model, keys).weights
     for name, share in (("linear", shares), ("vectors", shares[:, None, None])):
@@ -43,13 +34,13 @@ class Recovery(NamedTuple):
 
     spaces: Spaces
     links: Links
-    old: Parts
-    new: Parts
-    running: Parts
+    old: ModelParts
+    new: ModelParts
+    running: ModelParts
     sample: Sample
     overlap_rows: int  # that the new model has learned
 
-    def model(self) -> Parts:
+    def model(self) -> ModelParts:
         spaces = self.spaces
         recovered, origins = tables.emptied(self.old, spaces.new), spaces.origins(self.links)
         groups = spaces.groups(self.links)
@@ -81,7 +72,7 @@ class Recovery(NamedTuple):
             networks.recover(spaces, groups, self.old, recovered, self.sample)
         scores = self.sample.renumbered(renumbering(spaces.both, spaces.old)).raw_scores(self.old)
         arriving = spaces.new_numbers[spaces.arriving].tolist()
-        distillation.imitate(recovered, self.sample.renumbered(spaces.new_numbers), scores, arriving)
+        distillation.distill(recovered, self.sample.renumbered(spaces.new_numbers), scores, arriving)
         return recovered
 
     def _fit(self, groups: list[Group], origins: Numbers) -> tuple[Keys, Fields, Floats]:
@@ -93,7 +84,7 @@ class Recovery(NamedTuple):
         for group in groups:
             design = self.sample.design(group.arriving)
             targets = group_targets(spaces, self.old, self.sample, group, origins)
-            if spaces.all_numeric(group.arriving) and len(design.keys) <= ridge.MOST_DENSE_FEATURES:
+            if spaces.all_numeric(group.arriving) and len(design.keys) <= ridge.MAX_DENSE_FEATURES:
                 rows.append(ridge.least_norm(design, targets))
             else:
                 weights, state, held = stored(self.running, design.keys)
@@ -142,14 +133,18 @@ class Recovery(NamedTuple):
                 weights["vectors"][np.ix_(fields == member, members[members != member])] = 0
         return weights
 
-    def _add_arriving(self, recovered: Parts, scales: Floats, keys: Keys, fields: Fields, weights: Records) -> None:
+    def _add_arriving(
+        self, recovered: ModelParts, scales: Floats, keys: Keys, fields: Fields, weights: Records
+    ) -> None:
         settings, (_, state, admitted) = self.spaces.settings, stored(self.new, keys)
         kept = admitted | flattened(weights).any(axis=1)
         # The weights sum up the old model's whole life, so they get the small steps of one that has lived it.
         # A feature that was seen once may be very rare, and counts no more than that.
         seen = np.maximum(state["uses"], 1)
         longer = 1 + (self._history() - 1) * (seen - 1) / seen
-        for name, shape in () if settings.weight_state == WeightState.MOMENTS else _SUMS:
+        rule = settings.update_rule
+        for name in () if rule.has_moments else (*rule.per_weight, *dict(rule.per_feature)):
+            shape = (-1, 1, 1) if name in rule.per_weight else (-1,)
             scale = scales[fields].reshape(shape)
             state[name] = np.clip(scale * (scale + (state[name] - 1) * longer.reshape(shape)), 1, 1e30)
         state["uses"] = np.minimum(seen * longer, 2**62)
@@ -157,24 +152,3 @@ class Recovery(NamedTuple):
         places = np.flatnonzero(kept)
         fields = np.full_like(fields, layout.NO_FIELD) if settings.buckets else fields
         tables.add_rows(recovered, keys[kept], fields[kept], weights.take(places), state.take(places))
-
-    def dense_map(self) -> Floats | None:
-        """The numbers of a DenseMap, if both spaces are numeric and small."""
-        spaces = self.spaces
-        if not (
-            spaces.all_numeric(spaces.retiring + spaces.arriving)
-            and len(spaces.retiring) * len(spaces.arriving) <= MOST_DENSE_NUMBERS
-            and len(spaces.arriving) <= ridge.MOST_DENSE_FEATURES
-            and spaces.settings.rules.linear_terms
-            and takes_dense_map(spaces.settings)
-        ):
-            return None
-        retiring, arriving = self.sample.design(spaces.retiring), self.sample.design(spaces.arriving)
-        if not len(retiring.keys) or not len(arriving.keys):
-            return None
-        numbers = np.zeros((len(spaces.arriving) + 2, len(retiring.keys)))
-        matrix = ridge.least_norm(arriving, retiring.times(np.eye(len(retiring.keys))))
-        weights, state, _ = stored(self.old, retiring.keys)
-        numbers[arriving.fields - len(spaces.old)] = tables.bounded(matrix)
-        numbers[-2], numbers[-1] = weights["linear"], state["linear_sum"]
-        return numbers

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from pyfmrt.data.blocks import Floats
 from pyfmrt.switch._arrays import sparse_product
 
-_MOST_STEPS = 60
+_MAX_STEPS = 60
 _TOLERANCE = 1e-4  # of the gradient, as a share of that at zero
 _RANK_CUT = 1e-6  # values are float32, so a smaller singular value is rounding
 _HELD_OUT = 4  # one row in this many judges a fit
-MOST_DENSE_FEATURES = 1024
+MAX_DENSE_FEATURES = 1024
 
 
 class Design(NamedTuple):
@@ -63,13 +63,13 @@ def solve(design: Design, targets: Floats, precisions: Floats) -> Floats:
     direction = residual / diagonal
     weights, size = np.zeros_like(residual), _dots(residual, direction)
     enough = size * _TOLERANCE**2
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         if (size <= enough).all():
             break
-        image = design.transposed_times(design.times(direction)) + precisions[:, None] * direction
-        length = _ratio(size, _dots(direction, image))
+        snapshot = design.transposed_times(design.times(direction)) + precisions[:, None] * direction
+        length = _ratio(size, _dots(direction, snapshot))
         weights += length * direction
-        residual -= length * image
+        residual -= length * snapshot
         scaled = residual / diagonal
         size, earlier = _dots(residual, scaled), size
         direction = scaled + _ratio(size, earlier) * direction

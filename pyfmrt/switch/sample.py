@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pyfmrt.data.blocks import Floats
 from pyfmrt.rows._batch import Batch
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch._arrays import batch_of, rows_by_key
 from pyfmrt.switch._stage import Stage
 from pyfmrt.switch._window import Window
@@ -30,14 +30,14 @@ class Stored(NamedTuple):
     held: NDArray[np.bool_]
 
 
-def stored(model: Parts, keys: NDArray[np.uint64]) -> Stored:
+def stored(model: ModelParts, keys: NDArray[np.uint64]) -> Stored:
     settings = model.settings
     columns = settings.columns(model.schema)
     weights, state, held = rows_by_key(model.table, np.ascontiguousarray(keys), columns)
     rows = weights.view(layout.weight_record(columns, settings.padded_k))[:, 0]
     if settings.field_aware:  # as in a file, so that a switch that was saved and loaded decides alike
         rows["vectors"][:, model.schema.removed()] = 0
-    return Stored(rows, state.view(layout.state_record(columns, settings.padded_k, settings.weight_state))[:, 0], held)
+    return Stored(rows, state.view(layout.state_record(columns, settings.padded_k, settings.update_rule))[:, 0], held)
 
 
 def flattened(weights: Records) -> Floats:
@@ -97,20 +97,21 @@ class Sample:
         values = entries["value"].astype(float)
         return Design(rows, columns.astype(np.int64), values, self.height, keys, entries["field"][firsts])
 
-    def summed(self, model: Parts, field: int) -> Floats:
+    def summed(self, model: ModelParts, field: int) -> Floats:
         """For each row, the field's values times its flattened weights: all that the model knows of it."""
         design = self.design([field])
         return design.times(flattened(stored(model, design.keys).weights))
 
-    def raw_scores(self, model: Parts) -> Floats:
+    def raw_scores(self, model: ModelParts) -> Floats:
         """Before the correction for `negative_rate`. The sample must be numbered as the model is."""
         scores, fields = np.zeros(self.height), len(model.schema)
         if self.height:
-            stage = Stage(model.settings, model.schema, fields, model.table)
-            stage._score_slice(self.batch(), fields, scores, True, 0, self.height)
+            Stage(model.settings, model.schema, fields, model.table).score_slice(
+                self.batch(), fields, scores, True, 0, self.height
+            )
         return np.clip(scores - model.settings.offset, -1e30, 1e30)
 
-    def linear_scales(self, model: Parts) -> Floats:
+    def linear_scales(self, model: ModelParts) -> Floats:
         """What the model multiplies each row's linear terms by."""
         if not model.settings.rules.normalize_linear:
             return np.ones(self.height)

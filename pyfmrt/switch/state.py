@@ -11,19 +11,19 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from pyfmrt.data.blocks import Floats
+from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import CapacityError, InputError
-from pyfmrt.model import Model, assembled
 from pyfmrt.optimizers import SGD, Adam, DPAdam
+from pyfmrt.privacy.online import OnlineBatcher
 from pyfmrt.schema import Field, Schema
 from pyfmrt.settings import Settings
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import finishing, tables
 from pyfmrt.switch._hedge import Hedge
 from pyfmrt.switch._overlap import ROLE, Overlap
-from pyfmrt.switch._pair import DenseMap, Pair
+from pyfmrt.switch._pair import Pair
 from pyfmrt.switch._stage import Stage
-from pyfmrt.switch._window import MOST_ROWS, Window
+from pyfmrt.switch._window import MAX_ROWS, Window
 from pyfmrt.switch.linking import find_links
 from pyfmrt.switch.recovery import Recovery
 from pyfmrt.switch.sample import Sample
@@ -56,18 +56,12 @@ def map_settings(settings: Settings) -> Settings:
     return replace(settings, kind=kind, network=None, buckets=None, optimizer=SGD(0, 0, 0, 0), min_count=1)
 
 
-def plain(model: Parts) -> Parts:
+def plain(model: ModelParts) -> ModelParts:
     """The same table, for fitting: it is addressed by the keys that it stores, as the window is, and is not private."""
     optimizer = model.settings.optimizer
     if model.settings.private:
         optimizer = Adam() if isinstance(optimizer, DPAdam) else SGD()
     return model._replace(settings=replace(model.settings, buckets=None, optimizer=optimizer))
-
-
-def learners_of(model: Model) -> dict[int, Any]:
-    """Where a private model keeps the rows that wait for its next step."""
-    learners: dict[int, Any] = vars(model).setdefault("_learners", {}) if model._settings.private else {}
-    return learners
 
 
 @dataclass(frozen=True)
@@ -83,16 +77,15 @@ class State:
     retiring: tuple[str, ...]
     arriving: tuple[Field, ...]
     is_cut: bool
-    models: Mapping[str, Parts]
+    models: Mapping[str, ModelParts]
     hedge: Hedge
     metadata: dict[str, Any]
     window: Window | None = None
     rows_before: int = 0  # that the model had learned when the switch began
     links: Links = field(default_factory=dict)
-    next_linking: int = MOST_ROWS  # in rows that the window has seen
-    dense_map: Floats | None = None
+    next_linking: int = MAX_ROWS  # in rows that the window has seen
     rows_when_frozen: int = 0
-    learners: dict[int, Any] = field(default_factory=dict)  # as `learners_of` gives them; never saved
+    batcher: OnlineBatcher | None = None  # of a private model that learns; never saved
 
     @property
     def phase_rows(self) -> int:
@@ -123,8 +116,7 @@ class State:
         """`schema` may be that of an earlier stage with the same fields, so that encoded rows stay usable."""
         stage = self._stage(schema)
         if self.window is not None and self.settings.private:
-            stage._private = assembled(self.models["old"])
-            vars(stage._private)["_learners"] = self.learners
+            stage.private_engine, stage.batcher = Engine(*self.models["old"][:3]), self.batcher
         return stage
 
     def _stage(self, schema: Schema | None) -> Stage:
@@ -133,7 +125,7 @@ class State:
         if self.window is None:
             return Stage(*common, self.models["new"].table, self.hedge) if self.is_cut else Stage(*common)
         if self.is_cut:
-            return Pair(*common, self.models["new"].table, self.hedge, self.window, self._dense())
+            return Pair(*common, self.models["new"].table, self.hedge, self.window)
         spaces = self.spaces
         roles = np.zeros(len(spaces.both), ROLE)
         roles["new_number"], roles["group"] = spaces.new_numbers[: len(roles)], -1
@@ -145,26 +137,19 @@ class State:
         others = self.models["new"].table, self.models["map"].table
         return Overlap(*common, *others, self.window, due_at, roles, spaces.origins(self.links))
 
-    def _dense(self) -> DenseMap | None:
-        if self.dense_map is None:
-            return None
-        schema, names = self.models["old"].schema, [str(name) for name, _ in self.arriving]
-        keys, fields = [schema.keys_of(name, 1)[0] for name in names], [schema.numbers[name] for name in names]
-        return DenseMap(self.dense_map, np.array(keys, np.uint64), np.array(fields, np.uint16), len(schema))
-
     @_quietly
     def linked(self) -> "State":
         """With links for the fields in the window. The first links start the running map."""
         assert self.window is not None
         sample = self._sample()
         links = find_links(self.spaces, plain(self.models["old"]), sample, self.links)
-        state = replace(self, links=links, next_linking=self.window.seen + MOST_ROWS)
+        state = replace(self, links=links, next_linking=self.window.seen + MAX_ROWS)
         if links and not self.links:
             running = self.models["map"]
             state = replace(state, models={**self.models, "map": running._replace(table=running.settings.new_table())})
             stage = state.stage()
             assert isinstance(stage, Overlap)
-            stage._teach_map(sample.batch())
+            stage.teach_map(sample.batch())
         return state
 
     @_quietly
@@ -177,12 +162,12 @@ class State:
         state = replace(self, is_cut=True, models=models, links={})
         if self.settings.private:  # the waiting rows are numbered for the old fields, so they go
             hedge = Hedge(self.hedge.selects, self.hedge.horizon, self.settings.seed, lead=_CERTAIN, rate=1)
-            return replace(state, window=Window(), hedge=hedge, learners={})
+            return replace(state, window=Window(), hedge=hedge, batcher=OnlineBatcher(self.settings))
         window = sample.renumbered(self.spaces.new_numbers).window(0)
-        return replace(state, window=window, dense_map=recovery.dense_map())
+        return replace(state, window=window)
 
     @_quietly
-    def finished(self) -> Parts:
+    def finished(self) -> ModelParts:
         old, new = plain(self.models["old"]), plain(self.models["new"])
         arriving = [new.schema.number_of(name) for name, _ in self.arriving]
         model = (
@@ -205,8 +190,7 @@ class State:
     def without(self, name: str) -> "State":
         """With a field taken out of the schemas. The caller erases its features."""
         schemas = {role: model.schema.without(model.schema.number_of(name)) for role, model in self.models.items()}
-        state, arriving = self._with_schemas(schemas), tuple(kept for kept in self.arriving if kept.name != name)
-        return state if arriving == self.arriving else replace(state, arriving=arriving, dense_map=None)
+        return replace(self._with_schemas(schemas), arriving=tuple(kept for kept in self.arriving if kept.name != name))
 
     def forgetting(self, keys: Sequence[int]) -> "State":
         """With these keys taken out of the window. The caller erases their features."""
@@ -220,17 +204,17 @@ class State:
 
 @_quietly
 def begun(
-    old: Parts, retiring: Sequence[str], arriving: Sequence[Field], hedge: Hedge, learners: dict[int, Any]
+    old: ModelParts, retiring: Sequence[str], arriving: Sequence[Field], hedge: Hedge, batcher: OnlineBatcher | None
 ) -> State:
     """The new model starts as the old one without the retiring fields."""
     settings = old.settings
     spaces = Spaces(settings, old.schema, successor(settings, old.schema, retiring, arriving), retiring, arriving)
     if settings.private:
-        new = Parts(settings, spaces.new, settings.new_table(), {})
+        new = ModelParts(settings, spaces.new, settings.new_table(), {})
     else:
         new = tables.emptied(old, spaces.new)
         tables.carry_over(old, *tables.carried_features(old, spaces.new), new, spaces.origins({}))
-    running = Parts(map_settings(settings), spaces.new, map_settings(settings).new_table(), {})
+    running = ModelParts(map_settings(settings), spaces.new, map_settings(settings).new_table(), {})
     models = {"old": old._replace(metadata={}), "new": new, "map": running}
     sides = tuple(retiring), tuple(arriving)
-    return State(*sides, False, models, hedge, old.metadata, Window(), old.table.rows, learners=learners)
+    return State(*sides, False, models, hedge, old.metadata, Window(), old.table.rows, batcher=batcher)

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import logging
-import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,34 +14,34 @@ import numpy as np
 from pyfmrt.data.blocks import Block, Floats, Source
 from pyfmrt.data.sources import open_source
 from pyfmrt.engine._auction import Candidates
-from pyfmrt.errors import InputError, shown
-from pyfmrt.model import Model, assembled
+from pyfmrt.engine._engine import Engine
+from pyfmrt.errors import InputError, short_repr
+from pyfmrt.model import Model, from_parts
 from pyfmrt.passes import explanation, scoring
 from pyfmrt.passes.scoring import Prepared
 from pyfmrt.passes.training import label_need
 from pyfmrt.privacy.vocabulary import check_new_field
-from pyfmrt.schema import Field, FieldsArgument, Kind, Schema, named_field, parse_fields
-from pyfmrt.settings import Settings
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.schema import Field, FieldKind, FieldsArgument, Schema, named_field, parse_fields
+from pyfmrt.scorer import Scorer, describe, engine_of
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import switchfile
 from pyfmrt.switch._arrays import table_keys
 from pyfmrt.switch._hedge import Hedge
-from pyfmrt.switch._stage import Front, Stage
+from pyfmrt.switch._stage import Stage, SwitchBase
 from pyfmrt.switch.eligibility import check_model
-from pyfmrt.switch.state import State, begun, learners_of, plain
-from pyfmrt.switch.switchfile import MODES, PHASES, SwitchImage
+from pyfmrt.switch.state import State, begun, plain
+from pyfmrt.switch.switchfile import MODES, PHASES, SwitchSnapshot
 from pyfmrt.table import layout
 from pyfmrt.util import checks, files
 from pyfmrt.util.parallel import ahead, checked_threads
 
-_switches: "weakref.WeakSet[SpaceSwitch]" = weakref.WeakSet()
 # What a Runtime serves. A change of phase that its journal knew nothing of would make the rest impossible to replay.
-under_runtime: "weakref.WeakSet[Model | SpaceSwitch]" = weakref.WeakSet()
+under_runtime: "weakref.WeakSet[Scorer]" = weakref.WeakSet()
 
 
 def checked_sides(schema: Schema, retiring: Any, arriving: FieldsArgument) -> tuple[list[str], list[Field]]:
     if isinstance(retiring, str | bytes) or not isinstance(retiring, Iterable):
-        raise InputError(f"retiring must be a list of field names, not {shown(retiring)}")
+        raise InputError(f"retiring must be a list of field names, not {short_repr(retiring)}")
     numbers, fields = sorted(set(map(schema.number_of, retiring))), parse_fields(arriving)
     if not numbers or not fields:
         raise InputError(
@@ -50,12 +49,12 @@ def checked_sides(schema: Schema, retiring: Any, arriving: FieldsArgument) -> tu
         )
     for name, _ in fields:
         if name in schema.numbers:
-            raise InputError(f"the model already has a field {shown(name)}: an arriving field needs a new name")
+            raise InputError(f"the model already has a field {short_repr(name)}: an arriving field needs a new name")
     Schema(fields)  # refuses a name that is given twice
     return [str(schema.fields[number].name) for number in numbers], fields
 
 
-class SpaceSwitch(Front):
+class SpaceSwitch(SwitchBase):
     """Carries what a model has learned about its `retiring` fields over to the `arriving` ones (FESL).
 
     Learn from rows that have both, call `cut_over()`, learn on, and take the plain model from `finish()`.
@@ -64,7 +63,7 @@ class SpaceSwitch(Front):
     `horizon`, the number of rows from cut-over to finish, they have the paper's fixed one.
 
     The switch takes `model` over, which then only scores, unless `abandon()` gives it back.
-    Any number of threads may score, learn and save at once. Learners take turns.
+    Any number of threads may score, learn and save at once. Learning holds a lock.
     """
 
     def __init__(
@@ -81,7 +80,7 @@ class SpaceSwitch(Front):
         if isinstance(model, SpaceSwitch):
             raise InputError("a switch takes a model, and this is a SpaceSwitch: finish or abandon the switch first")
         if not isinstance(model, Model):
-            raise InputError(f"a switch takes a model first, not {shown(model)}")
+            raise InputError(f"a switch takes a model first, not {short_repr(model)}")
         if model in under_runtime:
             raise InputError("this model belongs to a Runtime: call the Runtime's begin_switch(), or switch a copy")
         self._begin(model, retiring, arriving, mode, horizon)
@@ -90,60 +89,63 @@ class SpaceSwitch(Front):
         self, model: Model, retiring: Iterable[str], arriving: FieldsArgument, mode: str, horizon: int | None
     ) -> None:
         selects = checks.choice("mode", mode, MODES) == "select"
-        model._hand_over()
+        engine = engine_of(model)
+        engine.hand_over()
         try:
-            old = Parts(model._settings, model._schema, model._table, model.metadata)
+            old = describe(model)
             hedge = Hedge(selects, switchfile.checked_horizon(horizon), old.settings.seed)
             names, fields = checked_sides(old.schema, retiring, arriving)
             check_model(old, names)
-            with model._between_steps():
-                self._open(begun(old, names, fields, hedge, learners_of(model)), model)
+            with engine.between_steps():
+                self._open(begun(old, names, fields, hedge, engine.batcher), model)
         except BaseException:
-            model._take_back()
+            engine.take_back()
             raise
-        self._stage._warned, self._stage._unknown_count = model._warned, model._unknown_count
+        self._stage.take_counts_from(engine)
 
     def _open(self, state: State, model: Model | None) -> None:
-        self._make_locks()
+        self._after_fork()
         self._model, self._ended = model, ""
         self._views: weakref.WeakKeyDictionary[Prepared, tuple[Schema, tuple[Candidates, Candidates]]]
         self._views = weakref.WeakKeyDictionary()
         self._stage, self._state, self._learns = state.stage(), state, state.window is not None
-        _switches.add(self)
 
-    def _make_locks(self) -> None:
-        # The turn is taken before the step lock. A batch holds it throughout, so that its fields stay as they are.
-        self._turn, self._step_lock = threading.RLock(), threading.RLock()
+    def _after_fork(self) -> None:
+        # The batch lock is taken first. A batch holds it throughout, so that its fields stay as they are.
+        self._batch_lock, self._step_lock = threading.RLock(), threading.RLock()
 
     def _enter(self, state: State, stage: Stage | None = None) -> None:
         """With the step lock held."""
         earlier = self._stage
         if stage is None:
-            stage = state.stage(earlier._schema if state.schema.signature == earlier._schema.signature else None)
-        stage._warned, stage._unknown_count = earlier._warned, earlier._unknown_count
+            stage = state.stage(earlier.schema if state.schema.signature == earlier.schema.signature else None)
+        stage.take_counts_from(earlier)
         self._stage, self._state = stage, state
 
-    def _check_open(self) -> None:
-        self._current()
+    def _check_initialised(self) -> None:
+        engine_of(self)
+
+    def _check_writable(self) -> None:
+        self._check_initialised()
         if self._ended:
             raise InputError(f"this switch is {self._ended}: use the model that it gave")
         if not self._learns:
             raise InputError("this switch is frozen or mapped, so it only scores: load the full file, without mmap")
 
     def _check_changeable(self) -> None:
-        self._check_open()
+        self._check_writable()
         if self._step_lock._is_owned():  # type: ignore[attr-defined]
             raise InputError("a signal handler or a finalizer cannot change a switch whose step it has interrupted")
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[State]:
         self._check_changeable()
-        with self._turn, self._step_lock:
-            self._check_open()
+        with self._batch_lock, self._step_lock:
+            self._check_writable()
             yield self._state
 
     def _check_free(self, call: str) -> None:
-        self._current()
+        self._check_initialised()
         if self in under_runtime:
             raise InputError(f"this switch belongs to a Runtime: call the Runtime's {call}()")
 
@@ -164,14 +166,14 @@ class SpaceSwitch(Front):
             self._enter(state.cut_over())
             self._model = None
 
-    def _end(self, how: str, result: Parts, model: Model) -> None:
+    def _end(self, how: str, result: ModelParts, model: Model) -> None:
         """Scoring goes on, with the result, so that no request fails while the caller swaps the two."""
         models = dict.fromkeys(self._state.models.keys() - {"map"}, result)
-        state = replace(self._state, models=models, window=None, links={}, dense_map=None)
+        state = replace(self._state, models=models, window=None, links={})
         self._enter(state, Stage(result.settings, state.schema, len(result.schema), result.table))
         self._ended, self._learns, self._model = how, False, None
-        model._warned, model._unknown_count = self._stage._warned, self._stage._unknown_count
-        learners_of(model).update(state.learners)
+        engine_of(model).take_counts_from(self._stage)
+        engine_of(model).batcher = state.batcher
 
     def finish(self) -> Model:
         """One plain model that scores as the pair does, without the retired fields."""
@@ -183,7 +185,7 @@ class SpaceSwitch(Front):
             if not state.is_cut:
                 raise InputError("call cut_over() before finishing, or abandon the switch to get the old model back")
             result = state.finished()
-            model = assembled(result)
+            model = from_parts(result)
             self._end("finished", result, model)
             return model
 
@@ -197,16 +199,17 @@ class SpaceSwitch(Front):
             if state.is_cut:
                 raise InputError("this switch has cut over, so the retiring fields are gone: finish it instead")
             old = state.models["old"]
-            model = assembled(old) if self._model is None else self._model
+            model = from_parts(old) if self._model is None else self._model
             self._end("abandoned", old, model)
-            model._replace_schema(model._schema, old.schema)
+            engine = engine_of(model)
+            engine.replace_schema(engine.schema, old.schema)
             model.metadata = state.metadata
-            model._take_back()
+            engine.take_back()
             return model
 
     def _admit(self, source: Source, threads: int) -> tuple[Schema, Iterable[Block]]:
         """Checks every row and adds new fields, and gives the rows to learn. Only a lazy source is read again."""
-        need, state, schema = label_need(self._settings), self._state, self._stage._schema
+        need, state, schema = label_need(self._state.settings), self._state, self._stage.schema
         added: tuple[Field, ...] = ()
         while True:
             kept: list[Block] = []
@@ -218,7 +221,7 @@ class SpaceSwitch(Front):
                 break
             added = schema.grown(unknown, source.kinds())[0].fields[len(schema) :]
             schema = state.plus(added).schema
-        self._stage._meet_unknown(unknown, 0, True)
+        self._stage.apply_unknown_policy(unknown, 0, True)
         if added:
             with self._changing() as state:
                 self._enter(state.plus(added))
@@ -227,46 +230,46 @@ class SpaceSwitch(Front):
     def learn_many(self, rows: Any, labels: Any = None, weights: Any = None, threads: int = 1) -> Floats:
         """See `Model.learn_many`. Rows are learned in order on one thread; a second reads ahead."""
         self._check_changeable()
-        source = open_source(rows, labels, weights, label_need(self._settings), learning=True)
-        with self._turn:
-            self._check_open()
+        source = open_source(rows, labels, weights, label_need(self._state.settings), learning=True)
+        with self._batch_lock:
+            self._check_writable()
             schema, blocks = self._admit(source, checked_threads(threads))
             return np.concatenate([np.empty(0), *(self._learn_block(block, schema) for block in blocks)])
 
     def _learn_block(self, block: Block, schema: Schema) -> Floats:
         assert block.labels is not None
         batch, scores, done = block.batch, np.empty(block.batch.rows), 0
-        labels = (block.labels > 0).astype(np.float64) if self._settings.binary else block.labels
-        self._stage._meet_unknown(batch.unknown, batch.unknown_count, True)
+        labels = (block.labels > 0).astype(np.float64) if self._state.settings.binary else block.labels
+        self._stage.apply_unknown_policy(batch.unknown, batch.unknown_count, True)
         while done < batch.rows:
             stop = min(done + block.slice_rows, batch.rows)
             with self._step_lock:
-                if self._ended or self._stage._schema.signature != schema.signature:  # by code that reading a row ran
+                if self._ended or self._stage.schema.signature != schema.signature:  # by code that reading a row ran
                     raise InputError("the switch was changed while it was learning these rows")
-                done = self._stage._learn_until_due(batch, labels, block.weights, scores, done, stop)
+                done = self._stage.learn_until_due(batch, labels, block.weights, scores, done, stop)
                 if done < stop:
                     self._catch_up()
         return scores
 
     def score_many(self, rows: Any, threads: int = 1) -> Floats:
         """See `Model.score_many`."""
-        blocks = scoring.scored_blocks(self._current(), open_source(rows), checked_threads(threads))
+        blocks = scoring.scored_blocks(self._engine, open_source(rows), checked_threads(threads))
         return np.concatenate([np.empty(0), *(scores for _, scores in blocks)])
 
     def score_candidates(self, context: Any, candidates: Any, select: Any = None) -> Floats:
         """See `Model.score_candidates`."""
-        stage = self._current()
+        stage = self._engine
         prepared = candidates if isinstance(candidates, Prepared) else Prepared(stage, candidates, keep=False)
-        indices = None if select is None else scoring._checked_indices(select, len(prepared))
+        indices = None if select is None else scoring.checked_indices(select, len(prepared))
         schema, views = self._views.get(prepared, (None, None))
-        if views is None or schema is not stage._schema:
-            views = stage._views_of(prepared._encoded_for(stage), prepared is candidates)
-            self._views[prepared] = stage._schema, views
-        return stage._score_views(context, *views, indices)
+        if views is None or schema is not stage.schema:
+            views = stage.views_of(scoring.encoded_for(prepared, stage), prepared is candidates)
+            self._views[prepared] = stage.schema, views
+        return stage.score_views(context, *views, indices)
 
     def prepare(self, candidates: Any) -> Prepared:
         """See `Model.prepare`. The candidates stay right through the switch, and for the model that it gives."""
-        return candidates if isinstance(candidates, Prepared) else Prepared(self._current(), candidates, keep=True)
+        return candidates if isinstance(candidates, Prepared) else Prepared(self._engine, candidates, keep=True)
 
     def explain(self, row: Any) -> dict[str, Any]:
         """See `Model.explain`. Each part is weighted as the score is. Fields that are not scored are "ignored"."""
@@ -279,13 +282,12 @@ class SpaceSwitch(Front):
         whole: dict[str, Any] = {}
         for role, weight in (("old", share), ("new", 1 - share)):
             if weight:
-                settings, schema, table, _ = state.models[role]
-                engine = Stage(settings, schema, len(schema), table)
-                engine._warned = self._stage._warned
-                whole = _add_explanation(whole, explanation.explain(engine, settings, row), weight)
+                engine = Engine(*state.models[role][:3])
+                engine.warned = self._stage.warned
+                whole = _add_explanation(whole, explanation.explain(engine, row), weight)
         return {**whole, "ignored": whole["ignored"] + ignored}
 
-    def add_field(self, name: str, kind: Kind = "categorical") -> None:
+    def add_field(self, name: str, kind: FieldKind = "categorical") -> None:
         """Adds a field that carries on. No existing score changes."""
         field = named_field(name, kind)
         with self._changing() as state:
@@ -297,7 +299,7 @@ class SpaceSwitch(Front):
         with self._changing() as state:
             state.schema.number_of(name)
             if not all(name in model.schema.numbers for model in state.models.values()):
-                raise InputError(f"the field {shown(name)} is being switched, so it cannot be removed")
+                raise InputError(f"the field {short_repr(name)} is being switched, so it cannot be removed")
             self._enter(state.without(name))
             for model in state.models.values():
                 model.table.erase_field(model.schema.numbers[name])
@@ -305,47 +307,41 @@ class SpaceSwitch(Front):
     def forget(self, field: str, token: Any) -> bool:
         """See `Model.forget`. The token also leaves the map, and the rows that the switch keeps."""
         self._check_changeable()
-        with self._turn:
-            keys = table_keys(self._state.schema.keys_of(field, token), self._settings.buckets or 0)
+        with self._batch_lock:
+            keys = table_keys(self._state.schema.keys_of(field, token), self._state.settings.buckets or 0)
             with self._changing() as state:
                 if (changed := state.forgetting(keys)) is not state:
                     self._enter(changed)
-                engines = [assembled(plain(model)) for model in state.models.values() if field in model.schema.numbers]
-                return any([engine._erase(key) for engine in engines for key in keys])  # noqa: C419
+                engines = [
+                    Engine(*plain(model)[:3]) for model in state.models.values() if field in model.schema.numbers
+                ]
+                return any([engine.erase(key) for engine in engines for key in keys])  # noqa: C419
 
-    def _image(self, scoring_only: bool = False) -> SwitchImage:
-        self._current()
+    def _snapshot(self, scoring_only: bool = False) -> SwitchSnapshot:
+        self._check_initialised()
         with self._step_lock:
             if self._ended:
-                self._check_open()
-            return SwitchImage(self._state, scoring_only)
+                self._check_writable()
+            return SwitchSnapshot(self._state, scoring_only)
 
     def freeze(self, dtype: str = "float32") -> "SpaceSwitch":
         """A copy that only scores. See `Model.freeze`."""
-        dtype = checks.choice("dtype", dtype, layout.DTYPES)
-        with self._image(scoring_only=True) as whole:
+        dtype = checks.choice("dtype", dtype, layout.STORAGE_TYPES)
+        with self._snapshot(scoring_only=True) as whole:
             models = {
-                role: Parts(image.settings, image.schema, image.frozen_table(dtype), {})
-                for role, image in whole.scoring.items()
+                role: ModelParts(snapshot.settings, snapshot.schema, snapshot.frozen_table(dtype), {})
+                for role, snapshot in whole.scoring.items()
             }
-        return resumed(switchfile.scoring_state(whole.summary, models))
+        return from_state(switchfile.scoring_state(whole.summary, models))
 
     def save(self, path: files.PathArgument) -> None:
         """Writes the switch as it is at this instant, for `pyfmrt.load`. Learning goes on meanwhile."""
-        with self._image() as image, files.replacing(path) as file:
-            image.write(file)
+        with self._snapshot() as snapshot, files.replacing(path) as file:
+            snapshot.write(file)
 
     def privacy_spent(self) -> tuple[float, float]:
         """See `Model.privacy_spent`. The switch itself spends nothing."""
-        return assembled(self._state.models["old"]).privacy_spent()
-
-    @property
-    def _settings(self) -> Settings:
-        return self._state.settings
-
-    @property
-    def _schema(self) -> Schema:
-        return self._current()._schema
+        return from_parts(self._state.models["old"]).privacy_spent()
 
     @property
     def phase(self) -> str:
@@ -366,11 +362,12 @@ class SpaceSwitch(Front):
 
     @metadata.setter
     def metadata(self, metadata: dict[str, Any]) -> None:
+        self._check_fork()
         with self._step_lock:
             self._state = replace(self._state, metadata=metadata)
 
     @property
-    def fields(self) -> dict[str, Kind]:
+    def fields(self) -> dict[str, FieldKind]:
         """Each field's kind, by name: both spaces during the overlap, and the new one after it."""
         state = self._state
         return (state.models["old"].schema if state.is_cut else state.schema).kinds()
@@ -392,7 +389,7 @@ class SpaceSwitch(Front):
             "rows": totals["rows"],
             "features": self.n_features,
             "fields": len(self.fields),
-            "unknown_fields": self._stage._unknown_count,
+            "unknown_fields": self._stage.unknown_count,
             "evictions": totals["evictions"],
             "bytes": sum(model.table.bytes for model in state.models.values()) + window_bytes,
             "switch_rows": state.phase_rows,
@@ -400,8 +397,8 @@ class SpaceSwitch(Front):
 
     def __reduce__(self) -> tuple[Any, ...]:
         file = io.BytesIO()
-        with self._image() as image:
-            image.write(file)
+        with self._snapshot() as snapshot:
+            snapshot.write(file)
         return _from_bytes, (file.getvalue(),)
 
     def __repr__(self) -> str:
@@ -410,8 +407,8 @@ class SpaceSwitch(Front):
         state = self._state
         arriving = [name for name, _ in state.arriving]
         return (
-            f"<SpaceSwitch from {shown(list(state.retiring))} to {shown(arriving)}, {MODES[state.hedge.selects]}, "
-            f"{self.phase}, weights {self.weights[0]:.3f} and {self.weights[1]:.3f}>"
+            f"<SpaceSwitch from {short_repr(list(state.retiring))} to {short_repr(arriving)}, "
+            f"{MODES[state.hedge.selects]}, {self.phase}, weights {self.weights[0]:.3f} and {self.weights[1]:.3f}>"
         )
 
 
@@ -436,19 +433,11 @@ def begun_by_runtime(
     return switch
 
 
-def resumed(state: State) -> SpaceSwitch:
+def from_state(state: State) -> SpaceSwitch:
     switch = SpaceSwitch.__new__(SpaceSwitch)
     switch._open(state, None)
     return switch
 
 
 def _from_bytes(data: bytes) -> SpaceSwitch:  # pickles name this function
-    return resumed(switchfile.read(io.BytesIO(data)))
-
-
-def _unlock_in_child() -> None:
-    for switch in _switches:
-        switch._make_locks()
-
-
-os.register_at_fork(after_in_child=_unlock_in_child)
+    return from_state(switchfile.read(io.BytesIO(data)))

@@ -10,15 +10,16 @@ import numpy as np
 from pyfmrt import limits
 from pyfmrt.errors import InputError
 from pyfmrt.optimizers import Private
+from pyfmrt.privacy.online import OnlineBatcher
 from pyfmrt.schema import named_field
 from pyfmrt.storage import container, modelfile
 from pyfmrt.storage.container import Extent, Reader
 from pyfmrt.storage.header import SWITCH, Header, check_requirements, field_from_map, field_to_map, plain_metadata
-from pyfmrt.storage.snapshot import Image, Parts
+from pyfmrt.storage.modelfile import ModelParts
+from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.switch._hedge import Hedge
-from pyfmrt.switch._window import MOST_ENTRIES, MOST_ROWS, Window
+from pyfmrt.switch._window import MAX_ENTRIES, MAX_ROWS, Window
 from pyfmrt.switch.eligibility import check_settings
-from pyfmrt.switch.recovery import MOST_DENSE_NUMBERS, takes_dense_map
 from pyfmrt.switch.spaces import Link
 from pyfmrt.switch.state import State, map_settings
 from pyfmrt.table import layout
@@ -27,14 +28,14 @@ from pyfmrt.util import checks
 
 MODES = ("combine", "select")
 PHASES = ("overlap", "cut_over")
-MOST_ROUNDS = 2**62
+MAX_ROUNDS = 2**62
 _LARGEST = 1e300
 _KIND_NAMES = {"fm": "an FM", "ffm": "an FFM", "deepfm": "a DeepFM"}
 
 
 def checked_horizon(horizon: object) -> int:
     """0 stands for None."""
-    return 0 if horizon is None else checks.whole_number("horizon", horizon, 3, MOST_ROUNDS)
+    return 0 if horizon is None else checks.whole_number("horizon", horizon, 3, MAX_ROUNDS)
 
 
 def _scoring_roles(is_cut: bool) -> list[str]:
@@ -46,17 +47,17 @@ def _extent(rows: int, row_bytes: int) -> Extent:
 
 
 def _learning_extents(learning: Mapping[str, Any], arriving: int) -> dict[str, Extent]:
-    rows = checks.whole_number("window_rows", learning["window_rows"], 0, MOST_ROWS)
-    entries = checks.whole_number("window_entries", learning["window_entries"], 0, MOST_ENTRIES)
-    columns = checks.whole_number("dense_columns", learning["dense_columns"], 0, MOST_DENSE_NUMBERS // max(arriving, 1))
+    rows = checks.whole_number("window_rows", learning["window_rows"], 0, MAX_ROWS)
+    entries = checks.whole_number("window_entries", learning["window_entries"], 0, MAX_ENTRIES)
+    columns = checks.whole_number("dense_columns", learning["dense_columns"], 0, 1 << 16)
     return {
         "window/lengths": _extent(rows, 8),
         "window/entries": _extent(entries, ENTRY.itemsize),
-        "dense_map": _extent((arriving + 2) * columns, 8),
+        "dense_map": _extent((arriving + 2) * columns, 8),  # not read: the old model learns without it
     }
 
 
-class SwitchImage:
+class SwitchSnapshot:
     """Made while no row is being learned. After that, learning may go on until it is closed.
 
     `summary` is plain data, and with the models in `scoring` it is all that scoring needs.
@@ -77,8 +78,7 @@ class SwitchImage:
         self._learning: dict[str, Any] | None = None
         if state.window is not None and not scoring_only:
             entries, lengths = state.window.contents()
-            dense = np.empty((0, 0)) if state.dense_map is None else state.dense_map.copy()
-            self._arrays = {"window/lengths": lengths, "window/entries": entries, "dense_map": dense}
+            self._arrays = {"window/lengths": lengths, "window/entries": entries, "dense_map": np.empty(0)}
             self._learning = {
                 "rows_before": state.rows_before,
                 "links": {name: link._asdict() for name, link in state.links.items()},
@@ -86,18 +86,18 @@ class SwitchImage:
                 "window_seen": state.window.seen,
                 "window_rows": len(lengths),
                 "window_entries": len(entries),
-                "dense_columns": dense.shape[1],
+                "dense_columns": 0,
             }
         roles = _scoring_roles(state.is_cut) if scoring_only else list(state.models)
         with contextlib.ExitStack() as opened:
-            self.models = {role: opened.enter_context(Image(state.models[role])) for role in roles}
+            self.models = {role: opened.enter_context(ModelSnapshot(state.models[role])) for role in roles}
             self._opened = opened.pop_all()
         self.scoring = {role: self.models[role] for role in _scoring_roles(state.is_cut)}
 
     def close(self) -> None:
         self._opened.close()
 
-    def __enter__(self) -> "SwitchImage":
+    def __enter__(self) -> "SwitchSnapshot":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -108,9 +108,9 @@ class SwitchImage:
         learning = self._learning if dtype is None else None
         headers = {}
         arrays: dict[str, tuple[Extent, Iterable[Bytes]]] = {}
-        for role, image in (self.scoring if learning is None else self.models).items():
-            header = modelfile.header_of(image, dtype)
-            headers[role], pieces = header.to_map(), modelfile.pieces_of(image, header)
+        for role, snapshot in (self.scoring if learning is None else self.models).items():
+            header = snapshot.header(dtype)
+            headers[role], pieces = header.to_map(), snapshot.arrays(header)
             arrays |= {f"{role}/{name}": (size, pieces[name]) for name, size in modelfile.extents_of(header).items()}
         if learning is not None:
             for name, size in _learning_extents(learning, len(self.summary["arriving"])).items():
@@ -126,16 +126,16 @@ def _hedge(summary: Any, seed: int) -> Hedge:
         checks.choice("mode", summary["mode"], MODES) == "select",
         checked_horizon(summary["horizon"]),
         seed,
-        checks.whole_number("rounds", stored["rounds"], 0, MOST_ROUNDS),
+        checks.whole_number("rounds", stored["rounds"], 0, MAX_ROUNDS),
         checks.number("lead", stored["lead"], -1e150, 1e150),
         checks.number("rate", stored["rate"], 1e-101, 1e100) if stored["rate"] != 0 else 0,
         checks.number("gap", stored["gap"], 0, _LARGEST),
     )
 
 
-def scoring_state(summary: Any, models: Mapping[str, Parts]) -> State:
-    """A state that only scores, from an image's summary and its scoring models. Raises ModelFileError."""
-    with modelfile.blaming_the_file("a switch"):
+def scoring_state(summary: Any, models: Mapping[str, ModelParts]) -> State:
+    """A state that only scores, from a snapshot's summary and its scoring models. Raises ModelFileError."""
+    with modelfile.as_file_error("a switch"):
         is_cut = checks.choice("phase", summary["phase"], PHASES) == "cut_over"
         models = {role: models[role] for role in _scoring_roles(is_cut)}
         old = models["old"]
@@ -143,7 +143,7 @@ def scoring_state(summary: Any, models: Mapping[str, Parts]) -> State:
         retiring = tuple(str(named_field(name, "categorical").name) for name in summary["retiring"])
         arriving = tuple(named_field(*field_from_map(stored)) for stored in summary["arriving"])
         metadata = plain_metadata(summary["metadata"])
-        hedge, rows = _hedge(summary, old.settings.seed), checks.whole_number("rows", summary["rows"], 0, MOST_ROUNDS)
+        hedge, rows = _hedge(summary, old.settings.seed), checks.whole_number("rows", summary["rows"], 0, MAX_ROUNDS)
         state = State(retiring, arriving, is_cut, models, hedge, metadata, rows_when_frozen=rows)
         names, kinds = [*retiring, *(name for name, _ in arriving)], state.schema.kinds()
         if (
@@ -180,40 +180,29 @@ def _check_overlap(state: State) -> None:
         raise InputError("its fields or settings do not fit its models")
 
 
-def _learning_state(state: State, models: dict[str, Parts], learning: Any, reader: Reader) -> State:
+def _learning_state(state: State, models: dict[str, ModelParts], learning: Any, reader: Reader) -> State:
     extents = _learning_extents(learning, len(state.arriving))
-    lengths, entries, dense = (
-        reader.rows(name, 0, extent.rows).reshape(-1).view(record)
-        for (name, extent), record in zip(extents.items(), (np.int64, ENTRY, np.float64), strict=True)
-    )
+    lengths = reader.rows("window/lengths", 0, extents["window/lengths"].rows).reshape(-1).view(np.int64)
+    entries = reader.rows("window/entries", 0, extents["window/entries"].rows).reshape(-1).view(ENTRY)
     fields = (models["old"].schema if state.is_cut else state.schema).numbers.values()
     if (
-        ((lengths < 1) | (lengths > MOST_ENTRIES)).any()
+        ((lengths < 1) | (lengths > MAX_ENTRIES)).any()
         or lengths.sum() != len(entries)
         or not np.isin(entries["field"], [*fields, layout.NO_FIELD]).all()
         or not (np.abs(entries["value"]) <= 2 * limits.MAX_MAGNITUDE).all()
     ):
         raise InputError("its window holds rows that no switch can have")
-    dense = dense.reshape(len(state.arriving) + 2, -1) if len(dense) else None
-    if dense is not None and not (
-        state.is_cut
-        and takes_dense_map(state.settings)
-        and {kind for _, kind in state.arriving} == {"numeric"}
-        and (np.abs(dense) <= 1e100).all()
-        and (dense[-1] > 0).all()
-    ):
-        raise InputError("it holds a dense map that no switch can have")
     window = Window()
     window.extend(entries.view(np.uint8), lengths)
-    window.seen = checks.whole_number("window_seen", learning["window_seen"], 0, MOST_ROUNDS // 2)
+    window.seen = checks.whole_number("window_seen", learning["window_seen"], 0, MAX_ROUNDS // 2)
     state = replace(
         state,
         models=models,
         window=window,
-        rows_before=checks.whole_number("rows_before", learning["rows_before"], 0, MOST_ROUNDS),
+        rows_before=checks.whole_number("rows_before", learning["rows_before"], 0, MAX_ROUNDS),
         links={name: _link(link, len(models["old"].schema)) for name, link in learning["links"].items()},
-        next_linking=checks.whole_number("next_linking", learning["next_linking"], 0, MOST_ROUNDS),
-        dense_map=dense,
+        next_linking=checks.whole_number("next_linking", learning["next_linking"], 0, MAX_ROUNDS),
+        batcher=OnlineBatcher(state.settings) if state.settings.private else None,
     )
     if not state.is_cut:
         _check_overlap(state)
@@ -223,7 +212,7 @@ def _learning_state(state: State, models: dict[str, Parts], learning: Any, reade
 def read_headers(file: BinaryIO) -> tuple[Reader, dict[str, Header]]:
     """Each model's header, by role, once the file is known to have the size that they describe."""
     reader = Reader(file)
-    with modelfile.blaming_the_file("a switch"):
+    with modelfile.as_file_error("a switch"):
         stored = reader.header
         check_requirements(stored["requires"], {SWITCH})
         summary, learning = stored["switch"], stored["learning"]
@@ -255,7 +244,7 @@ def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> State:
     state = scoring_state(summary, models)
     if mapped or learning is None:
         return state
-    with modelfile.blaming_the_file("a switch"):
+    with modelfile.as_file_error("a switch"):
         return _learning_state(state, models, learning, reader)
 
 
@@ -263,7 +252,7 @@ def facts(file: BinaryIO) -> Iterator[tuple[str, object]]:
     """What `pyfmrt inspect` shows."""
     state, reader = read(file, mapped=True), Reader(file)
     old, hedge = state.models["old"], state.hedge
-    yield "format version", container.VERSION
+    yield "format version", reader.version
     yield "bytes", f"{reader.size:,}"
     yield "model", f"SpaceSwitch of {_KIND_NAMES[old.settings.kind]}, k = {old.settings.k}, {old.settings.task}"
     yield "weights", layout.DTYPES[old.table.storage] + (", with state" if reader.header["learning"] else ", frozen")

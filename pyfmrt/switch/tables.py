@@ -7,13 +7,14 @@ from numpy.typing import NDArray
 
 from pyfmrt.data.blocks import Floats
 from pyfmrt.schema import Schema
-from pyfmrt.storage.snapshot import Image, Parts, piece_rows
+from pyfmrt.storage.modelfile import ModelParts
+from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.switch._arrays import set_weights
 from pyfmrt.switch._stage import WEIGHT_LIMIT
 from pyfmrt.switch.sample import stored
 from pyfmrt.switch.spaces import Numbers, renumbering
 from pyfmrt.table import layout
-from pyfmrt.table.layout import Records
+from pyfmrt.table.layout import Records, piece_rows
 from pyfmrt.table.network_blocks import Blocks
 
 Keys = NDArray[np.uint64]
@@ -24,18 +25,18 @@ def bounded(weights: Floats) -> NDArray[np.float32]:
     return np.asarray(np.clip(np.nan_to_num(weights), -WEIGHT_LIMIT, WEIGHT_LIMIT), np.float32)
 
 
-def features(model: Parts) -> tuple[Keys, Fields]:
+def features(model: ModelParts) -> tuple[Keys, Fields]:
     """In rising order of key."""
-    with Image(model) as image:
-        return image.keys, image.fields
+    with ModelSnapshot(model) as snapshot:
+        return snapshot.keys, snapshot.fields
 
 
-def pieces(model: Parts, count: int) -> Iterator[slice]:
+def pieces(model: ModelParts, count: int) -> Iterator[slice]:
     step = piece_rows(4 * model.settings.columns(model.schema) * model.settings.padded_k + 64)
     return (slice(start, start + step) for start in range(0, count, step))
 
 
-def uses(model: Parts, keys: Keys) -> Floats:
+def uses(model: ModelParts, keys: Keys) -> Floats:
     """How many rows each feature has learned from."""
     counts = [stored(model, keys[piece]).state["uses"].astype(float) for piece in pieces(model, len(keys))]
     return np.concatenate([np.empty(0), *counts])
@@ -52,7 +53,7 @@ def sources(source: Schema, target: Schema) -> Numbers:
     return renumbering(target, source)[: len(target)]
 
 
-def emptied(model: Parts, schema: Schema) -> Parts:
+def emptied(model: ModelParts, schema: Schema) -> ModelParts:
     """A model with these fields and no features, which has the bias, the counters and the network of `model`."""
     table, totals = model.settings.new_table(), model.table.totals
     if network := totals.get("network"):
@@ -62,27 +63,27 @@ def emptied(model: Parts, schema: Schema) -> Parts:
     table.totals = totals
     if table.sightings is not None and model.table.sightings is not None:
         table.sightings[:] = model.table.sightings
-    return Parts(model.settings, schema, table, {})
+    return ModelParts(model.settings, schema, table, {})
 
 
-def add_rows(model: Parts, keys: Keys, fields: Fields, weights: Records, state: Records) -> None:
+def add_rows(model: ModelParts, keys: Keys, fields: Fields, weights: Records, state: Records) -> None:
     columns = model.settings.columns(model.schema)
     if not model.table.adopt(keys, fields, columns, layout.as_bytes(weights), layout.as_bytes(state)):
         raise AssertionError("a feature was added twice")
 
 
-def overwrite(model: Parts, keys: Keys, weights: Records) -> None:
+def overwrite(model: ModelParts, keys: Keys, weights: Records) -> None:
     set_weights(model.table, keys, model.settings.columns(model.schema), layout.as_bytes(weights))
 
 
-def carried_features(old: Parts, schema: Schema) -> tuple[Keys, Fields]:
+def carried_features(old: ModelParts, schema: Schema) -> tuple[Keys, Fields]:
     """The old model's features whose fields the schema has too."""
     keys, fields = features(old)
     kept = renumbering(old.schema, schema)[fields] >= 0
     return keys[kept], fields[kept]
 
 
-def carry_over(old: Parts, keys: Keys, fields: Fields, new: Parts, origins: Numbers) -> None:
+def carry_over(old: ModelParts, keys: Keys, fields: Fields, new: ModelParts, origins: Numbers) -> None:
     """Copies features to a model with other field numbers. `origins` is as `Spaces.origins` gives it."""
     numbers = renumbering(old.schema, new.schema)
     for piece in pieces(old, len(keys)):

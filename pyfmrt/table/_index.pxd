@@ -48,7 +48,7 @@ cdef void place(
 ) noexcept nogil
 
 
-cdef inline uint64_t spread(uint64_t key) noexcept nogil:
+cdef inline uint64_t mix64(uint64_t key) noexcept nogil:
     """Raw ids are not random, so keys are mixed before they choose a bucket."""
     key *= <uint64_t>0x9E3779B97F4A7C15ULL
     return (key ^ (key >> 32)) * <uint64_t>0xD6E8FEB86659FD93ULL
@@ -81,7 +81,7 @@ cdef struct Probe:  # where the search for one key starts
 
 
 cdef inline Probe probe_in(uint64_t directory, uint64_t capacity, uint64_t key) noexcept nogil:
-    cdef uint64_t mixed = spread(key), link = link_in(directory, mixed)
+    cdef uint64_t mixed = mix64(key), link = link_in(directory, mixed)
     cdef Probe probe
     probe.buckets = buckets_of(link)
     probe.at = start_of(mixed, link & DEPTH_BITS, capacity)

@@ -16,8 +16,8 @@ cdef enum:
     BUCKETS = 4092
     FULL = BUCKETS * 5 // 8
     SEGMENT_BYTES = HEADER + BUCKETS * 16
-    SMALLEST_SLAB = 1 << 17
-    LARGEST_SLAB = 1 << 23
+    MIN_SLAB = 1 << 17
+    MAX_SLAB = 1 << 23
     DEEPEST = 22  # far beyond MAX_IDS: only ids chosen to collide get here
 
 
@@ -27,7 +27,7 @@ cdef char* _take(Index* index, int64_t size) noexcept nogil:
     cdef int64_t slab_size
     size = (size + HEADER - 1) // HEADER * HEADER
     if size > index.spare_bytes:
-        slab_size = max(size + HEADER, min(max(index.mapped_bytes, <int64_t>SMALLEST_SLAB), <int64_t>LARGEST_SLAB))
+        slab_size = max(size + HEADER, min(max(index.mapped_bytes, <int64_t>MIN_SLAB), <int64_t>MAX_SLAB))
         slab = <Slab*>map_pages(slab_size)
         if slab == NULL:
             return NULL
@@ -93,7 +93,7 @@ cdef void place(
     Bucket* buckets, uint64_t capacity, int depth, uint64_t key, uint32_t slot, uint32_t field
 ) noexcept nogil:
     """Puts a new key in a segment that has room. Erased buckets are not reused: a reader may be on one."""
-    cdef uint64_t at = start_of(spread(key), depth, capacity)
+    cdef uint64_t at = start_of(mix64(key), depth, capacity)
     while buckets[at].mark != 0:
         at = at + 1 if at + 1 < capacity else 0
     buckets[at].key = key
@@ -139,7 +139,7 @@ cdef bint _rebuild(Index* index, uint64_t mixed) noexcept nogil:
         return False
     for i in range(BUCKETS):
         if old[i].mark != 0 and old[i].mark != NO_SLOT:
-            _add(halves[(spread(old[i].key) << depth) >> 63], old[i].key, old[i].mark - 1)
+            _add(halves[(mix64(old[i].key) << depth) >> 63], old[i].key, old[i].mark - 1)
     cdef int directory_depth = index.directory & DEPTH_BITS
     cdef int64_t sharers = <int64_t>1 << (directory_depth - depth)
     cdef uint64_t* links = <uint64_t*>(index.directory - directory_depth) + prefix_of(mixed, depth) * sharers
@@ -156,7 +156,7 @@ cdef inline bint _is_full(const Segment* segment) noexcept nogil:
 
 cdef bint insert(Index* index, uint64_t key, uint32_t slot) noexcept nogil:
     """Adds a key that is not there. False if there is no room for it."""
-    cdef uint64_t mixed = spread(key)
+    cdef uint64_t mixed = mix64(key)
     while _is_full(_segment_of(link_of(index, mixed))):
         if not _rebuild(index, mixed):
             return False
@@ -170,7 +170,7 @@ cdef void reassign(Index* index, uint64_t key, uint32_t slot) noexcept nogil:
     cdef Bucket* bucket = search(probe_for(index, key), index.capacity, key, &old)
     store_u32(&bucket.mark, NO_SLOT if slot == NO_SLOT else slot + 1)
     if slot == NO_SLOT:
-        _segment_of(link_of(index, spread(key))).erased += 1
+        _segment_of(link_of(index, mix64(key))).erased += 1
 
 
 cdef void set_huge_pages(Index* index, bint wanted) noexcept nogil:
@@ -197,7 +197,7 @@ cdef int gather_cell(const Index* index, uint64_t cell, int depth, Bucket* found
             bucket.key = stored.key
             if bucket.mark == 0 and step >= span:
                 break
-            if bucket.mark != 0 and bucket.mark != NO_SLOT and low <= spread(bucket.key) <= high and count < most:
+            if bucket.mark != 0 and bucket.mark != NO_SLOT and low <= mix64(bucket.key) <= high and count < most:
                 found[count] = bucket
                 count += 1
         if high == last:

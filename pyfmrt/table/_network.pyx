@@ -9,8 +9,8 @@ from libc.math cimport sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from pyfmrt.kernels._types cimport FIELD_BLOCKS, MOST_INPUTS, Kernels, Layer, Network
-from pyfmrt.table._index cimport spread
+from pyfmrt.kernels._types cimport FIELD_BLOCKS, MAX_INPUTS, Kernels, Layer, Network
+from pyfmrt.table._index cimport mix64
 from pyfmrt.util._platform cimport load_ordered, map_pages, swap_ordered, unmap_pages, use_huge_pages
 from pyfmrt.util._sync cimport lock, unlock
 
@@ -22,7 +22,7 @@ cdef void _randomize(
     const Network* network, const Kernels* kernels, int64_t at, int rows, const Layer* layer, int64_t inputs, int number
 ) noexcept nogil:
     """He's uniform start, for a layer with this many inputs in all."""
-    cdef uint64_t seed = spread(spread(network.seed + 1) + number)
+    cdef uint64_t seed = mix64(mix64(network.seed + 1) + number)
     kernels.randomize(network.weights + at, rows, layer.units, layer.width, seed, <float>sqrt(6.0 / inputs))
 
 
@@ -67,8 +67,8 @@ cdef class NetworkMemory:
         network.units, network.output_at, network.fields_at = unit, plan.output_at, plan.size(0)
         for field in architecture.unpaired:
             network.unpaired[<int>field] = True
-        network.room = plan.size(plan.most_fields if fields is None else fields)
-        cdef int64_t state_floats = 0 if fields is not None else plan.state_size(plan.most_fields)
+        network.room = plan.size(plan.max_fields if fields is None else fields)
+        cdef int64_t state_floats = 0 if fields is not None else plan.state_size(plan.max_fields)
         cdef int64_t size = (network.room + state_floats) * sizeof(float)
         network.weights = <float*>map_pages(size)
         if network.weights == NULL:
@@ -116,7 +116,7 @@ cdef class NetworkMemory:
                 if state:
                     memcpy(network.state + i * network.room, <char*>state + i * size, size)
         elif network.state != NULL:
-            for i in range(FIELD_BLOCKS + min(<int64_t>MOST_INPUTS, <int64_t>self.plan.most_fields)):
+            for i in range(FIELD_BLOCKS + min(<int64_t>MAX_INPUTS, <int64_t>self.plan.max_fields)):
                 network.state[i] = 1
             memcpy(network.state, <char*>state, len(state))
         swap_ordered(&network.started, fields)

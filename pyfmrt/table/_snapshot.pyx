@@ -9,11 +9,11 @@ from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
 from pyfmrt.table._index cimport Bucket, Index, buckets_of, link_of, place
 from pyfmrt.table._table cimport (
-    CHUNK_BITS, Owner, Store, Table, Totals, chunk_of, copy_state, copy_weights, is_slot, patched_slot, recycle,
-    state_of, state_stride, usage_in, weight_stride, weights_of,
+    CHUNK_BITS, SlotInfo, Store, Table, Totals, chunk_of, copy_state, copy_weights, feature_state_in, is_slot,
+    patched_slot, recycle, state_of, state_stride, weight_stride, weights_of,
 )
 from pyfmrt.util._platform cimport add_ordered, load_u32
-from pyfmrt.util._sync cimport Ticket, enter, leave, lock, unlock
+from pyfmrt.util._sync cimport Pin, lock, pin, unlock, unpin
 
 import numpy as np
 
@@ -36,16 +36,16 @@ cdef inline void _note(Found* found, uint64_t key, uint16_t field, uint32_t slot
         found.count += 1
 
 
-cdef void _find_owned(const Store* store, int chunks, uint32_t epoch, Found* found) noexcept nogil:
-    cdef Owner* owner
+cdef void _find_owned(const Store* store, int chunks, uint32_t generation, Found* found) noexcept nogil:
+    cdef SlotInfo* info
     cdef uint32_t chunk, position, born, vacated
     for chunk in range(<uint32_t>chunks):
         for position in range(store.chunks[chunk].capacity):
-            owner = &store.chunks[chunk].owners[position]
-            vacated = load_u32(&owner.vacated)
-            born = load_u32(&owner.born)
-            if 0 < born <= epoch and not 0 < vacated <= epoch:
-                _note(found, owner.key, owner.field, (chunk << CHUNK_BITS) + position)
+            info = &store.chunks[chunk].infos[position]
+            vacated = load_u32(&info.vacated)
+            born = load_u32(&info.born)
+            if 0 < born <= generation and not 0 < vacated <= generation:
+                _note(found, info.key, info.field, (chunk << CHUNK_BITS) + position)
 
 
 cdef void _find_indexed(const Store* store, const Index* index, uint32_t first_slot, Found* found) noexcept nogil:
@@ -61,11 +61,11 @@ cdef void _find_indexed(const Store* store, const Index* index, uint32_t first_s
 @cython.final
 @cython.no_gc_clear
 @cython.auto_pickle(False)
-cdef class Snapshot:
+cdef class TableSnapshot:
     cdef readonly Table table
-    cdef Ticket _ticket
+    cdef Pin _pin
     cdef readonly dict totals
-    cdef uint32_t _epoch
+    cdef uint32_t _generation
     cdef int64_t _count
     cdef int _chunks
     cdef bint _open
@@ -73,11 +73,11 @@ cdef class Snapshot:
     def __cinit__(self, Table table not None):
         cdef Store* store = &table.store
         self.table = table
-        self._ticket = enter(&store.readers, True)
+        self._pin = pin(&store.readers, True)
         lock(True)
-        self._epoch, self._count, self._chunks = store.epoch, store.count, store.chunk_count
+        self._generation, self._count, self._chunks = store.generation, store.count, store.chunk_count
         cdef Totals totals = store.totals
-        store.epoch += 1
+        store.generation += 1
         add_ordered(&store.readers.snapshots, 1)
         unlock()
         self._open = True
@@ -95,7 +95,7 @@ cdef class Snapshot:
     cdef void _close(self) noexcept:
         cdef Store* store = &self.table.store
         self._open = False
-        if leave(&store.readers, self._ticket):
+        if unpin(&store.readers, self._pin):
             add_ordered(&store.readers.snapshots, -1)
             lock(True)
             recycle(store)
@@ -112,7 +112,7 @@ cdef class Snapshot:
         )
         with nogil:
             if not store.read_only:
-                _find_owned(store, self._chunks, self._epoch, &found)
+                _find_owned(store, self._chunks, self._generation, &found)
             else:
                 _find_indexed(store, &store.index, 0, &found)
                 if store.patched:
@@ -126,14 +126,18 @@ cdef class Snapshot:
         with nogil:
             for i in range(0 if store.read_only else slots.shape[0]):
                 if is_slot(store, slots[i]):
-                    stamps[i] = usage_in(store, state_of(store, slots[i]), chunk_of(store, slots[i]).columns).stamp
+                    stamps[i] = feature_state_in(
+                        store, state_of(store, slots[i]), chunk_of(store, slots[i]).columns
+                    ).stamp
         return np.asarray(stamps)
 
     def rows(self, const uint32_t[::1] slots, int columns, bint state):
         """Those slots' weights, or their state, as rows of bytes of this width."""
         cdef Store* store = &self.table.store
         cdef int64_t i, floats = columns * store.k
-        cdef int64_t stride = state_stride(floats, store.planes) if state else weight_stride(floats, store.storage)
+        cdef int64_t stride = state_stride(
+            floats, store.rule.state_per_weight
+        ) if state else weight_stride(floats, store.storage)
         cdef unsigned char[:, ::1] rows = np.zeros((slots.shape[0], stride), np.uint8)
         cdef int had
         if state and store.read_only:

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
-from pyfmrt.kernels._types cimport Network
+from pyfmrt.kernels._types cimport FeatureState, Network, Rule
 from pyfmrt.table._index cimport NO_SLOT, Index, find
 from pyfmrt.table._network cimport NetworkMemory
 from pyfmrt.util._platform cimport add_ordered
@@ -9,26 +9,20 @@ from pyfmrt.util._sync cimport Readers
 
 
 cdef enum:
-    MOST_CHUNKS = 8192
+    MAX_CHUNKS = 8192
     CHUNK_BITS = 19  # a slot is its chunk's number, then this many bits of position
-    MOST_FACTORS = 1024  # limits.MAX_K
+    MAX_FACTORS = 1024  # limits.MAX_K
 
-cdef enum Outcome:
+cdef enum Status:
     DONE
-    OVERTAKEN  # another thread added, moved or erased the key first
-    LEFT_OUT  # not admitted, or its field was removed
+    LOST_RACE  # another thread added, moved or erased the key first
+    NOT_ADMITTED  # not admitted, or its field was removed
     NO_MEMORY
     TOO_MANY_IDS
 
-cdef struct Usage:  # ends each state row, after what the optimiser keeps for each weight of the vectors
-    float factor_sum  # under Adam, these two are the linear weight's mean and square
-    float linear_sum
-    uint64_t uses
-    uint64_t stamp  # how many rows the model had learned when this feature last changed
-
-cdef struct Owner:
+cdef struct SlotInfo:
     uint64_t key
-    uint32_t born  # the epoch, which each snapshot ends; 0 if the slot has never been used
+    uint32_t born  # the generation, which each snapshot ends; 0 if the slot has never been used
     uint32_t vacated  # 0 while the slot is in use
     uint32_t next  # on the list of vacated slots
     uint16_t field
@@ -40,7 +34,7 @@ cdef struct Chunk:  # rows of one width, which never move
     uint32_t columns
     char* state
     int64_t state_stride
-    Owner* owners
+    SlotInfo* infos
     int64_t size
 
 cdef struct SlotList:
@@ -52,7 +46,7 @@ cdef struct Penalties:  # the L2 strengths of SGD(adaptive_l2=True); doubles, as
     float previous_bias
     double bias
     double linear
-    double factors[MOST_FACTORS]
+    double factors[MAX_FACTORS]
 
 cdef struct Totals:
     Penalties penalties
@@ -71,26 +65,26 @@ cdef struct Store:
     int chunk_bits
     int k
     int storage
-    int planes  # floats of state for each weight: its AdaGrad sum, its previous value, or Adam's two moments
+    Rule rule
     Network* network  # or NULL
     bint read_only
     uint8_t* removed  # a flag for each field
     bint patched  # a read-only table may have a second index, which is looked in first
     Index patch
     uint32_t first_patch_slot
-    bint capped  # whether reaching `most_ids` evicts
+    bint capped  # whether reaching `max_ids` evicts
     uint32_t min_count
     uint32_t* sightings
     int64_t sighting_count
     char _gap1[64]
     Readers readers
-    uint32_t epoch
+    uint32_t generation
     char _gap2[64]
     Totals totals
     int64_t changes  # counted once each is complete
     char _gap3[64]
     int64_t count
-    int64_t most_ids
+    int64_t max_ids
     int64_t row_bytes  # of the slots in use
     int64_t refused_bytes  # of the last allocation that failed
     int chunk_count
@@ -111,13 +105,13 @@ cdef class Table:
 
     cdef int _add_flat_chunks(self, list chunks, int columns) except -1
     cdef dict totals_with(self, Totals* own)
-    cdef int raise_for(self, Outcome outcome) except -1
+    cdef int raise_for(self, Status status) except -1
 
 
 cpdef int64_t weight_stride(int64_t floats, int storage) noexcept nogil
-cpdef int64_t state_stride(int64_t floats, int planes) noexcept nogil
-cdef Outcome take_slot(Store* store, int columns, bint holds_gil, uint32_t* slot) noexcept nogil
-cdef Outcome publish(
+cpdef int64_t state_stride(int64_t floats, int state_per_weight) noexcept nogil
+cdef Status take_slot(Store* store, int columns, bint holds_gil, uint32_t* slot) noexcept nogil
+cdef Status publish(
     Store* store, uint64_t key, uint16_t field, uint32_t slot, uint32_t replaced, bint holds_gil
 ) noexcept nogil
 cdef bint erase(Store* store, uint64_t key, bint holds_gil) noexcept nogil
@@ -141,7 +135,7 @@ cdef inline int64_t position_of(const Store* store, uint32_t slot) noexcept nogi
 
 cdef inline bint is_slot(const Store* store, uint32_t slot) noexcept nogil:
     """False for NO_SLOT, and for whatever a damaged file's index holds."""
-    return (slot >> store.chunk_bits) < MOST_CHUNKS and position_of(store, slot) < chunk_of(store, slot).capacity
+    return (slot >> store.chunk_bits) < MAX_CHUNKS and position_of(store, slot) < chunk_of(store, slot).capacity
 
 
 cdef inline uint32_t patched_slot(const Store* store, uint64_t key, uint32_t slot) noexcept nogil:
@@ -158,9 +152,9 @@ cdef inline char* state_of(const Store* store, uint32_t slot) noexcept nogil:
     return chunk_of(store, slot).state + position_of(store, slot) * chunk_of(store, slot).state_stride
 
 
-cdef inline Owner* owner_of(const Store* store, uint32_t slot) noexcept nogil:
-    return chunk_of(store, slot).owners + position_of(store, slot)
+cdef inline SlotInfo* info_of(const Store* store, uint32_t slot) noexcept nogil:
+    return chunk_of(store, slot).infos + position_of(store, slot)
 
 
-cdef inline Usage* usage_in(const Store* store, const char* state, int columns) noexcept nogil:
-    return <Usage*>(<float*>state + columns * store.k * store.planes)
+cdef inline FeatureState* feature_state_in(const Store* store, const char* state, int columns) noexcept nogil:
+    return <FeatureState*>(<float*>state + columns * store.k * store.rule.state_per_weight)

@@ -10,14 +10,14 @@ from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
-from pyfmrt.kernels._types cimport FLOAT32, MOMENTS, NO_FIELD, vector_bytes
+from pyfmrt.kernels._types cimport FLOAT32, NO_FIELD, FeatureState, Rule, tail_bytes, vector_bytes
 from pyfmrt.table._index cimport (
     NO_SLOT, Bucket, Index, close_index, find, insert, open_flat_index, open_index, reassign, recycle_segments,
     set_huge_pages,
 )
 from pyfmrt.table._network cimport NetworkMemory
 from pyfmrt.util._platform cimport add_ordered, discard_pages, map_pages, store_u32, unmap_pages, use_huge_pages
-from pyfmrt.util._sync cimport Ticket, advance, enter, leave, lock, unlock
+from pyfmrt.util._sync cimport Pin, advance, lock, pin, unlock, unpin
 
 import numpy as np
 
@@ -27,9 +27,9 @@ from pyfmrt.errors import CapacityError
 
 cdef enum:
     CACHE_LINE = 64
-    SMALLEST_CHUNK = 1 << 16
-    LARGEST_CHUNK = 1 << 26
-    MOST_SKIPS = 64
+    MIN_CHUNK_BYTES = 1 << 16
+    MAX_CHUNK_BYTES = 1 << 26
+    MAX_SKIPS = 64
 
 cdef int64_t _tables_made = 0
 
@@ -41,11 +41,11 @@ cdef int64_t _padded(int64_t size) noexcept nogil:
 
 
 cpdef int64_t weight_stride(int64_t floats, int storage) noexcept nogil:
-    return _padded(vector_bytes(floats, storage) + (4 if storage == FLOAT32 else 8))
+    return _padded(vector_bytes(floats, storage) + tail_bytes(storage))
 
 
-cpdef int64_t state_stride(int64_t floats, int planes) noexcept nogil:
-    return _padded(4 * floats * planes + sizeof(Usage))
+cpdef int64_t state_stride(int64_t floats, int state_per_weight) noexcept nogil:
+    return _padded(4 * floats * state_per_weight + sizeof(FeatureState))
 
 
 cdef void copy_weights(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil:
@@ -54,29 +54,29 @@ cdef void copy_weights(const Store* store, const char* source, int had, char* ta
     memcpy(target, source, min(old, new))
     if new > old:
         memset(target + old, 0, new - old)
-    memcpy(target + new, source + old, 4 if store.storage == FLOAT32 else 8)
+    memcpy(target + new, source + old, tail_bytes(store.storage))
 
 
 cdef void copy_state(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil:
     """The same for a state row. A NULL source gives the state of a new feature."""
-    cdef Usage* usage = usage_in(store, target, columns)
+    cdef FeatureState* feature = feature_state_in(store, target, columns)
     cdef float* numbers
-    cdef float fresh = store.planes != MOMENTS
+    cdef float fresh = not store.rule.has_moments
     cdef int plane, i, kept = 0 if source == NULL else min(had, columns) * store.k
-    for plane in range(store.planes):
+    for plane in range(store.rule.state_per_weight):
         numbers = <float*>target + plane * columns * store.k
         if kept:
             memcpy(numbers, <const float*>source + plane * had * store.k, kept * sizeof(float))
         for i in range(kept, columns * store.k):
             numbers[i] = fresh
     if source == NULL:
-        usage[0] = Usage(factor_sum=fresh, linear_sum=fresh, uses=0, stamp=0)
+        feature[0] = FeatureState(factor_sum=fresh, linear_sum=fresh, uses=0, stamp=0)
     else:
-        memcpy(usage, usage_in(store, source, had), sizeof(Usage))
+        memcpy(feature, feature_state_in(store, source, had), sizeof(FeatureState))
 
 
 cdef void _push(Store* store, SlotList* slots, uint32_t slot) noexcept nogil:
-    owner_of(store, slot).next = slots.first
+    info_of(store, slot).next = slots.first
     if slots.first == NO_SLOT:
         slots.last = slot
     slots.first = slot
@@ -88,33 +88,33 @@ cdef void recycle(Store* store) noexcept nogil:
         return
     recycle_segments(&store.index)
     if store.waiting.first != NO_SLOT:
-        owner_of(store, store.waiting.last).next = store.free.first
+        info_of(store, store.waiting.last).next = store.free.first
         store.free.first = store.waiting.first
     store.waiting = store.retired
     store.retired.first = NO_SLOT
 
 
-cdef Outcome _add_chunk(Store* store, int columns) noexcept nogil:
+cdef Status _add_chunk(Store* store, int columns) noexcept nogil:
     cdef Chunk chunk
     cdef Chunk* previous
     chunk.columns = columns
     chunk.weight_stride = weight_stride(columns * store.k, FLOAT32)
-    chunk.state_stride = state_stride(columns * store.k, store.planes)
-    cdef int64_t slot_bytes = chunk.weight_stride + chunk.state_stride + sizeof(Owner)
+    chunk.state_stride = state_stride(columns * store.k, store.rule.state_per_weight)
+    cdef int64_t slot_bytes = chunk.weight_stride + chunk.state_stride + sizeof(SlotInfo)
     # The first chunk of a width is small: one more field may follow, and leave the rest of it unused.
     cdef bint wider = store.chunk_count and <int>store.chunks[store.chunk_count - 1].columns < columns
-    cdef int64_t wanted = min(max(0 if wider else store.row_bytes, <int64_t>SMALLEST_CHUNK), <int64_t>LARGEST_CHUNK)
+    cdef int64_t wanted = min(max(0 if wider else store.row_bytes, <int64_t>MIN_CHUNK_BYTES), <int64_t>MAX_CHUNK_BYTES)
     # A multiple of 16 rows keeps the three arrays aligned. The last position is left out so that no
     # slot, plus one, is NO_SLOT.
     chunk.capacity = max(16, min(wanted // slot_bytes, (1 << CHUNK_BITS) - 1) // 16 * 16)
     chunk.size = chunk.capacity * slot_bytes
-    chunk.weights = NULL if store.chunk_count == MOST_CHUNKS else <char*>map_pages(chunk.size)
+    chunk.weights = NULL if store.chunk_count == MAX_CHUNKS else <char*>map_pages(chunk.size)
     if chunk.weights == NULL:
         store.refused_bytes = chunk.size
         return NO_MEMORY
     use_huge_pages(chunk.weights, chunk.size, store.index.huge_pages)
     chunk.state = chunk.weights + chunk.capacity * chunk.weight_stride
-    chunk.owners = <Owner*>(chunk.state + chunk.capacity * chunk.state_stride)
+    chunk.infos = <SlotInfo*>(chunk.state + chunk.capacity * chunk.state_stride)
     if store.chunk_count:
         previous = &store.chunks[store.chunk_count - 1]
         use_huge_pages(previous.weights, previous.size, True)
@@ -131,14 +131,14 @@ cdef void _abandon(Store* store, int chunk, uint32_t slots) noexcept nogil:
         discard_pages(store.chunks[chunk].weights, store.chunks[chunk].size)
 
 
-cdef Outcome _take_slot(Store* store, int columns, uint32_t* slot) noexcept nogil:
+cdef Status _take_slot(Store* store, int columns, uint32_t* slot) noexcept nogil:
     cdef Chunk* newest = &store.chunks[max(store.chunk_count - 1, 0)]
     cdef int skips = 0
     if store.retired.first != NO_SLOT or store.waiting.first != NO_SLOT or store.index.retired or store.index.waiting:
         recycle(store)
-    while store.free.first != NO_SLOT and skips < MOST_SKIPS:
+    while store.free.first != NO_SLOT and skips < MAX_SKIPS:
         slot[0] = store.free.first
-        store.free.first = owner_of(store, slot[0]).next
+        store.free.first = info_of(store, slot[0]).next
         if <int>chunk_of(store, slot[0]).columns >= columns:
             return DONE
         _abandon(store, slot[0] >> CHUNK_BITS, 1)
@@ -151,7 +151,7 @@ cdef Outcome _take_slot(Store* store, int columns, uint32_t* slot) noexcept nogi
     return DONE
 
 
-cdef Outcome take_slot(Store* store, int columns, bint holds_gil, uint32_t* slot) noexcept nogil:
+cdef Status take_slot(Store* store, int columns, bint holds_gil, uint32_t* slot) noexcept nogil:
     """A slot at least this wide, for the caller to fill and then publish."""
     cdef Chunk* newest
     lock(holds_gil)
@@ -160,54 +160,54 @@ cdef Outcome take_slot(Store* store, int columns, bint holds_gil, uint32_t* slot
         newest = &store.chunks[max(store.chunk_count - 1, 0)]
         use_huge_pages(newest.weights, newest.size, not holds_gil)
         set_huge_pages(&store.index, not holds_gil)
-    cdef Outcome outcome = _take_slot(store, columns, slot)
+    cdef Status status = _take_slot(store, columns, slot)
     unlock()
-    return outcome
+    return status
 
 
 cdef inline int64_t _slot_bytes(const Store* store, uint32_t slot) noexcept nogil:
-    return chunk_of(store, slot).weight_stride + chunk_of(store, slot).state_stride + sizeof(Owner)
+    return chunk_of(store, slot).weight_stride + chunk_of(store, slot).state_stride + sizeof(SlotInfo)
 
 
 cdef void _vacate(Store* store, uint32_t slot) noexcept nogil:
-    store_u32(&owner_of(store, slot).vacated, store.epoch)
+    store_u32(&info_of(store, slot).vacated, store.generation)
     _push(store, &store.retired, slot)
     store.row_bytes -= _slot_bytes(store, slot)
 
 
-cdef Outcome _publish(Store* store, uint64_t key, uint16_t field, uint32_t slot, uint32_t replaced) noexcept nogil:
+cdef Status _publish(Store* store, uint64_t key, uint16_t field, uint32_t slot, uint32_t replaced) noexcept nogil:
     if find(&store.index, key) != replaced:
-        return OVERTAKEN
+        return LOST_RACE
     if store.removed[field]:
-        return LEFT_OUT
+        return NOT_ADMITTED
     if replaced != NO_SLOT:
         reassign(&store.index, key, slot)
         _vacate(store, replaced)
-    elif store.count >= store.most_ids:
+    elif store.count >= store.max_ids:
         return TOO_MANY_IDS
     elif insert(&store.index, key, slot):
         store.count += 1
     else:
         store.refused_bytes = 0
         return NO_MEMORY
-    cdef Owner* owner = owner_of(store, slot)
-    owner.key, owner.field = key, field
-    store_u32(&owner.born, store.epoch)  # before `vacated`: a snapshot reads them the other way round
-    store_u32(&owner.vacated, 0)
+    cdef SlotInfo* info = info_of(store, slot)
+    info.key, info.field = key, field
+    store_u32(&info.born, store.generation)  # before `vacated`: a snapshot reads them the other way round
+    store_u32(&info.vacated, 0)
     store.row_bytes += _slot_bytes(store, slot)
     return DONE
 
 
-cdef Outcome publish(
+cdef Status publish(
     Store* store, uint64_t key, uint16_t field, uint32_t slot, uint32_t replaced, bint holds_gil
 ) noexcept nogil:
     """Makes a filled slot the key's, in place of `replaced` or NO_SLOT. On failure the slot is given back."""
     lock(holds_gil)
-    cdef Outcome outcome = _publish(store, key, field, slot, replaced)
-    if outcome != DONE:
+    cdef Status status = _publish(store, key, field, slot, replaced)
+    if status != DONE:
         _push(store, &store.free, slot)
     unlock()
-    return outcome
+    return status
 
 
 cdef bint erase(Store* store, uint64_t key, bint holds_gil) noexcept nogil:
@@ -240,15 +240,17 @@ cdef int _open_flat(Index* index, const unsigned char[::1] buckets) except -1:
 @cython.final
 @cython.auto_pickle(False)
 cdef class Table:
-    """Owns one Store. `k` is already padded."""
+    """Owns one Store. `k` is already padded. A table that learns has the update `rule` of its optimiser."""
 
-    def __cinit__(self, int k, int planes=0, int storage=FLOAT32):
-        self.store.k, self.store.planes, self.store.storage = k, planes, storage
-        self.store.chunk_bits, self.store.epoch, self.store.most_ids = CHUNK_BITS, 1, limits.MAX_IDS
+    def __cinit__(self, int k, int storage=FLOAT32, rule=None):
+        self.store.k, self.store.storage = k, storage
+        if rule is not None:
+            self.store.rule = Rule(rule.number, len(rule.per_weight), rule.has_moments)
+        self.store.chunk_bits, self.store.generation, self.store.max_ids = CHUNK_BITS, 1, limits.MAX_IDS
         self.store.retired.first = self.store.waiting.first = self.store.free.first = NO_SLOT
         self.store.totals.bias_sum, self.store.serial = 1, add_ordered(&_tables_made, 1)
-        self.store.chunks = <Chunk*>calloc(MOST_CHUNKS + 1, sizeof(Chunk))  # the last stays empty, for bad slots
-        self.store.abandoned = <uint32_t*>calloc(MOST_CHUNKS, sizeof(uint32_t))
+        self.store.chunks = <Chunk*>calloc(MAX_CHUNKS + 1, sizeof(Chunk))  # the last stays empty, for bad slots
+        self.store.abandoned = <uint32_t*>calloc(MAX_CHUNKS, sizeof(uint32_t))
         self.store.removed = <uint8_t*>calloc(NO_FIELD + 1, 1)
         if not (self.store.chunks and self.store.abandoned and self.store.removed and open_index(&self.store.index)):
             raise CapacityError("out of memory for a new model")
@@ -268,7 +270,7 @@ cdef class Table:
         """For a new table. `max_features` may be None."""
         cdef uint32_t[::1] sightings
         if max_features is not None:
-            self.store.capped, self.store.most_ids = True, max_features
+            self.store.capped, self.store.max_ids = True, max_features
         if min_count > 1:
             sightings = np.zeros(sighting_count, np.uint32)
             self.sightings = np.asarray(sightings)
@@ -279,13 +281,13 @@ cdef class Table:
         cdef Store* store = &self.store
         cdef const unsigned char[::1] rows
         cdef int64_t stride = weight_stride(columns * store.k, store.storage)
-        if store.chunk_count + len(chunks) > MOST_CHUNKS:
+        if store.chunk_count + len(chunks) > MAX_CHUNKS:
             raise CapacityError("the model is too large")
         for rows in chunks:
             self._buffers.append(rows)
             store.chunks[store.chunk_count] = Chunk(
                 weights=<char*>&rows[0], weight_stride=stride, capacity=rows.shape[0] // stride, columns=columns,
-                state=NULL, state_stride=0, owners=NULL, size=rows.shape[0],
+                state=NULL, state_stride=0, infos=NULL, size=rows.shape[0],
             )
             store.chunk_count += 1
             store.row_bytes += rows.shape[0]
@@ -294,7 +296,7 @@ cdef class Table:
     @staticmethod
     def flat(int k, int columns, int storage, const unsigned char[::1] index, list chunks, int64_t chunk_rows):
         """A read-only table over a model file's arrays, as bytes. The index's contents are not trusted."""
-        cdef Table table = Table(k, 0, storage)
+        cdef Table table = Table(k, storage)
         cdef Store* store = &table.store
         store.read_only, store.chunk_bits, table._buffers = True, (<object>chunk_rows).bit_length() - 1, [index]
         table._add_flat_chunks(chunks, columns)
@@ -308,7 +310,7 @@ cdef class Table:
         cdef Store* base = &self.store
         if not base.read_only or base.patched:
             raise ValueError("only a read-only table without a patch can be patched")
-        cdef Table table = Table(base.k, 0, base.storage)
+        cdef Table table = Table(base.k, base.storage)
         cdef Store* store = &table.store
         cdef int64_t i
         store.read_only, store.patched, store.chunk_bits, table._buffers = True, True, base.chunk_bits, [self, index]
@@ -327,15 +329,15 @@ cdef class Table:
     def chunk_rows(self) -> int:
         return 1 << self.store.chunk_bits
 
-    cdef int raise_for(self, Outcome outcome) except -1:
-        if outcome == TOO_MANY_IDS:
+    cdef int raise_for(self, Status status) except -1:
+        if status == TOO_MANY_IDS:
             raise CapacityError(f"the model holds {self.store.count:,} ids, which is the most that it can")
-        if outcome == NO_MEMORY and self.store.refused_bytes:
+        if status == NO_MEMORY and self.store.refused_bytes:
             raise CapacityError(
                 f"out of memory: the model holds {self.store.count:,} ids in {self.bytes:,} bytes, "
                 f"and needs {self.store.refused_bytes:,} bytes more"
             )
-        if outcome == NO_MEMORY:
+        if status == NO_MEMORY:
             raise CapacityError(f"the index cannot grow past {self.store.count:,} ids: no memory, or colliding ids")
         return 0
 
@@ -349,36 +351,36 @@ cdef class Table:
     ) -> bool:
         """Adds float32 rows laid out as in a file, with fresh state if that is None. False if a key is taken."""
         cdef Store* store = &self.store
-        cdef Outcome outcome = DONE
+        cdef Status status = DONE
         cdef bint has_state = state is not None
         cdef uint32_t slot
         cdef int64_t i, count = keys.shape[0]
         cdef int width
-        cdef Ticket ticket
+        cdef Pin pinned
         if (
             store.read_only or fields.shape[0] != count or weights.shape[0] != count
             or weights.shape[1] != weight_stride(columns * store.k, FLOAT32)
             or has_state and state.shape[0] != count
-            or has_state and state.shape[1] != state_stride(columns * store.k, store.planes)
+            or has_state and state.shape[1] != state_stride(columns * store.k, store.rule.state_per_weight)
         ):
             raise ValueError("these rows do not fit this table")
         with nogil:
             for i in range(count):
-                ticket = enter(&store.readers, False)
-                outcome = take_slot(store, columns, False, &slot)
-                if outcome == DONE:
+                pinned = pin(&store.readers, False)
+                status = take_slot(store, columns, False, &slot)
+                if status == DONE:
                     width = chunk_of(store, slot).columns
                     copy_weights(store, <const char*>&weights[i, 0], columns, weights_of(store, slot), width)
                     copy_state(
                         store, <const char*>&state[i, 0] if has_state else NULL, columns, state_of(store, slot), width
                     )
-                    outcome = publish(store, keys[i], fields[i], slot, NO_SLOT, False)
-                leave(&store.readers, ticket)
-                if outcome != DONE:
+                    status = publish(store, keys[i], fields[i], slot, NO_SLOT, False)
+                unpin(&store.readers, pinned)
+                if status != DONE:
                     break
         note_change(store)
-        self.raise_for(outcome)
-        return outcome == DONE
+        self.raise_for(status)
+        return status == DONE
 
     def holds_in_order(self, const uint64_t[::1] keys) -> bool:
         """Whether a search of a file's index finds key i at row i."""
@@ -391,7 +393,7 @@ cdef class Table:
     def erase_field(self, uint16_t field) -> None:
         """Erases the field's features, and keeps a batch that is under way from adding more."""
         cdef Store* store = &self.store
-        cdef Owner* owner
+        cdef SlotInfo* info
         cdef int chunk, chunks
         cdef int64_t position
         with nogil:
@@ -401,9 +403,9 @@ cdef class Table:
             unlock()
             for chunk in range(chunks):
                 for position in range(store.chunks[chunk].capacity):
-                    owner = &store.chunks[chunk].owners[position]
-                    if owner.born and not owner.vacated and owner.field == field:
-                        erase(store, owner.key, False)
+                    info = &store.chunks[chunk].infos[position]
+                    if info.born and not info.vacated and info.field == field:
+                        erase(store, info.key, False)
 
     @property
     def count(self) -> int:
@@ -440,7 +442,7 @@ cdef class Table:
         totals = _scalars_of(own)
         if own.penalties.in_use:
             totals["penalties"] = own.penalties
-        if self.store.planes == MOMENTS:
+        if self.store.rule.has_moments:
             totals["bias_moments"] = own.bias_moments
         if self._network is not None:
             totals["network"] = self._network.read(True)
@@ -467,5 +469,5 @@ cdef class Table:
         own.bias, own.bias_sum, own.pair_scale = totals["bias"], totals["bias_sum"], totals["pair_scale"]
         own.rows, own.evictions = totals["rows"], totals["evictions"]
         if penalties := totals.get("penalties"):
-            factors = [*penalties["factors"], *[0] * MOST_FACTORS][:MOST_FACTORS]
+            factors = [*penalties["factors"], *[0] * MAX_FACTORS][:MAX_FACTORS]
             own.penalties = {"in_use": True, **penalties, "factors": factors}

@@ -1,38 +1,39 @@
 """The rows of a table and of a model file, as NumPy record types."""
 
-import enum
 import mmap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.errors import CapacityError
+from pyfmrt.optimizers import UpdateRule
 from pyfmrt.table._table import state_stride, weight_stride
 
 Records = NDArray[np.void]
 Bytes = NDArray[np.uint8]
 
-DTYPES = ("float32", "float16", "int8")  # in the order of the enum in _types.pxd
 NO_FIELD = 0xFFFF  # the field of an imported id: such files do not say
 BUCKET = np.dtype([("key", "<u8"), ("mark", "<u4"), ("field", "<u4")])
 ENTRY = np.dtype([("key", "<u8"), ("value", "<f4"), ("field", "<u2"), ("flags", "<u2")])
-_INT8_PEAK = 127
+_PIECE_BYTES = 1 << 21
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-class WeightState(enum.Enum):
-    """What an optimiser keeps for each weight of the vectors."""
+class StorageType(NamedTuple):
+    """How a feature's vectors are stored. A new one also needs its size in _types.pxd, and its load in _kernels.pyx."""
 
-    NONE = enum.auto()
-    SUM = enum.auto()  # AdaGrad(per_weight=True)
-    PREVIOUS = enum.auto()  # SGD(adaptive_l2=True)
-    MOMENTS = enum.auto()  # Adam and DPAdam
+    number: int  # in _types.pxd
+    peak: int | None  # what a row's largest number is stored as; None where rows have no scale
 
-    @property
-    def planes(self) -> int:
-        """How many floats that is."""
-        return 2 if self == WeightState.MOMENTS else int(self != WeightState.NONE)
+
+STORAGE_TYPES = {"float32": StorageType(0, None), "float16": StorageType(1, 1), "int8": StorageType(2, 127)}
+DTYPES = {storage.number: name for name, storage in STORAGE_TYPES.items()}
+
+
+def piece_rows(row_bytes: int) -> int:
+    """How many rows to handle at a time, so that a large model is never copied whole."""
+    return max(1, _PIECE_BYTES // row_bytes)
 
 
 def _record(parts: list[tuple[Any, ...]], size: int) -> np.dtype[np.void]:
@@ -43,20 +44,22 @@ def _record(parts: list[tuple[Any, ...]], size: int) -> np.dtype[np.void]:
 
 def weight_record(columns: int, padded_k: int, dtype: str = "float32") -> np.dtype[np.void]:
     parts: list[tuple[Any, ...]] = [("vectors", dtype, (columns, padded_k)), ("linear", "<f4")]
-    scale = [] if dtype == "float32" else [("scale", "<f4")]
-    return _record(parts + scale, weight_stride(columns * padded_k, DTYPES.index(dtype)))
+    number, peak = STORAGE_TYPES[dtype]
+    return _record(parts + [("scale", "<f4")] * bool(peak), weight_stride(columns * padded_k, number))
 
 
-def state_record(columns: int, padded_k: int, kept: WeightState) -> np.dtype[np.void]:
-    parts: list[tuple[Any, ...]] = [("vector_sums", "<f4", (columns, padded_k if kept == WeightState.SUM else 0))]
-    if kept == WeightState.PREVIOUS:
-        parts += [("previous_vectors", "<f4", (columns, padded_k)), ("previous_row", "<u4"), ("previous_linear", "<f4")]
-    elif kept == WeightState.MOMENTS:
-        parts += [(name, "<f4", (columns, padded_k)) for name in ("vector_means", "vector_squares")]
-        parts += [("linear_mean", "<f4"), ("linear_square", "<f4")]
-    else:
-        parts += [("factor_sum", "<f4"), ("linear_sum", "<f4")]
-    return _record([*parts, ("uses", "<u8"), ("stamp", "<u8")], state_stride(columns * padded_k, kept.planes))
+def state_record(columns: int, padded_k: int, rule: UpdateRule) -> np.dtype[np.void]:
+    parts: list[tuple[Any, ...]] = [(name, "<f4", (columns, padded_k)) for name in rule.per_weight]
+    parts += [*rule.per_feature, ("uses", "<u8"), ("stamp", "<u8")]
+    return _record(parts, state_stride(columns * padded_k, len(rule.per_weight)))
+
+
+def new_state(count: int, columns: int, padded_k: int, rule: UpdateRule) -> Records:
+    """That of features which have learned nothing."""
+    state = np.zeros(count, state_record(columns, padded_k, rule))
+    for name in state.dtype.names or ():
+        state[name] = name.endswith(("_sum", "_sums"))
+    return state
 
 
 def as_bytes(records: Records) -> Bytes:
@@ -81,13 +84,12 @@ def stored_as(weights: Records, dtype: str) -> Records:
     vectors = vectors_of(weights)
     stored = np.zeros(len(weights), weight_record(vectors.shape[1], vectors.shape[2], dtype))
     stored["linear"] = weights["linear"]
-    if dtype == "float32":
+    if (peak := STORAGE_TYPES[dtype].peak) is None:
         stored["vectors"] = vectors
         return stored
-    peak = np.abs(vectors).max(axis=(1, 2), initial=np.float32(1e-30))
-    stored["scale"] = peak / _INT8_PEAK if dtype == "int8" else peak
+    stored["scale"] = np.abs(vectors).max(axis=(1, 2), initial=np.float32(1e-30)) / peak
     scaled = vectors / stored["scale"][:, None, None]
-    stored["vectors"] = np.rint(scaled) if dtype == "int8" else scaled
+    stored["vectors"] = np.rint(scaled) if np.dtype(dtype).kind == "i" else scaled
     return stored
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt import limits
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.util import checks
 from pyfmrt.util.caching import cached_property
 
@@ -21,7 +21,7 @@ _FIELD_BLOCKS = 2 * limits.MAX_LAYERS  # as in _types.pxd
 def _listed(name: str, values: Any) -> list[Any]:
     values = values.tolist() if isinstance(values, np.ndarray) else values
     if isinstance(values, str | bytes | dict | set) or not isinstance(values, Iterable):
-        raise InputError(f"{name} must be a sequence of numbers, not {shown(values)}")
+        raise InputError(f"{name} must be a sequence of numbers, not {short_repr(values)}")
     return list(itertools.islice(values, limits.MAX_WEIGHTED_FIELDS + 1))
 
 
@@ -40,7 +40,7 @@ class Architecture:
             for units in _listed("hidden", self.hidden)
         ]
         if not 1 <= len(hidden) <= limits.MAX_LAYERS:
-            raise InputError(f"hidden must give the sizes of 1 to {limits.MAX_LAYERS} layers, not {shown(hidden)}")
+            raise InputError(f"hidden must give the sizes of 1 to {limits.MAX_LAYERS} layers, not {short_repr(hidden)}")
         leaks = [checks.number("a leak", leak, -1000, 1000) for leak in _listed("leaks", self.leaks)]
         unpaired = {
             checks.whole_number("an unpaired field", field, 0, limits.MAX_WEIGHTED_FIELDS - 1)
@@ -99,7 +99,7 @@ class Plan:
         return 2 * self.size(fields) if self.has_moments else _FIELD_BLOCKS + fields
 
     @property
-    def most_fields(self) -> int:
+    def max_fields(self) -> int:
         room = (limits.MAX_NETWORK_WEIGHTS - self.size(0)) // (self.padded_k * self.widths[0])
         return min(limits.MAX_WEIGHTED_FIELDS, room)
 

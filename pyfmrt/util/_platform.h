@@ -29,10 +29,10 @@
 #endif
 
 #define HUGE_PAGE ((size_t)2 << 20)
-#define LARGEST_PAGE ((size_t)64 << 10)
+#define MAX_PAGE ((size_t)64 << 10)
 
 static inline size_t whole_pages(size_t bytes) {
-    size_t page = bytes >= HUGE_PAGE ? HUGE_PAGE : LARGEST_PAGE;
+    size_t page = bytes >= HUGE_PAGE ? HUGE_PAGE : MAX_PAGE;
     return (bytes + page - 1) & ~(page - 1);
 }
 

@@ -6,14 +6,14 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from pyfmrt.errors import Error, InputError, ModelFileError, shown
+from pyfmrt.errors import Error, InputError, ModelFileError, short_repr
 
 PathArgument = str | os.PathLike[str]
 
 
 def path_text(path: object) -> str:
     if not isinstance(path, str | bytes | os.PathLike) or "\0" in os.fsdecode(path) or not os.fsdecode(path):
-        raise InputError(f"{shown(path)} is not a path")
+        raise InputError(f"{short_repr(path)} is not a path")
     return os.fsdecode(path)
 
 

@@ -1,39 +1,40 @@
-"""Locks that a fork waits for, so that a child never inherits a half-made change."""
+"""What can be done early when Python forks. After any other fork, `ForkAware` catches up at the next call."""
 
 import os
 import threading
 import weakref
 
-_registry_lock = threading.RLock()
-_locks: "weakref.WeakSet[threading.RLock]" = weakref.WeakSet()
-_held: "list[threading.RLock]" = []
+from pyfmrt.util._sync import ForkAware
+
+_registered: "weakref.WeakKeyDictionary[ForkAware, threading.RLock | None]" = weakref.WeakKeyDictionary()
+_held: "dict[int, list[threading.RLock]]" = {}  # by the thread that forks
 
 
-def new_lock() -> "threading.RLock":
-    lock = threading.RLock()
-    with _registry_lock:
-        _locks.add(lock)
-    return lock
+def register(holder: ForkAware, lock: "threading.RLock | None" = None) -> None:
+    """A child renews the holder at once. A fork waits for `lock`, so that the child inherits no half-made change."""
+    _registered[holder] = lock
+
+
+def _holders() -> list[ForkAware]:
+    return [holder for reference in _registered.keyrefs() if (holder := reference()) is not None]
 
 
 def _before_fork() -> None:
-    _registry_lock.acquire()
-    for lock in list(_locks):
+    held = _held[threading.get_ident()] = []
+    for lock in filter(None, map(_registered.get, _holders())):
         lock.acquire()
-        _held.append(lock)
+        held.append(lock)
 
 
-def _after_fork() -> None:
-    while _held:
-        _held.pop().release()
-    _registry_lock.release()
+def _in_parent() -> None:
+    for lock in _held.pop(threading.get_ident()):
+        lock.release()
 
 
 def _in_child() -> None:
-    # A release would leave a lock to a thread that was waiting for it, and that the child does not have.
-    for lock in (*_held, _registry_lock):
-        lock._at_fork_reinit()  # type: ignore[attr-defined]
     _held.clear()
+    for holder in _holders():
+        holder._check_fork()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

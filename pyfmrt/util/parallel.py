@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from pyfmrt.util import checks
 
 Item = TypeVar("Item")
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
 
 
 def checked_threads(threads: object) -> int:
-    return checks.whole_number("threads", threads, 1, _MOST_THREADS)
+    return checks.whole_number("threads", threads, 1, _MAX_THREADS)
 
 
 def run_slices(work: Callable[[int, int], None], start: int, stop: int, step: int, threads: int) -> None:

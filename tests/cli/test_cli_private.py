@@ -5,6 +5,7 @@ import json
 import pytest
 
 import pyfmrt
+from pyfmrt.scorer import describe
 from pyfmrt.storage import container
 from support import logs
 from support.commands import inspected, refusal, succeeds
@@ -55,7 +56,7 @@ def test_what_is_declared_public_may_be_used():
     flags = [*BUDGET, "--optimizer", "dp-sgd", "--epochs", 1, "--public", "valid,ids", "--min-count", 2]
     assert "valid log loss" in succeeds("train", "log.csv", "-o", "out", "--valid", "log.csv", *flags).err
     assert {"declared public ids, valid", "buckets None"} <= inspected("out")
-    assert isinstance(pyfmrt.load("out")._settings.optimizer, pyfmrt.DPSGD)
+    assert isinstance(describe(pyfmrt.load("out")).settings.optimizer, pyfmrt.DPSGD)
 
 
 def test_no_row_decides_the_decimal_mark(save):
@@ -70,7 +71,7 @@ def test_resume_fits_a_model_that_has_spent_nothing_and_then_goes_online(save):
     succeeds("train", "log.jsonl", "-o", "out", "--resume", "out", "--epochs", 1, *BUDGET)
     assert list(pyfmrt.load("out").fields) == ["site"]
     assert {"privacy budget epsilon 2, delta 1e-05", "privacy spent epsilon 1.5, delta 7.5e-06"} <= inspected("out")
-    steps = pyfmrt.load("out")._table.ledger.steps
+    steps = describe(pyfmrt.load("out")).table.ledger.steps
     resume = ["train", save("click,site\n" + "1,a\n" * 60), "-o", "out", "--resume", "out"]
     assert "each new row once" in refusal(*resume, "--epochs", 2)
     assert "learned 50 rows online, and dropped the last 10" in succeeds(*resume).err

@@ -12,6 +12,8 @@ from pyfmrt.cli import main, plot
 from pyfmrt.data.generated import FIELDS, AdLog
 from support.helpers import bytes_of, run_python
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):

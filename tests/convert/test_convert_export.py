@@ -217,7 +217,7 @@ def test_json_is_printed_and_can_be_edited(tmp_path):
         (lambda form: form.update(extra=1), "unknown member 'extra'"),
         (lambda form: form["features"].pop(), "where its header describes"),
         (lambda form: form["features"].reverse(), "keys must rise"),
-        (lambda form: form["header"].update(features=10**8), "cut short"),
+        (lambda form: form["header"].update(features=10**8), "describes 100,000,000"),
         (lambda form: form["features"][0].update(key=5), "in quotes"),
         (lambda form: form["features"][0].update(field="nope"), "no field 'nope'"),
         (lambda form: form["features"][0].update(linear=np.nan), "linear must be"),

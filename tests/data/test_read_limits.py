@@ -10,7 +10,7 @@ from pyfmrt import limits
 from support import logs
 from support.helpers import run_python
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")]
 save = logs.save
 CAPPED = """
     import sys, warnings

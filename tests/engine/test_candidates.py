@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 
 import pyfmrt
+from pyfmrt.passes.scoring import encoded_for
+from pyfmrt.scorer import engine_of
 from support.samples import mixed_rows, trained
 
 ROWS, LABELS = mixed_rows(120, seed=1)
@@ -124,5 +126,5 @@ def test_prepared_candidates_take_any_container_and_can_be_pickled(make):
 def test_models_that_take_turns_do_not_encode_again(make):
     first, second = trained(make), trained(make, fields=None)
     prepared = first.prepare(ADS)
-    encodings = [prepared._encoded_for(model) for model in (first, second) * 2]
+    encodings = [encoded_for(prepared, engine_of(model)) for model in (first, second) * 2]
     assert encodings[0] is encodings[2] is not encodings[1] is encodings[3]

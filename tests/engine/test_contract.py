@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import pyfmrt
-from pyfmrt.model import assembled
+from pyfmrt.model import from_parts
 from pyfmrt.passes import metrics
 from pyfmrt.schema import parse_fields
 from pyfmrt.settings import Rules, Settings
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.storage.modelfile import ModelParts
 from support.helpers import bytes_of, run_python
 from support.samples import FIELDS, mixed_rows, trained
 
@@ -376,8 +376,10 @@ def test_a_loaded_dataset_can_be_pickled(tmp_path):
 
 
 def test_a_batch_learns_strays_as_its_rows_would():
-    settings = Settings("ffm", 4, Rules(keep_strays=True), pyfmrt.AdaGrad(), on_unknown_field="ignore")
+    settings = Settings(
+        kind="ffm", k=4, rules=Rules(keep_strays=True), optimizer=pyfmrt.AdaGrad(), on_unknown_field="ignore"
+    )
     schema = settings.new_schema(parse_fields(dict.fromkeys("ab", "id")))
-    batched, single = (assembled(Parts(settings, schema, settings.new_table(), {})) for _ in range(2))
+    batched, single = (from_parts(ModelParts(settings, schema, settings.new_table(), {})) for _ in range(2))
     rows = [[(0, 1, 1), (1, 2, 1)], [(7, 1, 1), (1, 2, 1)]] * 3
     assert batched.learn_many(rows, [1] * 6).tolist() == [single.learn(row, 1) for row in rows]

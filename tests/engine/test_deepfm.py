@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import pyfmrt
+from pyfmrt.scorer import describe
 from support.forged_files import rewritten
 from support.helpers import file_of
 from support.samples import FIELDS, mixed_rows, trained
@@ -45,7 +46,7 @@ def test_a_late_field_reaches_the_network():
 def test_a_removed_field_leaves_nothing_in_the_network_of_a_file(optimizer):
     model = trained(pyfmrt.DeepFM, fields=FIELDS, optimizer=optimizer)
     model.remove_field("ad")
-    weights = pickle.loads(pickle.dumps(model))._table.totals["network"]
+    weights = describe(pickle.loads(pickle.dumps(model))).table.totals["network"]
     assert [bool(matrix.any()) for matrix in weights.layers().fields] == [name != "ad" for name in FIELDS]
     if weights.plan.has_moments:
         for plane in np.split(np.frombuffer(weights.state, np.float32), 2):

@@ -15,6 +15,7 @@ import pytest
 
 import pyfmrt
 from pyfmrt.convert import export_model, import_model
+from pyfmrt.scorer import describe
 from support.helpers import file_of
 from support.mutation import ROUNDS, in_capped_process, mutated, with_odd_value
 from support.peer_deepctr import COLUMNS, generated_deep
@@ -45,7 +46,7 @@ def _check_usable(model, rows):
         scores = model.score_many(rows)
         assert not np.isnan(scores).any()
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).score_many(rows), scores)
-        if not model._table.read_only and model._settings.on_unknown_field != "error":
+        if not describe(model).table.read_only and describe(model).settings.on_unknown_field != "error":
             model.learn_many(rows, [1] * len(rows))
             assert not np.isnan(pickle.loads(pickle.dumps(model)).score_many(rows)).any()
     except pyfmrt.Error as error:
@@ -182,6 +183,7 @@ def test_an_archive_that_claims_too_much_is_refused_without_allocating(tmp_path)
 
 
 @pytest.mark.parametrize("fuzz", [fuzz_peers, fuzz_json_text, fuzz_json_values, fuzz_deepctr])
+@pytest.mark.slow
 def test_a_damaged_model_is_refused_or_usable(tmp_path, fuzz):
     for name, (accepted, refused) in in_capped_process(fuzz, tmp_path).items():
         assert accepted >= 1 and refused >= 20, name

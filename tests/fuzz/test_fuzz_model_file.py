@@ -17,6 +17,8 @@ import pytest
 
 import pyfmrt
 from pyfmrt import FFM, FM, DeepFM
+from pyfmrt.rows._batch import Batch
+from pyfmrt.scorer import describe
 from pyfmrt.storage import modelfile
 from pyfmrt.storage.header import Header
 from support.forged_files import EFFORT, opened, sealed, with_wrong_arrays, with_wrong_headers
@@ -107,32 +109,53 @@ def forgeries(name):
     )
 
 
+def fits(model, rows):
+    """A forged header may have other fields, which these rows then do not fit."""
+    parts, batch = describe(model), Batch()
+    try:
+        parts.schema.codec.encode(rows, batch)
+    except pyfmrt.InputError:
+        return False
+    return not (batch.unknown and parts.settings.on_unknown_field == "error")
+
+
+def attempt(call, allowed):
+    """A call that the model allows must work, and any other must be refused."""
+    if allowed:
+        return call()
+    with pytest.raises(pyfmrt.InputError):
+        call()
+    return 0
+
+
 def check_scores(model, verified):
-    for call in (
-        lambda: model.score(ROWS[0], raw=True),
-        lambda: model.score(NUMBERED),
-        lambda: model.score_many(ROWS),
-        lambda: model.score_candidates(ROWS[1], model.prepare(ROWS)),
-        lambda: model.explain(ROWS[2])["raw" if verified else "bias"],  # it shows the weights as they are
+    for rows, call in (
+        (ROWS[:1], lambda: model.score(ROWS[0], raw=True)),
+        (ROWS, lambda: model.score_many(ROWS)),
+        (ROWS, lambda: model.score_candidates(ROWS[1], model.prepare(ROWS))),
+        (ROWS[2:3], lambda: model.explain(ROWS[2])["raw" if verified else "bias"]),  # it shows the weights as they are
     ):
-        with contextlib.suppress(pyfmrt.Error):
-            assert np.isfinite(call()).all()
+        assert np.isfinite(attempt(call, fits(model, rows))).all()
+    if fits(model, [NUMBERED]):
+        assert np.isfinite(model.score(NUMBERED))
 
 
 def use(model, verified):
-    """Every call may refuse, and none may fail in another way."""
     check_scores(model, verified)
-    for call in (
-        lambda: (repr(model), model.stats(), model.privacy_spent()),
-        lambda: model.learn(ROWS[0], 1),
-        lambda: model.add_field("late"),
-        lambda: model.learn_many([{**row, "late": 1, "item": 99 + place} for place, row in enumerate(ROWS)], LABELS),
-        lambda: model.forget("site", "s1"),
-        lambda: model.remove_field("tags"),
-        lambda: check_scores(model.freeze("int8"), verified),
-    ):
-        with contextlib.suppress(pyfmrt.Error):
-            call()
+    assert repr(model) and model.stats()["features"] == model.n_features
+    settings, writable = describe(model).settings, not describe(model).table.read_only
+    attempt(model.privacy_spent, settings.private)
+    learns = not settings.private or settings.optimizer.online_share or not describe(model).table.ledger.fit_share
+    if learns:
+        attempt(lambda: model.learn(ROWS[0], 1), writable and fits(model, ROWS[:1]))
+    attempt(lambda: model.add_field("late"), writable and not (settings.fixed_ids and settings.buckets is None))
+    later = [{**row, "late": 1, "item": 99 + place} for place, row in enumerate(ROWS)]
+    if learns:
+        attempt(lambda: model.learn_many(later, LABELS), writable and fits(model, later))
+    forgettable = "site" in model.fields and (fits(model, [{"site": "s1"}]) or model.fields["site"] == "numeric")
+    attempt(lambda: model.forget("site", "s1"), writable and forgettable)
+    attempt(lambda: model.remove_field("tags"), writable and "tags" in model.fields)
+    check_scores(model.freeze("int8"), verified)
     check_scores(model, verified)
     with contextlib.suppress(*[] if verified else [pyfmrt.Error]):
         assert np.isfinite(copy.deepcopy(model).score({}))  # which saves and loads, without the disk
@@ -167,6 +190,7 @@ def fuzz(name, folder):
 
 
 @pytest.mark.parametrize("name", [*MODELS, *FROZEN])
+@pytest.mark.slow
 def test_a_forged_file_is_refused_or_gives_finite_scores(name, tmp_path):
     """After a crash, the file that caused it is in tmp_path."""
     code = "import sys, test_fuzz_model_file; test_fuzz_model_file.fuzz(*sys.argv[1:])"

@@ -86,6 +86,7 @@ def fuzz_parquet(folder):
 
 
 @pytest.mark.parametrize("fuzz", [fuzz_texts, fuzz_parquet])
+@pytest.mark.slow
 def test_a_damaged_log_is_refused_or_read_as_its_rows(tmp_path, fuzz):
     for name, (accepted, refused) in in_capped_process(fuzz, tmp_path).items():
         assert min(accepted, refused) >= 3, name

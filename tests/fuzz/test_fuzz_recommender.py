@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pyfmrt
+from pyfmrt.scorer import describe
 from support.forged_files import check_each, with_wrong_arrays, with_wrong_headers
 from support.helpers import file_of
 
@@ -20,7 +21,7 @@ def small_file(method):
 
 
 def use(recommender):
-    if not recommender._state.model._table.read_only:
+    if not describe(recommender._state.model).table.read_only:
         recommender.learn("u0", 1, {"age": 3})
         recommender.evaluate([("u1", "new", {"day": 1}, {"genre": 1}), (None, 4)])
         recommender.remove_item(0)

@@ -33,9 +33,7 @@ ODD = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def no_syncing(monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)  # only to save time
+pytestmark = pytest.mark.usefixtures("no_syncing")
 
 
 def places(value, path=()):
@@ -69,7 +67,7 @@ def mutated(value, dice, path=None):
 
 
 def with_a_block_changed(path, dice):
-    parts = list(frames.read_blocks(path))
+    parts = list(frames.read_frames(path))
     at, luck = dice.randrange(len(parts)), dice.random()
     if luck < 0.03:
         parts[at] = parts[at]._replace(serial=dice.choice([0, 2**64 - 1]), commits=dice.random() < 0.5)
@@ -119,7 +117,7 @@ def make_state(folder):
         runtime.add_field("price", pyfmrt.Binned([1, 2]))
         runtime.forget("site", "s0")
         runtime.replace_model(new_model())
-        runtime._store.folder.lacks_spare = False  # or a checkpoint would take the journal's place
+        runtime._checkpointer.folder.lacks_spare = False  # or a checkpoint would take the journal's place
         runtime.begin_switch(["ad"], ["other"], "select", horizon=10)
         runtime.abandon_switch()
         runtime.begin_switch(["site"], ["topic"])
@@ -276,7 +274,11 @@ def plant(path, dice, sound):
 
 def test_whatever_has_the_name_of_a_feed_file_the_replica_serves_and_follows(tmp_path):
     sound, dice = make_feed(tmp_path, new_model()), random.Random(4)
-    files, followed = list(contents(sound).values()), 0
+    files, followed, reader = list(contents(sound).values()), 0, Replica(sound)
+    published = set()
+    for version in range(reader.version):
+        reader.refresh(version + 1)
+        published.add(reader.score(ROWS[0]))
     with Runtime(tmp_path / "state") as runtime:
         for turn in range(40 * SCALE):
             feed = crashed_copy(sound, f"feed {turn}")
@@ -285,7 +287,9 @@ def test_whatever_has_the_name_of_a_feed_file_the_replica_serves_and_follows(tmp
                 name = dice.choice(["snapshot-{:012}.fmrt", "delta-{:012}.delta"])
                 plant(feed / name.format(dice.choice([0, 1, 2, 3, 4, 5, 10**12 - 1])), dice, files)
                 replica.refresh()
-                assert 0 < replica.score(ROWS[0]) < 1 and replica.stats()["lag_versions"] >= 0
+                newest = max(int(path.stem[-12:]) for path in feed.iterdir() if path.is_file())
+                assert replica.stats()["lag_versions"] == max(newest - replica.version, 0)
+                assert replica.score(ROWS[0]) in published
             runtime.learn(ROWS[0], 1)
             with contextlib.suppress(ModelFileError):
                 version = runtime.publish(feed)
@@ -318,7 +322,7 @@ FALSE_LENGTHS = (b"\xdd" + struct.pack(">I", 50_000)) * 500 + bytes(50_000)  # 2
 def test_false_lengths_claim_no_memory(tmp_path, pattern, payload):
     make_state(tmp_path), send_events(tmp_path / "events").rename(tmp_path / "events" / EVENT_FILE.replace("0", "1"))
     path = max(tmp_path.glob(pattern))
-    path.write_bytes(frames.framed(payload, next(frames.read_blocks(path)).serial, commits=True))
+    path.write_bytes(frames.framed(payload, next(frames.read_frames(path)).serial, commits=True))
     tracemalloc.start()
     try:
         with contextlib.suppress(ModelFileError), Runtime(tmp_path / "state", events=tmp_path / "events") as runtime:
@@ -362,7 +366,7 @@ def test_any_run_of_rows_comes_back_from_the_journal(tmp_path):
 
 def as_later_blocks(path):
     data = bytearray(path.read_bytes())
-    end = next(frames.read_blocks(path)).end
+    end = next(frames.read_frames(path)).end
     data[8] += 1
     data[:4] = struct.pack("<I", zlib.crc32(data[4:end]))
     path.write_bytes(data)

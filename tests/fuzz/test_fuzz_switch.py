@@ -50,5 +50,6 @@ def use(switch):
 
 @pytest.mark.parametrize(("forge", "tries"), [(with_wrong_headers, 1), (with_wrong_arrays, 8)])
 @pytest.mark.parametrize("name", SWITCHES)
+@pytest.mark.slow
 def test_a_forged_file_is_refused_or_works(tmp_path, name, forge, tries):
     check_each(forge(file_of(SWITCHES[name]()), tries), tmp_path / "forged.fmrt", use)

@@ -24,6 +24,7 @@ from support.models import features
 
 # Ray leaves files open, and warns of its own plans.
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"),
     pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning"),
     pytest.mark.xdist_group("ray"),  # so that one cluster starts

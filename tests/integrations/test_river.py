@@ -23,6 +23,7 @@ from support.samples import FIELDS, mixed_rows
 @pytest.mark.parametrize(
     "kind", [FMClassifier, FFMClassifier, FMRegressor, FFMRegressor, DeepFMClassifier, DeepFMRegressor]
 )
+@pytest.mark.slow
 def test_rivers_checks(kind):
     assert not kind()._unit_test_skips()
     checks.check_estimator(kind())

@@ -9,7 +9,7 @@ import pyfmrt
 from pyfmrt.kernels._dispatch import available
 from support.helpers import run
 from support.models import deep, imported, rows_of
-from support.portable import spread
+from support.portable import mix64
 from support.reference import Reference
 
 SHAPES = [(pyfmrt.FM, k, 7) for k in (0, 1, 4, 8, 12, 16, 33)]
@@ -145,8 +145,8 @@ def test_weak_l2_is_taken_sixteenfold_on_one_row_in_sixteen():
     model, _, rows = warmed(pyfmrt.FFM, 4, 5, optimizer=pyfmrt.AdaGrad(factor_rate=0.3, factor_l2=3e-4))
     for number in range(40):
         assert_same_step(model, rows[number % 3], number % 2)
-    assert sum(spread(row) >> 60 == 0 for row in range(13, 53)) > 0
-    assert sum(spread(row) >> 60 == 0 for row in range(16_000)) == pytest.approx(1000, rel=0.1)
+    assert sum(mix64(row) >> 60 == 0 for row in range(13, 53)) > 0
+    assert sum(mix64(row) >> 60 == 0 for row in range(16_000)) == pytest.approx(1000, rel=0.1)
 
 
 @pytest.mark.parametrize("value", [30, 900, 1e5])
@@ -191,6 +191,7 @@ def test_numbered_candidates_may_share_a_field_with_their_context(kind):
 
 
 @pytest.mark.parametrize("name", [name for name in available() if name != pyfmrt.simd()])
+@pytest.mark.slow
 def test_the_other_instruction_sets(name):
     assert run("-c", "import pyfmrt; print(pyfmrt.simd())", env={"PYFMRT_SIMD": name}).stdout.strip() == name
     options = ["-q", "-x", "-p", "no:cacheprovider", "-k", "not instruction_set"]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import pyfmrt
+from pyfmrt.scorer import describe
 from support.helpers import bytes_of
 from support.models import branch, by_key
 from support.samples import FIELDS, mixed_rows, trained
@@ -34,12 +35,16 @@ def test_weights_are_means_by_use_and_sums_count_the_start_once(make, optimizer)
         for name in ("vectors", "linear"):
             expected = np.average([theirs[name] for theirs, _ in holders], axis=0, weights=votes)
             np.testing.assert_allclose(weights[name], expected, atol=1e-6)
-        for name in ("linear_sum", "factor_sum", "vector_sums"):
+        for name in ("linear_sum", "factor_sum", *["vector_sums"] * getattr(optimizer, "per_weight", False)):
             expected = first[name] + sum(theirs[name] - first[name] for _, theirs in holders)
             np.testing.assert_allclose(state[name], expected, rtol=1e-5)
-    totals, start_sum = [model._table.totals for model in models], base._table.totals["bias_sum"]
-    assert merged._table.totals["bias"] == pytest.approx(np.average([t["bias"] for t in totals], weights=[10, 25, 60]))
-    assert merged._table.totals["bias_sum"] == pytest.approx(sum(t["bias_sum"] for t in totals) - 2 * start_sum)
+    totals, start_sum = [describe(model).table.totals for model in models], describe(base).table.totals["bias_sum"]
+    assert describe(merged).table.totals["bias"] == pytest.approx(
+        np.average([t["bias"] for t in totals], weights=[10, 25, 60])
+    )
+    assert describe(merged).table.totals["bias_sum"] == pytest.approx(
+        sum(t["bias_sum"] for t in totals) - 2 * start_sum
+    )
     assert merged.stats()["rows"] == 12 + 10 + 25 + 60
     assert [bytes_of(model) for model in (base, *models)] == before
 
@@ -70,7 +75,7 @@ def test_models_that_began_empty_need_no_base(kind):
 def test_fields_are_matched_by_name_and_pair_terms_keep_their_scale(kind):
     first = branch(kind(), [{"site": "a", "ad": "x"}] * 30, [1] * 30)
     second = branch(kind(), [{"city": "c", "ad": "y", "site": "b", "hour": 3}] * 30, [0] * 30)
-    assert first._table.totals["pair_scale"] != second._table.totals["pair_scale"]
+    assert describe(first).table.totals["pair_scale"] != describe(second).table.totals["pair_scale"]
     merged = pyfmrt.merge([first, second])
     assert set(merged.fields) == {"site", "ad", "city", "hour"}
     for model, row in ((first, {"site": "a", "ad": "x"}), (second, {"site": "b", "ad": "y", "city": "c"})):

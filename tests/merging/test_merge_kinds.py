@@ -8,6 +8,7 @@ import pytest
 import pyfmrt
 from pyfmrt.data.generated import FIELDS as LOG_FIELDS
 from pyfmrt.data.generated import AdLog
+from pyfmrt.scorer import describe
 from support.helpers import bytes_of
 from support.models import branch, by_key
 from support.samples import FIELDS, mixed_rows
@@ -17,7 +18,7 @@ OPTIMIZERS = [pyfmrt.AdaGrad(), pyfmrt.SGD(), pyfmrt.Adam()]
 
 
 def network(model, part="numbers"):
-    return np.frombuffer(getattr(model._table.totals["network"], part), np.float32)
+    return np.frombuffer(getattr(describe(model).table.totals["network"], part), np.float32)
 
 
 def test_adams_moments_are_means_by_use(make):
@@ -28,10 +29,14 @@ def test_adams_moments_are_means_by_use(make):
     for key, (_, state) in by_key(merged).items():
         holders = [part[key][1] for part in parts if key in part]
         uses = [int(theirs["uses"]) - (int(start[key][1]["uses"]) if key in start else 0) for theirs in holders]
-        for name in ("linear_mean", "linear_square", *["vector_means", "vector_squares"] * bool(base._settings.k)):
+        for name in (
+            "linear_mean",
+            "linear_square",
+            *["vector_means", "vector_squares"] * bool(describe(base).settings.k),
+        ):
             expected = np.average([theirs[name] for theirs in holders], axis=0, weights=uses if any(uses) else None)
             np.testing.assert_allclose(state[name], expected, rtol=1e-4, atol=1e-8)
-    moments = [model._table.totals["bias_moments"] for model in (*models, merged)]
+    moments = [describe(model).table.totals["bias_moments"] for model in (*models, merged)]
     assert moments[-1] == pytest.approx(np.average(moments[:-1], axis=0, weights=[10, 25, 60]), rel=1e-5)
 
 
@@ -53,7 +58,9 @@ def test_networks_are_means_by_rows_and_their_sums_count_the_start_once(optimize
 def test_fields_that_were_added_apart_keep_their_weights_in_the_network():
     base = branch(pyfmrt.DeepFM(), [{"site": "a"}] * 9, [1] * 9)
     models = [branch(base, [{"site": "a", name: "x"}] * 9, [0] * 9) for name in ("ad", "city")]
-    ours, *theirs = (one._table.totals["network"].layers().fields for one in (pyfmrt.merge(models, base), *models))
+    ours, *theirs = (
+        describe(one).table.totals["network"].layers().fields for one in (pyfmrt.merge(models, base), *models)
+    )
     assert ours[1:].tolist() == [fields[1].tolist() for fields in theirs]
 
 

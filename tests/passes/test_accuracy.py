@@ -7,6 +7,8 @@ import pytest
 import pyfmrt
 from support.helpers import run_cli
 
+pytestmark = pytest.mark.slow
+
 
 def splits(shared, name):
     options = {"criteo": {"format": "criteo"}, "avazu": {"ignore": ["id"]}, "phishing": {}}[name]

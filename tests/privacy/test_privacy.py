@@ -14,9 +14,11 @@ from pyfmrt import InputError, PrivacyBudgetError
 from pyfmrt.data.generated import FIELDS as LOG_FIELDS
 from pyfmrt.data.generated import AdLog
 from pyfmrt.ledger import Ledger
-from pyfmrt.passes.training import Observer
+from pyfmrt.model import trainer_for
+from pyfmrt.passes.epochs import Observer
 from pyfmrt.privacy import accounting, online, randomness
 from pyfmrt.privacy._gradient import UNITS
+from pyfmrt.scorer import engine_of
 from support.helpers import file_of, repeating, run_python
 from support.samples import FIELDS, mixed_rows
 
@@ -95,11 +97,11 @@ def test_an_interrupted_fit_stays_charged():
 
     model = private()
     with pytest.raises(KeyboardInterrupt):
-        model._trainer(1).fit(ROWS, LABELS, None, None, None, Interrupter())
+        trainer_for(engine_of(model), 1).fit(ROWS, LABELS, None, None, None, Interrupter())
     assert model.privacy_spent() == (2, 1e-6)
 
 
-@pytest.mark.parametrize(("owner", "name", "taken"), [(online.Learner, "charge", 2), (randomness, "noised", 1)])
+@pytest.mark.parametrize(("owner", "name", "taken"), [(online.OnlineBatcher, "charge", 2), (randomness, "noised", 1)])
 def test_an_interrupted_step_uses_no_row_twice(monkeypatch, steps, owner, name, taken):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -317,6 +319,7 @@ def test_the_defaults_learn_online():
     assert result["calibration"] == pytest.approx(1, abs=0.25)
 
 
+@pytest.mark.slow
 def test_the_target_on_criteo(shared):
     """The mean of three runs varies by about 0.0012 in AUC and 0.0007 in loss. The allowances are for that."""
     train, test = (

@@ -13,6 +13,7 @@ from pyfmrt.privacy import randomness
 from pyfmrt.privacy._gradient import UNITS, Gradient
 from pyfmrt.privacy._ids import fill_buckets
 from pyfmrt.privacy.accounting import noise_for_one_release
+from pyfmrt.scorer import describe, engine_of
 from support.helpers import run
 from support.models import deep, imported, rows_of
 from support.reference import Reference
@@ -83,7 +84,7 @@ def clipped_sum(reference, rows, labels, weights, clip):
 
 
 def assert_same_steps(model, steps):
-    optimizer = model._settings.optimizer
+    optimizer = describe(model).settings.optimizer
     noise, size = noise_for_one_release(optimizer.epsilon, optimizer.delta), optimizer.batch_size
     clip = optimizer.clip or 0.8 * math.sqrt(len(NAMES) + 1)
     adam, scale = isinstance(optimizer, pyfmrt.DPAdam), 1 / size / max(noise, 1)
@@ -120,8 +121,8 @@ def assert_same_steps(model, steps):
 def unstepped(kind, k, optimizer, **options):
     """With all its weights, and no step taken. Its few buckets make ids collide within a row."""
     model = kind(NAMES, k=k, buckets=7, optimizer=optimizer, **options)
-    fill_buckets(model)
-    Gradient(1).begin(model)
+    fill_buckets(engine_of(model))
+    Gradient(1).begin(engine_of(model))
     return model
 
 
@@ -166,6 +167,7 @@ def test_many_equal_rows_do_not_overflow_the_sum(sums):
 
 
 @pytest.mark.parametrize("name", [name for name in available() if name != pyfmrt.simd()])
+@pytest.mark.slow
 def test_the_other_instruction_sets(name):
     options = ["-q", "-x", "-p", "no:cacheprovider", "-k", "not instruction_set"]
     result = run("-m", "pytest", __file__, *options, env={"PYFMRT_SIMD": name}, timeout=600)

@@ -294,7 +294,7 @@ def test_code_that_interrupts_a_call_can_only_save():
     recommender, twin, sizes = taught(events=3), taught(events=3), set()
 
     def interrupt(*_):
-        if recommender._turn._is_owned():
+        if recommender._lock._is_owned():
             sizes.add(copy.deepcopy(recommender).stats()["items"])
             for call in (recommender.remove_item, recommender.recommend):
                 with pytest.raises(pyfmrt.InputError, match="can only save"):

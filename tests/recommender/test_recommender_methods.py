@@ -115,6 +115,7 @@ def test_ifm_takes_the_steps_of_the_paper():
 
 
 @pytest.mark.parametrize("name", [name for name in available() if name != pyfmrt.simd()])
+@pytest.mark.slow
 def test_the_other_instruction_sets(name):
     options = ["-q", "-x", "-p", "no:cacheprovider", "-k", "scanned or step"]
     result = run("-m", "pytest", __file__, *options, env={"PYFMRT_SIMD": name})
@@ -194,6 +195,7 @@ def test_ifm_reproduces_the_paper_on_movielens(movielens):
 
 
 @pytest.mark.parametrize("ids_only", [False, True])
+@pytest.mark.slow
 def test_the_default_is_well_above_popularity_on_movielens(movielens, ids_only):
     protocol, stream = movielens
     result = protocol.tested(pyfmrt.Recommender(fields=protocol.FIELDS), stream.ids_only() if ids_only else stream)

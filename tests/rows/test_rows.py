@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 
 import pyfmrt
 from pyfmrt.rows._batch import Batch
+from pyfmrt.scorer import describe
 from support.helpers import bytes_of, file_of, run_python
 from support.portable import PortableModel, feature_of, key_of
 from support.samples import FIELDS, KINDS, mixed_rows, trained
 
 seeded = settings(derandomize=True, database=None, deadline=None)
-CODEC = pyfmrt.FM(FIELDS)._schema.codec
+CODEC = describe(pyfmrt.FM(FIELDS)).schema.codec
 
 
 def features(row):

@@ -12,6 +12,7 @@ import pytest
 
 import pyfmrt
 from pyfmrt.rows._batch import Batch
+from pyfmrt.scorer import describe
 from support.commands import succeeds
 from support.portable import key_of
 
@@ -31,7 +32,7 @@ EACH_KIND = pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM])
 
 def entries(row):
     batch = Batch()
-    pyfmrt.FM(FIELDS)._schema.codec.encode([row], batch)
+    describe(pyfmrt.FM(FIELDS)).schema.codec.encode([row], batch)
     return sorted((list(FIELDS)[field], key, value) for field, key, value, _ in batch.row(0))
 
 
@@ -123,7 +124,7 @@ def test_a_field_is_removed_before_those_that_it_relies_on():
 
 
 def test_the_keys_to_forget_are_those_that_rows_reach():
-    schema = pyfmrt.FM(FIELDS)._schema
+    schema = describe(pyfmrt.FM(FIELDS)).schema
     assert schema.keys_of("recent", 0) == [key_of("recent", "0")]
     assert schema.keys_of("seen", "7") == [key_of("seen", "7")]
     assert set(schema.keys_of("place", None)) == {key_of("place", str(place)) for place in range(3)}

@@ -15,6 +15,8 @@ import pyfmrt
 from support.helpers import ROOT, run
 from support.runtimes import wait_until
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "examples" / "ad_server"
 
 

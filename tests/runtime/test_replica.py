@@ -13,7 +13,7 @@ import pytest
 import pyfmrt
 from pyfmrt import ModelFileError, Replica, Runtime
 from pyfmrt.runtime.feed import delta, publisher
-from pyfmrt.runtime.served import SOLE
+from pyfmrt.storage.snapshot import SOLE
 from support.helpers import SANITIZED, bytes_of, run_python
 from support.runtimes import (
     ROWS,
@@ -143,7 +143,7 @@ def test_a_replica_may_start_before_the_learner(runtime, feed):
 
 
 def test_versions_go_on_after_a_restart_and_old_files_go(tmp_path, feed, monkeypatch):
-    monkeypatch.setattr(publisher, "MOST_DELTAS", 2)
+    monkeypatch.setattr(publisher, "MAX_DELTAS", 2)
     replica = Replica(feed)
     for publishes in (2, 7):
         with Runtime(tmp_path / "state", new_model()) as runtime:
@@ -187,8 +187,7 @@ def test_files_may_arrive_in_any_order(runtime, feed, tmp_path):
 
 
 @pytest.mark.parametrize("snapshot", [False, True])
-def test_a_file_cut_or_changed_at_any_byte_leaves_the_old_model_serving(tmp_path, feed, snapshot, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
+def test_a_file_cut_or_changed_at_any_byte_leaves_the_old_model_serving(tmp_path, feed, snapshot, no_syncing):
     with Runtime(tmp_path / "state", pyfmrt.FM(["ad"], k=1)) as runtime:
         runtime.publish(feed)
         replica = Replica(feed)

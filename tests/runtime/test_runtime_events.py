@@ -9,7 +9,7 @@ import pytest
 
 import pyfmrt
 from pyfmrt import Replica, Runtime
-from pyfmrt.runtime.events import inbox, sender
+from pyfmrt.runtime.events import folder_sink
 from pyfmrt.runtime.wire import frames, records
 from support.helpers import bytes_of, run_python
 from support.runtimes import (
@@ -56,7 +56,7 @@ def show(replica, numbers):
 
 
 def size_of(events):
-    return sum(inbox.event_files(events).values())
+    return sum(folder_sink.event_files(events).values())
 
 
 def test_a_click_may_go_through_another_process_than_its_impression(runtime, worker, events):
@@ -118,7 +118,7 @@ def test_nothing_is_left_of_a_worker_that_has_gone(runtime, worker, events):
 
 
 def test_a_running_workers_file_is_closed_and_removed_in_time(runtime, worker, events, monkeypatch):
-    monkeypatch.setattr(sender, "_FILE_SECONDS", 0.05)
+    monkeypatch.setattr(folder_sink, "_FILE_SECONDS", 0.05)
     show(worker(), range(10))
     wait_until(lambda: not runtime.poll(time=0) and not os.listdir(events))
     assert runtime.stats()["waiting"] == 10
@@ -130,7 +130,7 @@ def test_a_backlog_larger_than_the_waiting_set_keeps_its_clicks(runtime, worker,
         showing.impression(number, ROWS[number], time=number)
         clicking.click(number, time=number + 9)
         if number % 5 == 4:
-            sender.drain_local(str(events))
+            folder_sink.write_queued(str(events))
     runtime.close()
     with Runtime(tmp_path / "state", click_window=10, max_waiting=25, events=events) as learner:
         assert (learner.poll(time=1000), learner.stats()["mean_label"]) == (300, 1)
@@ -140,7 +140,7 @@ def test_without_a_learner_the_folder_is_bounded_and_clicks_come_first(runtime, 
     replica = worker(max_event_bytes=50_000)
     show(replica, range(2000))
     replica.click(0)
-    sender.drain_local(str(events))
+    folder_sink.write_queued(str(events))
     stats = replica.stats()
     assert 30_000 < size_of(events) <= 50_000 and "is the learner polling" in stats["last_error"]
     assert stats["events"] + stats["dropped_events"] == 2001 and stats["dropped_events"] > 1000
@@ -165,7 +165,7 @@ def test_a_disk_that_hangs_holds_up_no_request(runtime, worker, monkeypatch):
         return write(*arguments)
 
     monkeypatch.setattr(os, "pwrite", hang)
-    monkeypatch.setattr(sender, "MAX_QUEUED_BYTES", 100_000)
+    monkeypatch.setattr(folder_sink, "MAX_QUEUED_BYTES", 100_000)
     show(replica := worker(), [0])
     assert hanging.wait(60)
     show(replica, range(1, 2000))
@@ -195,7 +195,7 @@ def test_a_damaged_file_gives_its_whole_blocks_and_is_reported(runtime, worker, 
     with worker() as replica:
         for number in range(3):
             show(replica, [number])
-            sender.drain_local(str(events))
+            folder_sink.write_queued(str(events))
     harm(max(events.iterdir()))
     assert (runtime.poll(time=20), runtime.stats()["event_errors"], os.listdir(events)) == (2, 1, [])
 
@@ -206,7 +206,7 @@ def test_a_damaged_file_gives_its_whole_blocks_and_is_reported(runtime, worker, 
 )
 def test_a_block_that_holds_no_events_changes_nothing(runtime, events, event):
     before = state_of(runtime)
-    (events / inbox.new_name()).write_bytes(frames.framed(records.pack([0, [event]]), 0))
+    (events / folder_sink.new_name()).write_bytes(frames.framed(records.pack([0, [event]]), 0))
     assert (runtime.poll(), runtime.stats()["event_errors"], state_of(runtime)) == (0, 1, before)
 
 

@@ -126,8 +126,7 @@ def test_a_replacement_that_was_never_flushed_leaves_no_file(folder):
         assert len(kept) == 1 and list(folder.glob("model-*")) == kept and runtime.stats()["rows"] == 310
 
 
-def test_a_journal_cut_or_changed_at_any_byte_gives_the_last_whole_flush(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
+def test_a_journal_cut_or_changed_at_any_byte_gives_the_last_whole_flush(tmp_path, no_syncing):
     with Runtime(tmp_path, pyfmrt.FM(["ad"])) as runtime:
         ends, states = [0], [state_of(runtime)]
         for number in range(1, 4):
@@ -190,13 +189,13 @@ def test_with_no_sound_checkpoint_it_refuses_rather_than_start_afresh(folder, ha
 
 def _append_block(folder, payload, version=1):
     path = max(folder.glob("journal-*"))
-    head = struct.pack("<4sHHQQ", b"FMRB", version, 1, list(frames.read_blocks(path))[-1].serial + 1, len(payload))
+    head = struct.pack("<4sHHQQ", b"FMRB", version, 1, list(frames.read_frames(path))[-1].serial + 1, len(payload))
     path.write_bytes(path.read_bytes() + struct.pack("<I", zlib.crc32(head + payload)) + head + payload)
 
 
 def _require_more(folder):
     path = max(folder.glob("*.state"))
-    (block,) = frames.read_blocks(path)
+    (block,) = frames.read_frames(path)
     summary = {**records.unpack(block.payload), "requires": ["teleport"]}
     path.write_bytes(frames.framed(records.pack(summary), block.serial, commits=True))
 
@@ -219,7 +218,7 @@ def test_a_later_format_is_refused_and_left_alone(folder, change):
 
 
 def test_old_files_are_removed_and_other_peoples_are_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpointer, "most_journal_bytes", lambda _: 2000)
+    monkeypatch.setattr(checkpointer, "max_journal_bytes", lambda _: 2000)
     (tmp_path / "notes.txt").write_text("mine")
     with Runtime(tmp_path, new_model()) as runtime:
         runtime.replace_model(new_model())
@@ -243,7 +242,7 @@ def test_a_raw_row_leaves_the_disk_after_two_checkpoints_however_often_it_is_res
 
 
 def test_a_caller_that_never_flushes_gets_checkpoints_all_the_same(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpointer, "most_journal_bytes", lambda _: 1)
+    monkeypatch.setattr(checkpointer, "max_journal_bytes", lambda _: 1)
     with Runtime(tmp_path / "state", new_model()) as runtime:
         teach(runtime, 0, 1000)
         wait_until(lambda: not runtime.stats()["checkpointing"])

@@ -8,6 +8,8 @@ import shutil
 import signal
 import time
 
+import pytest
+
 from pyfmrt import Replica, Runtime
 from pyfmrt.runtime.state import checkpointer
 from support.runtimes import (
@@ -23,6 +25,8 @@ from support.runtimes import (
     status_of,
     teach,
 )
+
+pytestmark = pytest.mark.slow
 
 KILLS = int(os.environ.get("PYFMRT_KILLS", "20"))
 OPTIONS = {"click_window": 20, "max_waiting": 100}
@@ -78,7 +82,7 @@ def was_checkpointing(folder):
 
 def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(tmp_path):
     def work(pipe):
-        checkpointer.most_journal_bytes = lambda _: 30_000
+        checkpointer.max_journal_bytes = lambda _: 30_000
         runtime = Runtime(tmp_path / "state", initial(), **OPTIONS)
         first = runtime.position or 0
         for step in itertools.count(first):
@@ -116,7 +120,7 @@ def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(t
     assert left == {".fmrt": 2, ".state": 2, ".log": 1}
 
 
-def test_a_kill_at_every_file_operation_from_the_first_start_on(tmp_path, monkeypatch):
+def test_a_kill_at_every_file_operation_from_the_first_start_on(tmp_path, no_syncing):
     def work(folder, number, pipe):
         die_at_call(number)
         for first in (0, 20):
@@ -129,7 +133,6 @@ def test_a_kill_at_every_file_operation_from_the_first_start_on(tmp_path, monkey
                 os.write(pipe, bytes([first + 20]))
                 runtime.publish(folder / "feed")
 
-    monkeypatch.setattr(os, "fsync", lambda _: None)
     expected = {rows: scores(teach(new_model(), 0, rows)) for rows in range(0, 50, 10)}
     reached = set()
     for number in itertools.count():
@@ -153,7 +156,7 @@ def test_a_kill_at_every_file_operation_from_the_first_start_on(tmp_path, monkey
     assert reached == set(expected)
 
 
-def test_a_kill_at_every_file_operation_of_a_switch(tmp_path, monkeypatch):
+def test_a_kill_at_every_file_operation_of_a_switch(tmp_path, no_syncing):
     calls = [lambda runtime: runtime.begin_switch(["site"], ["domain"]), Runtime.cut_over, Runtime.finish_switch]
     rows = [{**row, "domain": f"www.{row['site']}"} for row in ROWS[:40]]
 
@@ -172,7 +175,6 @@ def test_a_kill_at_every_file_operation_of_a_switch(tmp_path, monkeypatch):
                 runtime.publish(folder / "feed")
                 runtime.checkpoint()
 
-    monkeypatch.setattr(os, "fsync", lambda _: None)
     with Runtime(tmp_path / "unbroken", teach(new_model(on_unknown_field="ignore"), 0, 20)) as unbroken:
         checkpoint_at(unbroken, 0)
         start = crashed_copy(tmp_path / "unbroken", "start")

@@ -16,6 +16,7 @@ import pyfmrt
 from pyfmrt import InputError, ModelFileError, PrivacyBudgetError, Replica, Runtime
 from pyfmrt.privacy import online
 from pyfmrt.runtime.state import checkpointer
+from pyfmrt.scorer import model_snapshot
 from support.helpers import bytes_of
 from support.runtimes import (
     crashed_copy,
@@ -45,21 +46,20 @@ def give(learner, start, stop):
 
 def watch_steps(patch, tell):
     """`tell` gets the numbers of a step's rows as the step begins. A blank is left out."""
-    step = online.Learner._step_if_full
+    step = online.OnlineBatcher._step_if_full
 
     def watched(self, *arguments):
         if self.waiting == self.optimizer.batch_size:
             tell([key for row in range(self.waiting) for field, key, *_ in self._waiting.row(row) if field == 0])
         step(self, *arguments)
 
-    patch.setattr(online.Learner, "_step_if_full", watched)
+    patch.setattr(online.OnlineBatcher, "_step_if_full", watched)
 
 
 @pytest.fixture
-def stepped(monkeypatch):
+def stepped(monkeypatch, no_syncing):
     numbers = []
     watch_steps(monkeypatch, numbers.extend)
-    monkeypatch.setattr(os, "fsync", lambda _: None)  # only to save time
     return numbers
 
 
@@ -239,8 +239,8 @@ def test_two_streams_publish_and_save_the_same_but_for_noised_weights(tmp_path, 
         versions = sorted(feed.iterdir())
         assert versions[0].read_bytes() == versions[1].read_bytes() != versions[2].read_bytes()
         assert (stats["window_rows"], stats["logloss"], stats["auc"], stats["mean_label"]) == (0, None, None, None)
-        with runtime.model._image() as image:
-            usage = [image.state(slice(None))[name].tolist() for name in ("uses", "stamp")]
+        with model_snapshot(runtime.model) as snapshot:
+            usage = [snapshot.state(slice(None))[name].tolist() for name in ("uses", "stamp")]
         saved = max((tmp_path / name / "state").glob("*.fmrt"))
         seen.append([usage, *map(all_but_the_weights, [*versions, saved])])
     assert seen[0] == seen[1]
@@ -386,8 +386,8 @@ def test_kills_at_random_instants_put_no_row_in_two_steps(tmp_path):
     source.finish(max(reached, 200))
 
 
-def test_a_kill_at_every_file_operation_puts_no_row_in_two_steps(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
+@pytest.mark.slow
+def test_a_kill_at_every_file_operation_puts_no_row_in_two_steps(tmp_path, no_syncing):
     dropped = set()
     for number in itertools.count():
         source = Source(tmp_path / str(number), sent=12)

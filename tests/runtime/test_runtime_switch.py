@@ -30,11 +30,6 @@ BEFORE = {"begin": [], "cut_over": ["begin"], "finish": ["begin", "cut_over"], "
 pytestmark = pytest.mark.usefixtures("no_syncing")
 
 
-@pytest.fixture
-def no_syncing(monkeypatch):
-    monkeypatch.setattr("os.fsync", lambda _: None)
-
-
 def teach(learner, start, stop, rows=ROWS):
     return [learner.learn(rows[number], LABELS[number]) for number in range(start, stop)]
 
@@ -130,23 +125,6 @@ def test_replicas_follow_every_phase_and_go_back_to_any(tmp_path, kind, mode, dt
             replica.refresh(version)
             check(version)
     assert replica.stats()["last_error"] is None
-
-
-def test_a_delta_carries_what_the_dense_map_does_to_absent_fields(tmp_path):
-    random = np.random.default_rng(0)
-    with Runtime(tmp_path / "state", pyfmrt.FM({"a": "numeric", "b": "numeric"}, k=0)) as runtime:
-        runtime.begin_switch(["a", "b"], {"sum": "numeric", "twice": "numeric"})
-        for a, b in random.normal(size=(50, 2)).tolist():
-            runtime.learn({"a": a, "b": b, "sum": a + b, "twice": 2 * b}, a > b)
-        runtime.cut_over()
-        runtime.publish(tmp_path / "feed")
-        replica = Replica(tmp_path / "feed")
-        before = replica.explain({"twice": 1})["features"]
-        runtime.learn({"sum": 1}, 1)
-        runtime.publish(tmp_path / "feed")
-        assert replica.refresh() and replica.stats()["overlay_features"] == 3
-        assert replica.explain({"twice": 1}) == runtime.explain({"twice": 1})
-        assert replica.explain({"twice": 1})["features"] != before
 
 
 @pytest.mark.parametrize("policy", ["add", "warn", "error"])

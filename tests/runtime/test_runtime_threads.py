@@ -28,7 +28,7 @@ from support.runtimes import (
 @contextlib.contextmanager
 def stuck_in_writing(job):
     """Runs the job in a thread, which is held in the middle of a model file until the block ends."""
-    reached, released, write = threading.Event(), threading.Event(), modelfile.write
+    reached, released, write = threading.Event(), threading.Event(), modelfile.write_arrays
 
     def slow_write(file, *arguments):
         reached.set()
@@ -36,7 +36,7 @@ def stuck_in_writing(job):
         write(file, *arguments)
 
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as pool:
-        patch.setattr(modelfile, "write", slow_write)
+        patch.setattr(modelfile, "write_arrays", slow_write)
         future = pool.submit(job)
         try:
             assert reached.wait(60)

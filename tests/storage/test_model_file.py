@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import pyfmrt
+from pyfmrt.optimizers import rule_of
 from pyfmrt.storage import container
 from pyfmrt.table import layout
 from support.forged_files import rewritten
@@ -61,7 +62,7 @@ def test_arrays_are_aligned_for_mapping():
 
 
 def test_arrays_of_several_chunks(monkeypatch, path):
-    monkeypatch.setattr("pyfmrt.storage.snapshot._CHUNK_ROWS", 16)
+    monkeypatch.setattr("pyfmrt.storage.modelfile._CHUNK_ROWS", 16)
     model = trained(KINDS["ffm"])
     model.save(path)
     assert len(msgpack.unpackb(path.read_bytes())["data"]["weights"]) > 4
@@ -176,7 +177,7 @@ def test_numbers_in_the_padding_are_refused(place, path):
         if place == "vectors":
             arrays["weights"].view(layout.weight_record(1, 4))[place] = 1
         elif place == "vector_means":
-            arrays["state"].view(layout.state_record(1, 4, layout.WeightState.MOMENTS))[place] = 1
+            arrays["state"].view(layout.state_record(1, 4, rule_of(pyfmrt.Adam())))[place] = 1
         else:
             network = header["totals"]["network"]
             network[place] = np.ones(len(network[place]) // 4, np.float32).tobytes()

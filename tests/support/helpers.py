@@ -51,7 +51,11 @@ def repeating(*jobs):
 
 def run(*arguments, stdin=None, env=None, timeout=120):
     """A new Python process that imports this checkout's pyfmrt and test helpers."""
-    environment = {**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}", **(env or {})}
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests", ROOT / "tests" / "fuzz"])),
+        **(env or {}),
+    }
     command = [sys.executable, *map(str, arguments)]
     timeout *= _SLOWDOWN
     return subprocess.run(command, input=stdin, capture_output=True, text=True, env=environment, timeout=timeout)

@@ -8,19 +8,20 @@ import numpy as np
 
 import pyfmrt
 from pyfmrt.merging.features import Features
-from pyfmrt.model import assembled
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.model import from_parts
+from pyfmrt.scorer import describe, model_snapshot
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.table.network import Architecture
 
 
 def deep(names, hidden=(20, 7), architecture=None, **options):
     """A DeepFM whose network is far from its start, and so counts for much in a score."""
     model = pyfmrt.DeepFM(names, hidden=hidden, **options)
-    settings = replace(model._settings, network=Architecture(hidden, **architecture or {}))
+    settings = replace(describe(model).settings, network=Architecture(hidden, **architecture or {}))
     plan, table = settings.network_plan, settings.new_table()
     numbers = np.random.default_rng(0).normal(0, max(hidden) ** -0.5, plan.size(len(names))).astype(np.float32)
     table.totals = {"network": plan.packed(plan.views(numbers))}
-    return assembled(Parts(settings, model._schema, table, {}))
+    return from_parts(ModelParts(settings, describe(model).schema, table, {}))
 
 
 imported = partial(deep, architecture={"leaks": (0.2, -0.5), "pooled": True, "unpaired": (1,)})
@@ -38,8 +39,8 @@ def rows_of(names, count, seed=0):
 
 
 def features(model):
-    with model._image() as image:
-        return Features.of(image)
+    with model_snapshot(model) as snapshot:
+        return Features.of(snapshot)
 
 
 def by_key(model):

@@ -15,7 +15,7 @@ def key_of(field, token):
     return xxhash.xxh64_intdigest(token.encode(), xxhash.xxh64_intdigest(field.encode(), 0))
 
 
-def spread(key):
+def mix64(key):
     mixed = key * 0x9E3779B97F4A7C15 & MASK
     return (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 & MASK
 
@@ -101,8 +101,8 @@ class PortableModel:
 
     def find(self, key):
         if self.settings["buckets"]:
-            key = (spread(key) >> 32) * self.settings["buckets"] >> 32
-        at = (spread(key) >> 32) * len(self.buckets) >> 32
+            key = (mix64(key) >> 32) * self.settings["buckets"] >> 32
+        at = (mix64(key) >> 32) * len(self.buckets) >> 32
         while self.buckets[at]["mark"]:
             if int(self.buckets[at]["key"]) == key:
                 return int(self.buckets[at]["mark"]) - 1

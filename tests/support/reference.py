@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from support.helpers import file_of
-from support.portable import PortableModel, spread
+from support.portable import PortableModel, mix64
 
 
 class Reference(PortableModel):
@@ -148,7 +148,7 @@ class Reference(PortableModel):
         if self.optimizer.get("adaptive_l2"):
             bias_l2, l2, factor_l2 = self._tune_l2(terms, partners, error, linear_scale, limit)
         elif self.vector_sums is None and not self.has_moments and self.optimizer["factor_rate"] * factor_l2 < 1e-4:
-            factor_l2 *= 16 * (spread(self.totals["rows"] + 1) >> 60 == 0)
+            factor_l2 *= 16 * (mix64(self.totals["rows"] + 1) >> 60 == 0)
         eager = self.optimizer["name"] == "adagrad" and self.settings["rules"]["link"] != "identity"
         bias_rate = rate * (1 + eager * 30 / math.sqrt(self.totals["bias_sum"]))
         gradient = error + bias_l2 * self.totals["bias"]

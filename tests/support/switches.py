@@ -61,7 +61,7 @@ def switch_in(phase, kind="ffm", mode="combine", overlap=400, **options):
 
 def one_model(switch, role):
     """A copy of the "old" or the "new" model inside a switch."""
-    return pyfmrt.model.assembled(copy.deepcopy(switch)._state.models[role])
+    return pyfmrt.model.from_parts(copy.deepcopy(switch)._state.models[role])
 
 
 def dense_switch():

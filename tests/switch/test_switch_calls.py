@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import pyfmrt
 from pyfmrt import InputError, SpaceSwitch
+from pyfmrt.scorer import describe
 from support.helpers import ROOT, bytes_of, run, run_cli
 from support.switches import ARRIVING, KINDS, OLD, RETIRING, both_spaces, one_model, switch_in, trained, without
 
@@ -238,7 +239,7 @@ def test_a_forgotten_token_leaves_no_trace_in_the_file(phase):
     switch = switch_in(phase, overlap=4200)
     switch.learn({**ROWS[0], "login": "leaver"}, 1)
     batch = pyfmrt.rows._batch.Batch()
-    switch._schema.codec.encode([{"login": "leaver"}], batch)
+    describe(switch).schema.codec.encode([{"login": "leaver"}], batch)
     key = batch.row(0)[0][1].to_bytes(8, "little")
     assert key in bytes_of(switch)
     assert switch.forget("login", "leaver")
@@ -312,6 +313,7 @@ WILD_ROW = st.fixed_dictionaries(
     st.sampled_from(["combine", "select"]),
     st.sampled_from([1, 300, 4200]),
 )
+@pytest.mark.slow
 def test_extreme_rows_leave_every_number_finite(examples, kind, options, sides, mode, repeats):
     rows, labels, weights = zip(*examples * repeats, strict=True)
     labels = np.array(labels) * (1e15 if "task" in options else 1)
@@ -419,6 +421,7 @@ def test_the_example_runs():
     assert result.stdout.splitlines()[-1].startswith("<FFM")
 
 
+@pytest.mark.slow
 def test_the_demo_shows_a_switch_that_beats_carrying_on():
     lines = [line.split() for line in run_cli("demo").stdout.splitlines() if "on the next" in line]
     unchanged, carrying_on, switched = (float(words[2]) for words in lines)

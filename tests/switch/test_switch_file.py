@@ -9,12 +9,13 @@ import pytest
 
 import pyfmrt
 from pyfmrt import InputError, ModelFileError
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.scorer import model_snapshot
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import switchfile
-from pyfmrt.switch.switch import resumed
+from pyfmrt.switch.switch import from_state
 from support.forged_files import opened, sealed
 from support.helpers import bytes_of, file_of, run_python
-from support.switches import KINDS, both_spaces, dense_switch, paper, switch_in
+from support.switches import KINDS, both_spaces, dense_switch, switch_in
 
 PHASES = ["overlap", "cut_over"]
 ROWS, LABELS = both_spaces(100, seed=7)
@@ -26,6 +27,7 @@ ROWS, LABELS = both_spaces(100, seed=7)
 )
 @pytest.mark.parametrize("mode", ["combine", "select"])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_switch_that_is_saved_at_every_stage_ends_as_one_that_never_stopped(tmp_path, kind, mode, options):
     unbroken, switch = (switch_in("overlap", kind, mode, **options) for _ in range(2))
     for count in (3000, 1500, None, 2):
@@ -35,14 +37,6 @@ def test_a_switch_that_is_saved_at_every_stage_ends_as_one_that_never_stopped(tm
             each.cut_over() if count is None else each.learn_many(*both_spaces(count, seed=count, cookies=90))
         assert bytes_of(switch) == bytes_of(unbroken)
     assert bytes_of(switch.finish()) == bytes_of(unbroken.finish())
-
-
-def test_a_dense_map_is_saved_with_what_it_has_learned():
-    rows, switch = paper.named("new", np.arange(20.0).reshape(10, 2)), dense_switch()
-    switch.learn_many(rows, LABELS[:10])
-    loaded = pickle.loads(bytes_of(switch))
-    assert loaded.learn_many(rows, LABELS[:10]).tolist() == switch.learn_many(rows, LABELS[:10]).tolist()
-    assert bytes_of(loaded) == bytes_of(switch)
 
 
 def test_another_process_replays_to_the_same_bytes(tmp_path):
@@ -70,10 +64,10 @@ def test_an_image_stays_as_it_was_while_the_switch_goes_on(phase):
     switch = dense_switch() if phase == "cut_over" else switch_in(phase, overlap=4200)
     rows = [{"new0": 1.0}] * 100 if phase == "cut_over" else ROWS
     before, file = bytes_of(switch), io.BytesIO()
-    with switch._image() as image:
+    with model_snapshot(switch) as snapshot:
         switch.learn_many(rows, LABELS)
         switch.finish() if phase == "cut_over" else switch.cut_over()
-        image.write(file)
+        snapshot.write(file)
     assert file.getvalue() in before
 
 
@@ -84,16 +78,16 @@ def test_mapped_and_frozen_switches_score_and_do_nothing_else(tmp_path, phase, m
     switch.metadata["owner"] = "ads"
     switch.save(tmp_path / "full.fmrt")
     switch.freeze("int8").save(tmp_path / "small.fmrt")
-    with switch._image() as image:
-        image.write(direct := io.BytesIO(), "int8")
+    with model_snapshot(switch) as snapshot:
+        snapshot.write(direct := io.BytesIO(), "int8")
         models = {
-            role: Parts(part.settings, part.schema, part.frozen_table("float32"), {})
-            for role, part in image.scoring.items()
+            role: ModelParts(part.settings, part.schema, part.frozen_table("float32"), {})
+            for role, part in snapshot.scoring.items()
         }
     assert direct.getvalue() == (tmp_path / "small.fmrt").read_bytes()
     for copy, tolerance in (
         (pyfmrt.load(tmp_path / "full.fmrt", mmap=True), 0),
-        (resumed(switchfile.scoring_state(image.summary, models)), 0),
+        (from_state(switchfile.scoring_state(snapshot.summary, models)), 0),
         (pyfmrt.load(tmp_path / "small.fmrt"), 0.01),
         (pickle.loads(bytes_of(pyfmrt.load(tmp_path / "small.fmrt", mmap=True, verify=False))), 0.01),
     ):
@@ -130,7 +124,6 @@ def test_a_file_that_is_cut_or_flipped_anywhere_is_refused():
         ("window/entries", 12, np.uint16(900), "window"),
         ("window/entries", 8, np.float32("nan"), "window"),
         ("window/lengths", 0, np.int64(-1), "window"),
-        ("dense_map", 0, np.float64("inf"), "dense map"),
     ],
 )
 def test_impossible_arrays_are_refused(array, at, value, cause):

@@ -9,6 +9,7 @@ import pytest
 import pyfmrt
 from pyfmrt import InputError, SpaceSwitch
 from pyfmrt.privacy import randomness
+from pyfmrt.scorer import describe
 from support.helpers import bytes_of
 from support.switches import ARRIVING, KINDS, RETIRING, both_spaces, without
 
@@ -34,12 +35,12 @@ def test_without_a_public_overlap_it_is_refused_and_the_model_stays_free():
         SpaceSwitch(model, RETIRING, ARRIVING)
     assert bytes_of(model) == before
     model.learn_many(*old_rows(30, 2))
-    assert model._table.ledger.steps == 2
+    assert describe(model).table.ledger.steps == 2
 
 
 def test_a_model_with_no_budget_left_is_refused():
     model = private()
-    model._table.ledger = model._table.ledger._replace(fit_share=1.0, fit_noise=1.0)
+    describe(model).table.ledger = describe(model).table.ledger._replace(fit_share=1.0, fit_noise=1.0)
     with pytest.raises(pyfmrt.PrivacyBudgetError, match="online_share"):
         SpaceSwitch(model, RETIRING, ARRIVING)
     model.add_field("login")
@@ -50,7 +51,9 @@ def test_a_model_with_no_budget_left_is_refused():
 def test_the_ledger_is_that_of_an_unbroken_run(tmp_path, optimizer, ids):
     unbroken, model = (private("fm", ids, optimizer, online_share=0.25) for _ in range(2))
     for each in (unbroken, model):
-        each._table.ledger = each._table.ledger._replace(fit_share=0.75, fit_noise=1.0)  # as a fit leaves it
+        describe(each).table.ledger = describe(each).table.ledger._replace(
+            fit_share=0.75, fit_noise=1.0
+        )  # as a fit leaves it
     unbroken.learn_many(*old_rows(1000, 1))
     model.learn_many(*old_rows(500, 1))
     assert model.privacy_spent() == model.privacy_spent() == (3, 1e-6)
@@ -63,8 +66,8 @@ def test_the_ledger_is_that_of_an_unbroken_run(tmp_path, optimizer, ids):
         model = change(switch)
     rows, labels = both_spaces(100, 3)
     model.learn_many(without(rows, RETIRING), labels)
-    assert model._table.ledger == unbroken._table.ledger
-    assert model._settings == unbroken._settings
+    assert describe(model).table.ledger == describe(unbroken).table.ledger
+    assert describe(model).settings == describe(unbroken).settings
     with pytest.raises(pyfmrt.PrivacyBudgetError):
         model.fit(without(rows, RETIRING), labels)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import pyfmrt
+from pyfmrt.scorer import model_snapshot
 from support.helpers import bytes_of, run_python
 from support.runtimes import ROWS, needs_linux, new_model, resident_bytes, teach
 
@@ -28,10 +29,13 @@ def learn_ids(model, tokens, **options):
 
 def stored(model, token):
     """The weights and optimiser state of an id field's token."""
-    with model._image() as image:
-        at = np.flatnonzero(image.keys == token)
-        state = image.state(at)
-        return [image.weights(at)["vectors"].tolist(), *(state[name].tolist() for name in ("vector_sums", "uses"))]
+    with model_snapshot(model) as snapshot:
+        at = np.flatnonzero(snapshot.keys == token)
+        state = snapshot.state(at)
+        return [
+            snapshot.weights(at)["vectors"].tolist(),
+            *(state[name].tolist() for name in sorted({"vector_sums", "uses"} & {*state.dtype.names})),
+        ]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -48,6 +52,7 @@ def test_the_cap_holds_and_a_frequent_id_keeps_what_it_learned(kind):
 
 @pytest.mark.parametrize("min_count", [1, 2])
 @pytest.mark.parametrize(("cap", "frequent"), [(2, 1), (10, 5), (100, 50), (1000, 500), (20_000, 10_000)])
+@pytest.mark.slow
 def test_frequent_ids_survive_a_flood_in_which_they_never_appear(cap, frequent, min_count):
     model, tokens = pyfmrt.FM(["id"], max_features=cap, min_count=min_count), [f"f{n}" for n in range(frequent)]
     learn_ids(model, tokens * 5)
@@ -206,6 +211,7 @@ def growth(work, folder):
 
 @needs_linux
 @pytest.mark.parametrize("work", [scoring_and_refusals, loading_and_swapping, ever_new_ids, a_whole_deployment])
+@pytest.mark.slow
 def test_memory_levels_off(work, tmp_path):
     code = f"import sys, test_bounded_memory as tests; print(*tests.growth(tests.{work.__name__}, sys.argv[1]))"
     size, objects, descriptors = map(int, run_python(code, tmp_path).split())

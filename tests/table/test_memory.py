@@ -22,7 +22,7 @@ CAPPED = """
     "use",
     [
         "model.fit(rows, labels, valid=(rows[:100], labels[:100]), epochs=3)",
-        "model._image(); model.learn_many(rows, labels)",  # as when Ctrl-C comes at the start of a save
+        "pyfmrt.scorer.snapshot_of(model); model.learn_many(rows, labels)",  # as after Ctrl-C at a save's start
     ],
 )
 def test_a_capped_model_reuses_its_slots(use):

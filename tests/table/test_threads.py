@@ -71,6 +71,7 @@ def test_every_file_saved_beside_learners_is_whole(make, tmp_path):
             assert 0 < saved.n_features <= 2000 and np.isfinite(saved.score_many(ROWS)).all()
 
 
+@pytest.mark.slow
 def test_a_process_killed_while_saving_leaves_a_whole_model(tmp_path):
     script = """if True:
         import sys, pyfmrt
@@ -90,6 +91,7 @@ def test_a_process_killed_while_saving_leaves_a_whole_model(tmp_path):
         assert pyfmrt.load(tmp_path / "m").n_features == 30_000
 
 
+@pytest.mark.slow
 def test_a_child_forked_beside_a_learner_scores_learns_and_saves(make, tmp_path):
     model = trained(make)
 
@@ -160,6 +162,7 @@ STORMS = {
 
 
 @pytest.mark.parametrize(("kind", "options"), STORMS.values(), ids=STORMS)
+@pytest.mark.slow
 def test_a_storm_of_every_call_at_once(kind, options, tmp_path):
     rounds, model = 6, trained(KINDS[kind], **options, on_unknown_field="ignore")
     rows = [{**row, **{f"late{number}": place % 7 for number in range(rounds)}} for place, row in enumerate(ROWS)]

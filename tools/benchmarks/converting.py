@@ -19,6 +19,7 @@ from benchmarks.report import Report
 from pyfmrt.data.blocks import Labels
 from pyfmrt.data.generated import FIELDS, AdLog
 from pyfmrt.data.sources import open_source
+from pyfmrt.scorer import describe
 
 _FIELDS, _K, _PIECE_IDS = 39, 4, 1000
 # The system's count of a child's peak starts at the parent's, so the child reads its own.
@@ -96,7 +97,7 @@ def _logs(count: int) -> dict[str, bytes]:
 
 
 def _parse(data: pyfmrt.Dataset, model: pyfmrt.Model) -> None:
-    for _ in open_source(data).blocks(model._schema, Labels.BINARY):
+    for _ in open_source(data).blocks(describe(model).schema, Labels.BINARY):
         pass
 
 

@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 import pyfmrt
 from benchmarks.workloads import Row
 from pyfmrt.rows._batch import Batch
+from pyfmrt.scorer import describe, model_snapshot
 from pyfmrt.table import layout
 
 
 def ids_of(model: pyfmrt.Model, rows: list[Row]) -> NDArray[np.int64]:
     """For rows that the model has learned, with a token at most in each field. The last id means missing."""
-    with model._image() as image:
+    with model_snapshot(model) as image:
         places = {key: place for place, key in enumerate(image.keys.tolist())}
     ids, batch = np.full((len(rows), len(model.fields)), len(places)), Batch()
-    model._schema.codec.encode(rows, batch)
+    describe(model).schema.codec.encode(rows, batch)
     for number in range(len(rows)):
         for field, key, _, _ in batch.row(number):
             ids[number, field] = places[key]
@@ -27,10 +28,10 @@ def ids_of(model: pyfmrt.Model, rows: list[Row]) -> NDArray[np.int64]:
 def _graph(model: pyfmrt.Model) -> bytes:
     from onnx import TensorProto, helper, numpy_helper
 
-    with model._image() as image:
+    with model_snapshot(model) as image:
         weights, totals = image.weights(slice(None)), image.totals
     layers, root = totals["network"].layers(), np.sqrt(totals["pair_scale"] / 2)
-    vectors = root * layout.vectors_of(weights)[:, 0, : model._settings.k]
+    vectors = root * layout.vectors_of(weights)[:, 0, : describe(model).settings.k]
     # The pairs are the square of the vectors' sum less each one's own square, which joins its linear weight.
     alone = weights["linear"] - np.square(vectors).sum(axis=1)
     arrays: dict[str, Any] = {"vectors": np.pad(vectors, ((0, 1), (0, 0))), "alone": np.pad(alone, (0, 1))[:, None]}

@@ -11,6 +11,7 @@ from benchmarks.report import Report
 from pyfmrt.data.generated import AdLog
 from pyfmrt.merging.features import Features
 from pyfmrt.merging.mixture import Mixture
+from pyfmrt.scorer import describe, model_snapshot
 
 _SHARDS = 4
 Splits = tuple[pyfmrt.Dataset, pyfmrt.Dataset, pyfmrt.Dataset]
@@ -48,8 +49,8 @@ def _kept(history: list[dict[str, Any]]) -> int:
 
 def _costs(mixed: pyfmrt.Model, train: pyfmrt.Dataset, rounds: list[dict[str, Any]]) -> dict[str, object]:
     """Of one round. Times are CPU seconds of one process, so they leave out Ray and the network."""
-    with mixed._image() as image:
-        whole = Features.of(image)
+    with model_snapshot(mixed) as snapshot:
+        whole = Features.of(snapshot)
     each, sent, received = whole.bytes // len(whole.keys), rounds[-1]["bytes_sent"], rounds[-1]["bytes_received"]
     worker = copy.deepcopy(mixed)
     start = time.process_time()
@@ -57,7 +58,7 @@ def _costs(mixed: pyfmrt.Model, train: pyfmrt.Dataset, rounds: list[dict[str, An
     learning = time.process_time() - start
     keys = whole.keys[:: _SHARDS - 1].copy()  # about a shard's share
     start = time.process_time()
-    mixture = Mixture(whole, whole.keys, mixed._settings, whole.columns)
+    mixture = Mixture(whole, whole.keys, describe(mixed).settings, whole.columns)
     for _ in range(_SHARDS):
         mixture.add(whole.among(keys))
     mixture.result()

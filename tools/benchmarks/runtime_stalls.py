@@ -12,7 +12,7 @@ import pyfmrt
 from benchmarks.report import Report
 from benchmarks.workloads import Row, generated
 
-_MOST_CALLS = 20_000_000
+_MAX_CALLS = 20_000_000
 
 
 def _large_model(fields: list[str], size: int) -> pyfmrt.Model:
@@ -24,7 +24,7 @@ def _large_model(fields: list[str], size: int) -> pyfmrt.Model:
 
 def _during(job: Callable[[], object], request: Callable[..., object], rows: list[Row]) -> list[str]:
     """From the end of one request to the end of the next, so that no wait for the GIL goes unseen."""
-    ends, count, clock = np.ones(_MOST_CALLS, np.int64).data, 1, time.perf_counter_ns
+    ends, count, clock = np.ones(_MAX_CALLS, np.int64).data, 1, time.perf_counter_ns
     with ThreadPoolExecutor(1) as pool:
         ends[0] = clock()
         future = pool.submit(job)

@@ -13,7 +13,7 @@ from benchmarks import switch_cases as cases
 from benchmarks.report import Report
 from benchmarks.switch_cases import Row, Stream
 from benchmarks.timing import medians, seconds
-from pyfmrt.model import assembled
+from pyfmrt.model import from_parts
 
 _ROWS = 4000
 _CANDIDATES = 500
@@ -98,7 +98,7 @@ def _many_ids(report: Report) -> None:
         rows.append([f"after {done * count:,} overlap rows", f"{switch.stats()['bytes'] / 1e6:.0f}"])
     before = switch.score_many([{"slot": cookie % 7, "cookie": cookie} for cookie in range(0, count, 10)], 1)
     pause = seconds(switch.cut_over)
-    recovered = assembled(switch._state.models["old"])
+    recovered = from_parts(switch._state.models["old"])
     after = recovered.score_many([{"slot": cookie % 7, "login": cookie} for cookie in range(0, count, 10)], 1)
     rows.append(["after cut-over", f"{switch.stats()['bytes'] / 1e6:.0f}"])
     report.table(f"An FFM with {count:,} generated ids", ["when", "MB"], rows)

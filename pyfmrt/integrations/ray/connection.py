@@ -14,7 +14,7 @@ import ray
 from ray._private import ray_constants
 from ray.exceptions import RayError, RayTaskError
 
-from pyfmrt.errors import Error, InputError, shown
+from pyfmrt.errors import Error, InputError, short_repr
 
 
 @contextlib.contextmanager
@@ -71,7 +71,7 @@ def cluster(address: str = "local", **options: Any) -> Iterator[None]:
     "local" starts one on this machine, on loopback, without the dashboard or usage statistics, and stops it afterwards.
     """
     if not isinstance(address, str) or not address:
-        raise InputError(f'a Ray address is "local", "auto" or HOST:PORT, not {shown(address)}')
+        raise InputError(f'a Ray address is "local", "auto" or HOST:PORT, not {short_repr(address)}')
     if ray.is_initialized():
         raise InputError("this process is connected to a Ray cluster already")
     options = {"logging_level": logging.ERROR, **options}
@@ -85,7 +85,7 @@ def cluster(address: str = "local", **options: Any) -> Iterator[None]:
             else:
                 ray.init(address, **options)
         except (OSError, ValueError, RuntimeError, RayError) as error:
-            raise Error(f"Ray did not connect to {shown(address)}: {_first_line(error)}") from error
+            raise Error(f"Ray did not connect to {short_repr(address)}: {_first_line(error)}") from error
         yield
 
 

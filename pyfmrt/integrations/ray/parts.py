@@ -8,7 +8,7 @@ import ray
 from pyfmrt.data.columns import Options
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.data.streams import Origin
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 
 
 class File(NamedTuple):
@@ -40,7 +40,7 @@ def files_of(dataset: Dataset) -> list[tuple[File, int]]:
 
 def check_rows(rows: object) -> None:
     if not isinstance(rows, Dataset | ray.data.Dataset):
-        raise InputError(f"on Ray, rows must be what pyfmrt.read gives, or a Ray dataset, not {shown(rows)}")
+        raise InputError(f"on Ray, rows must be what pyfmrt.read gives, or a Ray dataset, not {short_repr(rows)}")
 
 
 class Shard(NamedTuple):
@@ -72,7 +72,7 @@ def shards_of(rows: Any, label: Any, weight: Any, most: int) -> list[Shard]:
     check_rows(rows)
     for option, name in (("labels", label), ("weights", weight)):
         if not isinstance(name, str | None):
-            raise InputError(f"on Ray, {option} is the name of a column, not {shown(name)}")
+            raise InputError(f"on Ray, {option} is the name of a column, not {short_repr(name)}")
     if label is None and not isinstance(rows, Dataset):
         raise InputError("labels are needed: give the name of a column")
     parts = files_of(rows) if isinstance(rows, Dataset) else _blocks_of(rows, most)

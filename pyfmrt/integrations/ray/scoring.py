@@ -9,12 +9,13 @@ import ray
 from pyfmrt.data.blocks import Floats
 from pyfmrt.data.columns import check_covers
 from pyfmrt.data.dataset import Dataset
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.integrations.ray.connection import on_cluster
 from pyfmrt.integrations.ray.parts import File, check_rows, files_of, opened
 from pyfmrt.integrations.ray.tasks import running
 from pyfmrt.merging.eligibility import check_known
 from pyfmrt.model import Model
+from pyfmrt.scorer import describe
 
 
 @functools.lru_cache(maxsize=1)
@@ -31,7 +32,7 @@ def score_file(held: list[Any], file: File) -> Floats:
 
 def score_table(table: Any, held: list[Any], column: str) -> Any:
     model = _loaded(*held)
-    features = table.select([name for name in table.column_names if name in model._schema.numbers])
+    features = table.select([name for name in table.column_names if name in describe(model).schema.numbers])
     return table.append_column(column, [model.score_many(features)])
 
 
@@ -43,13 +44,13 @@ def score(model: Model, rows: Any, column: str = "score") -> Any:
     check_known(model, "the model", "scoring on Ray")
     check_rows(rows)
     with on_cluster():
-        held = [ray.put(model if model._table.read_only else model.freeze())]
+        held = [ray.put(model if describe(model).table.read_only else model.freeze())]
         if isinstance(rows, Dataset):
             with running(score_file, ((held, file) for file, _ in files_of(rows)), set()) as scores:
                 return np.concatenate(list(scores))
         if (names := rows.columns()) is None:  # it has no rows
             return rows
         if not isinstance(column, str) or not column or column in names:
-            raise InputError(f"column must be a name that the dataset does not have yet, not {shown(column)}")
-        check_covers("the Ray dataset", names, names, model._schema, learning=False)
+            raise InputError(f"column must be a name that the dataset does not have yet, not {short_repr(column)}")
+        check_covers("the Ray dataset", names, names, describe(model).schema, learning=False)
         return rows.map_batches(score_table, fn_args=(held, column), batch_format="pyarrow")

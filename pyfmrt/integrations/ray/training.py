@@ -8,6 +8,7 @@ import numpy as np
 import ray
 
 from pyfmrt.data.blocks import Source
+from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError
 from pyfmrt.integrations.ray import workers
 from pyfmrt.integrations.ray.connection import on_cluster
@@ -17,34 +18,57 @@ from pyfmrt.merging.eligibility import check_mixable
 from pyfmrt.merging.features import Features
 from pyfmrt.merging.fields import joined_schema
 from pyfmrt.merging.mixture import Mixture
-from pyfmrt.model import Model, assembled
+from pyfmrt.model import Model
+from pyfmrt.passes.epochs import Epoch, Observer, checked_epochs, run_epochs
+from pyfmrt.passes.metrics import MeanLoss
 from pyfmrt.passes.scoring import scored_blocks
-from pyfmrt.passes.training import EPOCHS_WITH_VALID, PATIENCE, Epoch, Observer, Trainer, label_need
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.passes.training import label_need, open_valid
+from pyfmrt.scorer import describe, engine_of, model_snapshot
 from pyfmrt.util import checks
+from pyfmrt.util.parallel import checked_threads
 
-_MOST_SHARDS = 100_000
+_MAX_SHARDS = 100_000
 
 
 class _Rounds:
     """Surveys the shards once, which checks every row before any is learned."""
 
-    def __init__(self, model: Model, shards: list[Shard], threads: int) -> None:
-        self._settings, self._threads = model._settings, threads
+    def __init__(self, model: Model, start: Features, shards: list[Shard], valid: Source | None, threads: int) -> None:
+        self._settings, self._valid, self._threads = describe(model).settings, valid, threads
+        self.features = self._best = start
         self._warned: set[str] = set()
-        calls = ((self._settings, model._schema.fields, shard, threads) for shard in shards)
+        calls = ((self._settings, describe(model).schema.fields, shard, threads) for shard in shards)
         with running(workers.survey_shard, calls, self._warned, threads) as results:
             surveys = list(results)
         self._shards = [(shard, survey.keys) for shard, survey in zip(shards, surveys, strict=True) if survey.rows]
         if not self._shards:
             raise InputError("there are no rows to learn from")
-        self.schema = joined_schema(model._schema, [self._settings.new_schema(one.fields) for one in surveys])[0]
+        self.schema = joined_schema(describe(model).schema, [self._settings.new_schema(one.fields) for one in surveys])[
+            0
+        ]
+        self._validated(start.among(start.keys[:0]))  # a bad row there should not wait for a whole round to show
 
-    def model_of(self, features: Features) -> Model:
-        return assembled(Parts(self._settings, self.schema, features.table(self._settings), {}))
+    def take(self) -> None:
+        self._best = self.features
 
-    def run(self, start: Features) -> tuple[Features, Epoch]:
-        counts = {"bytes_sent": 0, "bytes_received": 0}
+    def restore(self) -> None:
+        self.features = self._best
+
+    def _validated(self, features: Features) -> Epoch:
+        if self._valid is None:
+            return {}
+        engine = Engine(self._settings, self.schema, features.table(self._settings))
+        loss, rows = MeanLoss(self._settings), 0
+        for block, scores in scored_blocks(engine, self._valid, self._threads, label_need(self._settings)):
+            if len(scores):
+                loss.add(block, scores)
+            rows += len(scores)
+        if not rows:
+            raise InputError("valid has no rows")
+        return {"valid_loss": loss.value()}
+
+    def run(self, number: int) -> Epoch:
+        start, counts = self.features, {"bytes_sent": 0, "bytes_received": 0}
 
         def call(shard: Shard, keys: Any) -> tuple[Any, ...]:
             needed = start.among(keys)
@@ -52,32 +76,25 @@ class _Rounds:
             return self._settings, self.schema.fields, shard, self._threads, needed
 
         epochs = []
-        with running(workers.learn_shard, (call(*one) for one in self._shards), self._warned, self._threads) as lessons:
+        with running(workers.learn_shard, (call(*one) for one in self._shards), self._warned, self._threads) as results:
             # A model that turns ids away needs room only for those that come back, which are known once all have.
             admits_all = self._settings.min_count == 1 and self._settings.max_features is None
-            coming = [keys for _, keys in self._shards] if admits_all else [one.changes.keys.copy() for one in lessons]
+            coming = [keys for _, keys in self._shards] if admits_all else [one.changes.keys.copy() for one in results]
             keys = np.unique(np.concatenate([start.keys, *coming]))
             mixture = Mixture(start, keys, self._settings, self._settings.columns(self.schema))
-            for lesson in lessons:
-                mixture.add(lesson.changes)
-                counts["bytes_received"] += lesson.changes.bytes
-                epochs += lesson.epochs
+            for result in results:
+                mixture.add(result.changes)
+                counts["bytes_received"] += result.changes.bytes
+                epochs += result.epochs
         summary = {"rows": sum(epoch["rows"] for epoch in epochs), "train_loss": self._pooled_loss(epochs)}
-        return mixture.result(), {**summary, "shards": len(self._shards), **counts}
+        self.features = mixture.result()
+        return {**summary, "shards": len(self._shards), **counts, **self._validated(self.features)}
 
     def _pooled_loss(self, epochs: list[Epoch]) -> float | None:
         power = 1 if self._settings.binary else 2  # a regression's loss is a root mean square
         known = [epoch for epoch in epochs if epoch["train_loss"] is not None]
         total = sum(epoch["train_loss"] ** power * epoch["rows"] for epoch in known)
         return math.pow(total / sum(epoch["rows"] for epoch in known), 1 / power) if known else None
-
-
-def _valid_loss(trainer: Trainer, model: Model, valid: Source, threads: int) -> float | None:
-    blocks = scored_blocks(model, valid, threads, label_need(model._settings))
-    totals = [trainer._loss(block, scores) for block, scores in blocks if len(scores)]
-    if not totals:
-        raise InputError("valid has no rows")
-    return trainer._mean(np.sum(totals, axis=0))
 
 
 def check_trainable(model: Model) -> None:
@@ -96,45 +113,30 @@ def observed_fit(
     observer: Observer,
 ) -> list[Epoch]:
     check_trainable(model)
-    trainer = Trainer(model, model._settings, threads)
-    if epochs is None:
-        epochs = 1 if valid is None else EPOCHS_WITH_VALID
-    epochs = checks.whole_number("epochs", epochs, 1, 10**9)
+    engine, threads, epochs = engine_of(model), checked_threads(threads), checked_epochs(epochs, valid is not None)
     if isinstance(valid, ray.data.Dataset):
         raise InputError("valid is scored in this process, so it is a pyfmrt Dataset or a table, and no Ray dataset")
-    held_out = trainer._open_valid(valid, labels, weights)
-    history: list[Epoch] = []
+    held_out = open_valid(valid, labels, weights, label_need(engine.settings))
     with on_cluster():
         cpus = int(ray.cluster_resources().get("CPU", 0))
         if threads > (widest := max(int(node["Resources"].get("CPU", 0)) for node in ray.nodes())) > 0:
             warnings.warn(
                 f"threads is {threads}, so Ray waits for a machine with more than {widest} CPUs", stacklevel=1
             )
-        most = max(cpus // threads, 1) if shards is None else checks.whole_number("shards", shards, 1, _MOST_SHARDS)
-        before, groups = model._schema, shards_of(rows, labels, weights, most)
+        most = max(cpus // threads, 1) if shards is None else checks.whole_number("shards", shards, 1, _MAX_SHARDS)
+        before, groups = engine.schema, shards_of(rows, labels, weights, most)
         if shards is not None and 0 < len(groups) < shards:
             warnings.warn(f"shards is {shards}, but no file is split, and there are only {len(groups)}", stacklevel=1)
-        rounds = _Rounds(model, groups, threads)
-        with model._image() as image:
-            best_features = features = Features.of(image)
-        if held_out is not None:  # a bad row there should not wait for a whole round to show
-            _valid_loss(trainer, rounds.model_of(features.among(features.keys[:0])), held_out, threads)
-        best = 0
-        while len(history) < epochs and len(history) <= best + PATIENCE:
-            features, epoch = rounds.run(features)
-            if held_out is not None:
-                epoch["valid_loss"] = _valid_loss(trainer, rounds.model_of(features), held_out, threads)
-            history.append({"epoch": len(history) + 1, **epoch})
-            observer.epoch_done(history[-1])
-            if (loss := epoch.get("valid_loss")) is None or len(history) == 1 or loss < history[best]["valid_loss"]:
-                best, best_features = len(history) - 1, features
-    table = best_features.table(model._settings)
-    if table.sightings is not None and image.sightings is not None:
-        table.sightings[:] = image.sightings
-    if not model._replace_schema(before, rounds.schema):
+        with model_snapshot(model) as snapshot:
+            rounds = _Rounds(model, Features.of(snapshot), groups, held_out, threads)
+        history = run_epochs(rounds.run, epochs, rounds, observer)
+    table = rounds.features.table(engine.settings)
+    if table.sightings is not None and snapshot.sightings is not None:
+        table.sightings[:] = snapshot.sightings
+    if not engine.replace_schema(before, rounds.schema):
         raise InputError("the model's fields were changed while it was training on Ray")
-    model._replace_table(table)
-    return [{**epoch, "kept": number == best} for number, epoch in enumerate(history)]
+    engine.replace_table(table)
+    return history
 
 
 def fit(

@@ -12,12 +12,13 @@ from pyfmrt.data.blocks import Labels
 from pyfmrt.data.sources import open_source
 from pyfmrt.integrations.ray.parts import Shard
 from pyfmrt.merging.features import Features, Keys
-from pyfmrt.model import Model, assembled
+from pyfmrt.model import Model, from_parts
 from pyfmrt.optimizers import SGD
-from pyfmrt.passes.training import Epoch
+from pyfmrt.passes.epochs import Epoch
 from pyfmrt.schema import Field
+from pyfmrt.scorer import describe, model_snapshot
 from pyfmrt.settings import Settings
-from pyfmrt.storage.snapshot import Parts
+from pyfmrt.storage.modelfile import ModelParts
 
 
 class Survey(NamedTuple):
@@ -26,14 +27,16 @@ class Survey(NamedTuple):
     rows: int
 
 
-class Lesson(NamedTuple):
+class ShardResult(NamedTuple):
     changes: Features
     epochs: list[Epoch]  # one for each piece of the shard
 
 
 def _one_epoch(model: Model, shard: Shard, threads: int) -> Iterator[Epoch]:
     for rows, label, weight in shard.pieces():
-        blocks: Iterator[Any] = open_source(rows, label, weight, learning=True).blocks(model._schema, Labels.UNUSED)
+        blocks: Iterator[Any] = open_source(rows, label, weight, learning=True).blocks(
+            describe(model).schema, Labels.UNUSED
+        )
         if any(block.batch.rows for block in blocks):  # an hour's file may be empty, which `fit` would refuse
             yield from model.fit(rows, label, weight, threads=threads)
 
@@ -43,15 +46,17 @@ def survey_shard(settings: Settings, fields: tuple[Field, ...], shard: Shard, th
     linear = dataclasses.replace(
         settings, kind="fm", k=0, network=None, optimizer=SGD(), max_features=None, min_count=1
     )
-    model = assembled(Parts(linear, settings.new_schema(fields), linear.new_table(), {}))
+    model = from_parts(ModelParts(linear, settings.new_schema(fields), linear.new_table(), {}))
     rows = sum(epoch["rows"] for epoch in _one_epoch(model, shard, threads))
-    with model._image() as image:
-        return Survey(image.keys, image.schema.fields, rows)
+    with model_snapshot(model) as snapshot:
+        return Survey(snapshot.keys, snapshot.schema.fields, rows)
 
 
-def learn_shard(settings: Settings, fields: tuple[Field, ...], shard: Shard, threads: int, start: Features) -> Lesson:
+def learn_shard(
+    settings: Settings, fields: tuple[Field, ...], shard: Shard, threads: int, start: Features
+) -> ShardResult:
     """`start` has only the features that this shard's rows use."""
-    model = assembled(Parts(settings, settings.new_schema(fields), start.table(settings), {}))
+    model = from_parts(ModelParts(settings, settings.new_schema(fields), start.table(settings), {}))
     epochs = list(_one_epoch(model, shard, threads))
-    with model._image() as image:
-        return Lesson(Features.of(image).changed_since(start), epochs)
+    with model_snapshot(model) as snapshot:
+        return ShardResult(Features.of(snapshot).changed_since(start), epochs)

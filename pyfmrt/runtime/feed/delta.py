@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt import limits
-from pyfmrt.errors import InputError, ModelFileError, shown
-from pyfmrt.runtime.served import SOLE, ServedImage, by_role
+from pyfmrt.errors import InputError, ModelFileError
+from pyfmrt.scorer import Snapshot
 from pyfmrt.storage import container, modelfile
 from pyfmrt.storage.container import Extent, Reader
 from pyfmrt.storage.header import Header
-from pyfmrt.storage.snapshot import Image, chunk_rows, piece_rows
-from pyfmrt.switch.switchfile import SwitchImage
+from pyfmrt.storage.migration import check_version
+from pyfmrt.storage.modelfile import chunk_rows
+from pyfmrt.storage.snapshot import SOLE, ModelSnapshot
 from pyfmrt.table import layout
-from pyfmrt.table.layout import Bytes, Records
+from pyfmrt.table.layout import Bytes, Records, piece_rows
 from pyfmrt.util import checks
 
 VERSION = 1
@@ -57,7 +58,7 @@ class Delta(NamedTuple):
 class Selection(NamedTuple):
     """What a delta is to hold of one model."""
 
-    changed: NDArray[np.intp]  # places in its image's keys
+    changed: NDArray[np.intp]  # places in its snapshot's keys
     erased: Keys
 
 
@@ -100,13 +101,13 @@ def _prefix(role: str) -> str:
     return "" if role == SOLE else f"{role}/"
 
 
-def _pieces(image: Image, dtype: str, changed: NDArray[np.intp], erased: Keys) -> dict[str, Iterable[Bytes]]:
-    step = piece_rows(image.weight_record("float32").itemsize)
+def _pieces(snapshot: ModelSnapshot, dtype: str, changed: NDArray[np.intp], erased: Keys) -> dict[str, Iterable[Bytes]]:
+    step = piece_rows(snapshot.weight_record("float32").itemsize)
     return {
-        "keys": [image.keys[changed].view(np.uint8)],
-        "fields": [image.fields[changed].view(np.uint8)],
+        "keys": [snapshot.keys[changed].view(np.uint8)],
+        "fields": [snapshot.fields[changed].view(np.uint8)],
         "weights": (
-            layout.as_bytes(image.weights(changed[first : first + step], dtype))
+            layout.as_bytes(snapshot.weights(changed[first : first + step], dtype))
             for first in range(0, len(changed), step)
         ),
         "erased": [erased.view(np.uint8)],
@@ -114,19 +115,19 @@ def _pieces(image: Image, dtype: str, changed: NDArray[np.intp], erased: Keys) -
 
 
 def write(
-    file: BinaryIO, image: ServedImage, dtype: str, lineage: tuple[int, int], selections: Mapping[str, Selection]
+    file: BinaryIO, snapshot: Snapshot, dtype: str, lineage: tuple[int, int], selections: Mapping[str, Selection]
 ) -> None:
     """`lineage` is the version and its predecessor's checksum. All of a switch's models go in the one file."""
     arrays: dict[str, tuple[Extent, Iterable[Bytes]]] = {}
     arrays["lineage"] = _LINEAGE, [np.array(lineage, np.uint64).view(np.uint8)]
     models: dict[str, dict[str, Any]] = {}
-    for role, model in by_role(image).items():
-        header, (changed, erased) = modelfile.header_of(model, dtype), selections[role]
+    for role, model in snapshot.scoring.items():
+        header, (changed, erased) = model.header(dtype), selections[role]
         models[role] = {"model": header.to_map(), "changed": len(changed), "erased": len(erased)}
         pieces = _pieces(model, dtype, changed, erased)
         for name, extent in _extents(header, len(changed), len(erased)).items():
             arrays[_prefix(role) + name] = extent, pieces[name]
-    contents = {"switch": image.summary, "models": models} if isinstance(image, SwitchImage) else models[SOLE]
+    contents = models[SOLE] if snapshot.summary is None else {"switch": snapshot.summary, "models": models}
     container.write(file, {"delta_version": VERSION, **contents}, arrays)
 
 
@@ -161,10 +162,7 @@ def _read_changes(reader: Reader, header: Header, extents: Mapping[str, Extent])
 def read(file: BinaryIO) -> Delta:
     reader = Reader(file)
     stored = reader.header if isinstance(reader.header, dict) else {}
-    if stored.get("delta_version") != VERSION:
-        raise ModelFileError(
-            f"its delta version is {shown(stored.get('delta_version'))}, and this pyfmrt reads {VERSION}: upgrade"
-        )
+    check_version(stored.get("delta_version"), VERSION)
     switch = stored.get("switch")
     models = {SOLE: stored} if switch is None else stored.get("models")
     if not isinstance(models, dict):

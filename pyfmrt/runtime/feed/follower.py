@@ -5,15 +5,16 @@ import time
 from typing import BinaryIO, NamedTuple
 
 from pyfmrt.errors import ModelFileError
-from pyfmrt.runtime import served
-from pyfmrt.runtime.fault_log import Problems
+from pyfmrt.loading import ScorerParts, check_header, read_parts, restore
+from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.feed import delta, listing
-from pyfmrt.runtime.feed.listing import Entry
-from pyfmrt.runtime.feed.snapshot_cache import HostCopy
-from pyfmrt.runtime.served import Scorer, Served
+from pyfmrt.runtime.feed.listing import FeedFile
+from pyfmrt.runtime.feed.snapshot_cache import CachedSnapshot
+from pyfmrt.scorer import Scorer
 from pyfmrt.storage import modelfile
 from pyfmrt.storage.header import Header
-from pyfmrt.storage.snapshot import Parts, patched_table
+from pyfmrt.storage.modelfile import ModelParts
+from pyfmrt.storage.snapshot import patched_table
 from pyfmrt.switch import switchfile
 from pyfmrt.table import layout
 
@@ -21,11 +22,11 @@ _COSTLY_BYTES = 16 << 20  # a damaged snapshot this large is not read again at e
 _RETRY_SECONDS = 30
 
 
-class Snapshot(NamedTuple):
-    entry: Entry
+class MappedSnapshot(NamedTuple):
+    entry: FeedFile
     checksum: int
-    scorer: Scorer
-    copy: HostCopy | None
+    scorer: ScorerParts
+    copy: CachedSnapshot | None
 
 
 class Overlay(NamedTuple):
@@ -36,35 +37,35 @@ class Overlay(NamedTuple):
 
 
 class Version(NamedTuple):
-    entry: Entry
+    entry: FeedFile
     checksum: int
-    snapshot: Snapshot
-    scorer: Scorer  # its tables are the snapshot's, without the overlays
+    snapshot: MappedSnapshot
+    scorer: ScorerParts  # its tables are the snapshot's, without the overlays
     overlays: dict[str, Overlay]  # by role
 
     @property
     def number(self) -> int:
         return self.entry.version
 
-    def model(self) -> Served:
+    def model(self) -> Scorer:
         models = dict(self.scorer.models)
         for role, (changes, totals) in self.overlays.items():
             models[role] = models[role]._replace(table=patched_table(models[role].table, *changes, totals))
-        return self.scorer._replace(models=models).served()
+        return restore(self.scorer._replace(models=models))
 
 
-def _first_version(snapshot: Snapshot) -> Version:
+def _first_version(snapshot: MappedSnapshot) -> Version:
     return Version(snapshot.entry, snapshot.checksum, snapshot, snapshot.scorer, {})
 
 
-def _updated(model: Parts, header: Header) -> Parts:
+def _updated(model: ModelParts, header: Header) -> ModelParts:
     fits = header.settings == model.settings and header.dtype == layout.DTYPES[model.table.storage]
     if not fits or header.schema.fields[: len(model.schema)] != model.schema.fields:
         raise ModelFileError("its settings or fields do not fit its snapshot")
     return model._replace(schema=header.schema, metadata=header.metadata)
 
 
-def _read_delta(entry: Entry, parent: Version) -> Version:
+def _read_delta(entry: FeedFile, parent: Version) -> Version:
     with modelfile.opened(entry.path) as file:
         number, parent_checksum, headers, changes, summary = delta.read(file)
         if (number, parent_checksum) != (entry.version, parent.checksum):
@@ -77,7 +78,7 @@ def _read_delta(entry: Entry, parent: Version) -> Version:
             raise ModelFileError("its phase is not that of its snapshot")
         changes |= {role: earlier.changes.then(changes[role]) for role, earlier in parent.overlays.items()}
         overlays = {role: Overlay(changes[role], header.totals) for role, header in headers.items()}
-        return Version(entry, listing.checksum_of(file), parent.snapshot, Scorer(models, switch), overlays)
+        return Version(entry, listing.checksum_of(file), parent.snapshot, ScorerParts(models, switch), overlays)
 
 
 def _checksum_at(path: str) -> int | None:
@@ -90,7 +91,7 @@ def _checksum_at(path: str) -> int | None:
         return None
 
 
-def _supersedes(entry: Entry, current: Version) -> bool:
+def _supersedes(entry: FeedFile, current: Version) -> bool:
     """A lower number in a later file, with the current one gone, means that the feed was begun afresh."""
     if entry.version >= current.number:
         return True
@@ -100,11 +101,11 @@ def _supersedes(entry: Entry, current: Version) -> bool:
 class Follower:
     """Reports each file that could not be used."""
 
-    def __init__(self, problems: Problems) -> None:
-        self._problems = problems
-        self._refused: dict[Entry, tuple[str, float]] = {}  # the cause, and when to try again
+    def __init__(self, faults: FaultLog) -> None:
+        self._faults = faults
+        self._refused: dict[FeedFile, tuple[str, float]] = {}  # the cause, and when to try again
 
-    def newest(self, entries: list[Entry], current: Version | None) -> Version | None:
+    def newest(self, entries: list[FeedFile], current: Version | None) -> Version | None:
         """The latest version that can be built, which may be `current`."""
         if current is None:
             return self._built(entries, 0, None)
@@ -121,7 +122,7 @@ class Follower:
             return found
         return following
 
-    def exactly(self, number: int, entries: list[Entry], current: Version | None) -> Version:
+    def exactly(self, number: int, entries: list[FeedFile], current: Version | None) -> Version:
         if current is not None and current.number == number:
             return current
         entries = [entry for entry in entries if entry.version <= number]
@@ -133,7 +134,7 @@ class Follower:
             raise ModelFileError(f"version {number} is not in the feed, or a file that it needs is missing or damaged")
         return found
 
-    def _built(self, entries: list[Entry], above: int, mapped: Snapshot | None) -> Version | None:
+    def _built(self, entries: list[FeedFile], above: int, mapped: MappedSnapshot | None) -> Version | None:
         """From the newest sound snapshot with a version above this one."""
         for entry in reversed(entries):
             if not entry.is_snapshot or entry.version <= above:
@@ -144,7 +145,7 @@ class Follower:
                 return self._extended(_first_version(snapshot), entries)
         return None
 
-    def _extended(self, version: Version, entries: list[Entry]) -> Version:
+    def _extended(self, version: Version, entries: list[FeedFile]) -> Version:
         for entry in entries:
             if entry.is_snapshot or entry.version <= version.number:
                 continue
@@ -160,9 +161,9 @@ class Follower:
         return version
 
     def _report(self, cause: object) -> None:
-        self._problems.report("feed_errors", cause)
+        self._faults.report("feed_errors", cause)
 
-    def _try_snapshot(self, entry: Entry) -> Snapshot | None:
+    def _try_snapshot(self, entry: FeedFile) -> MappedSnapshot | None:
         now = time.monotonic()
         self._refused = {refused: why for refused, why in self._refused.items() if why[1] > now}
         if entry in self._refused:
@@ -170,7 +171,7 @@ class Follower:
             return None
         try:
             with modelfile.opened(entry.path) as file:
-                served.check_frame(file)  # a file that is still arriving is not worth copying
+                check_header(file)  # a file that is still arriving is not worth copying
                 return self._mapped(entry, file)
         except ModelFileError as error:
             if entry.size > _COSTLY_BYTES:
@@ -178,15 +179,15 @@ class Follower:
             self._report(error)
             return None
 
-    def _mapped(self, entry: Entry, source: BinaryIO) -> Snapshot:
+    def _mapped(self, entry: FeedFile, source: BinaryIO) -> MappedSnapshot:
         try:
-            copy = HostCopy(source, entry.version)
+            copy = CachedSnapshot(source, entry.version)
         except ModelFileError as error:
-            self._problems.report("write_errors", f"the feed's own snapshot is mapped, for want of a copy: {error}")
-            return Snapshot(entry, listing.checksum_of(source), served.mapped(source), None)
+            self._faults.report("write_errors", f"the feed's own snapshot is mapped, for want of a copy: {error}")
+            return MappedSnapshot(entry, listing.checksum_of(source), read_parts(source, mapped=True), None)
         try:
             with open(copy.path, "rb") as file:
-                return Snapshot(entry, listing.checksum_of(file), served.mapped(file), copy)
+                return MappedSnapshot(entry, listing.checksum_of(file), read_parts(file, mapped=True), copy)
         except BaseException:
             copy.release()
             raise

@@ -10,7 +10,7 @@ _NAME = re.compile(r"snapshot-[0-9]{12}\.fmrt|delta-[0-9]{12}\.delta")
 MAX_VERSION = 10**12 - 1
 
 
-class Entry(NamedTuple):
+class FeedFile(NamedTuple):
     version: int
     is_snapshot: bool
     path: str
@@ -22,20 +22,20 @@ def path_of(folder: str, version: int, is_snapshot: bool) -> str:
     return os.path.join(folder, f"snapshot-{version:012}.fmrt" if is_snapshot else f"delta-{version:012}.delta")
 
 
-def entry_at(folder: str, version: int, is_snapshot: bool) -> Entry:
+def entry_at(folder: str, version: int, is_snapshot: bool) -> FeedFile:
     path = path_of(folder, version, is_snapshot)
     status = os.stat(path)
-    return Entry(version, is_snapshot, path, status.st_size, status.st_mtime)
+    return FeedFile(version, is_snapshot, path, status.st_size, status.st_mtime)
 
 
-def entries(folder: str) -> list[Entry]:
+def entries(folder: str) -> list[FeedFile]:
     """Oldest first. A folder that is not there yet has none."""
     try:
         found = system.regular_files(folder, _NAME)
     except FileNotFoundError:
         return []
     return sorted(
-        Entry(version, name.startswith("snapshot"), os.path.join(folder, name), status.st_size, status.st_mtime)
+        FeedFile(version, name.startswith("snapshot"), os.path.join(folder, name), status.st_size, status.st_mtime)
         for name, status in found
         if (version := int(name.partition("-")[2][:12]))
     )

@@ -40,7 +40,7 @@ def _let_go(handle: system.Handle, path: str) -> None:
     _remove_unless_used(path)
 
 
-class HostCopy:
+class CachedSnapshot:
     """The file at `path` stays for as long as any process holds one of these. Removing it harms no mapping."""
 
     def __init__(self, source: BinaryIO, version: int) -> None:

@@ -9,36 +9,36 @@ from typing import Any
 
 from pyfmrt.errors import InputError
 from pyfmrt.optimizers import Private
-from pyfmrt.runtime.served import Served
 from pyfmrt.runtime.state.join import packed_without
+from pyfmrt.scorer import Scorer, describe
 
 Example = tuple[float, float, bytes]  # label, weight, packed row
 
 
-def check_model(model: Served, private: bool, downsample: bool) -> None:
+def check_model(model: Scorer, private: bool, downsample: bool) -> None:
     """`private` is whether the state folder is."""
-    if model._settings.private != private:
+    if describe(model).settings.private != private:
         held, given = ("private", "is not") if private else ("not private", "is")
         raise InputError(f"the model in this state folder is {held}, and the one given {given}: use a new folder")
-    if private and downsample and model._settings.negative_rate < 1:
+    if private and downsample and describe(model).settings.negative_rate < 1:
         raise InputError(
             "a private model cannot be down-sampled here, since one label would decide the batches of all later rows: "
             "leave negative_rate at 1, or pass downsample=False if your source has dropped the negatives"
         )
 
 
-def _optimizer(model: Served) -> Private:
-    optimizer = model._settings.optimizer
+def _optimizer(model: Scorer) -> Private:
+    optimizer = describe(model).settings.optimizer
     assert isinstance(optimizer, Private)
     return optimizer
 
 
-def _check_budget(model: Served) -> None:
-    model._current()._table.ledger.share_online(_optimizer(model))
+def _check_budget(model: Scorer) -> None:
+    describe(model).table.ledger.share_online(_optimizer(model))
 
 
-def _charge(model: Served) -> None:
-    table = model._current()._table
+def _charge(model: Scorer) -> None:
+    table = describe(model).table
     table.ledger = table.ledger._replace(online_share=table.ledger.share_online(_optimizer(model)))
 
 
@@ -50,16 +50,16 @@ class Batches:
         self.calls_ahead = 0  # of the caller's source, which gives them again
         self.counts = {"dropped_rows": 0, "skipped_calls": 0}
 
-    def due(self, model: Served) -> int:
+    def due(self, model: Scorer) -> int:
         """How many rows the next step takes, once there are enough."""
         size = _optimizer(model).batch_size
         return size if len(self.waiting) >= size else 0
 
-    def add(self, model: Served, example: Example) -> None:
+    def add(self, model: Scorer, example: Example) -> None:
         _check_budget(model)
         self.waiting.append(example)
 
-    def spend(self, model: Served, count: int) -> None:
+    def spend(self, model: Scorer, count: int) -> None:
         """The charge is made here and not by the step, so that a replay makes it too."""
         if count != self.due(model):
             raise InputError(f"a step of {count:,} rows is not due")

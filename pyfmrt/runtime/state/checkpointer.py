@@ -5,19 +5,19 @@ import time
 from typing import Any
 
 from pyfmrt.errors import ModelFileError
-from pyfmrt.runtime.fault_log import Problems
-from pyfmrt.runtime.served import Served, ServedImage
+from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.state.batches import check_model
 from pyfmrt.runtime.state.folder import StateFolder
 from pyfmrt.runtime.state.journal import BLOCK_BYTES, Journal, Place
 from pyfmrt.runtime.state.state import Options
+from pyfmrt.scorer import Scorer, Snapshot, describe
 from pyfmrt.util import files
 
 MAX_BACKLOG_BYTES = 64 << 20
 _CHECKPOINT_SECONDS = 3600
 
 
-def most_journal_bytes(model: Served) -> int:
+def max_journal_bytes(model: Scorer) -> int:
     """At least the model's size, so that checkpoints never write more than the journal does."""
     return max(64 << 20, model.stats()["bytes"])
 
@@ -26,20 +26,20 @@ class Checkpoint(threading.Thread):
     """Writes one checkpoint while learning goes on. If it fails, the journal still holds everything."""
 
     def __init__(
-        self, folder: StateFolder, problems: Problems, place: Place, image: ServedImage, pieces: list[Any]
+        self, folder: StateFolder, faults: FaultLog, place: Place, snapshot: Snapshot, pieces: list[Any]
     ) -> None:
         super().__init__(name="pyfmrt-checkpoint", daemon=False)
         self.failure: str | None = None
-        self._folder, self._problems, self._contents = folder, problems, (place, image, pieces)
+        self._folder, self._faults, self._contents = folder, faults, (place, snapshot, pieces)
 
     def run(self) -> None:
-        place, image, pieces = self._contents
+        place, snapshot, pieces = self._contents
         del self._contents
         try:
-            self._folder.write_checkpoint(place, image, pieces)
+            self._folder.write_checkpoint(place, snapshot, pieces)
         except Exception as error:
             self.failure = f"a checkpoint could not be written: {error}"
-            self._problems.report("write_errors", self.failure)
+            self._faults.report("write_errors", self.failure)
         while pieces:  # a piece at a time, since freeing holds the GIL
             pieces.pop()
 
@@ -50,18 +50,18 @@ class Checkpoint(threading.Thread):
             raise ModelFileError(self.failure)
 
 
-class Store:
+class Checkpointer:
     """The caller lets one thread at a time change it."""
 
-    def __init__(self, path: files.PathArgument, initial: Served | None, options: Options, problems: Problems) -> None:
+    def __init__(self, path: files.PathArgument, initial: Scorer | None, options: Options, faults: FaultLog) -> None:
         if initial is not None:
-            check_model(initial, initial._settings.private, options.downsample)
-        self.folder = StateFolder(path, problems)
+            check_model(initial, describe(initial).settings.private, options.downsample)
+        self.folder = StateFolder(path, faults)
         try:
             self.state, place = self.folder.recover(initial, options)
             private = self.state.batches is not None
             check_model(self.state.model, private, options.downsample)
-            if initial is not None and initial._settings.private:  # or the caller would believe in a guarantee
+            if initial is not None and describe(initial).settings.private:  # or the caller would believe in a guarantee
                 check_model(initial, private, options.downsample)
         except BaseException:
             self.folder.close()
@@ -70,7 +70,7 @@ class Store:
         self.flushed_position, self.flushed_past_position = self.state.position, self.state.past_position
         self.checkpoints = 0
         self._steps = self._steps_at_checkpoint = 0  # private ones, in this process
-        self._problems = problems
+        self._faults = faults
         self._checkpoint: Checkpoint | None = None
         self._checkpointed_at = time.monotonic()
 
@@ -81,7 +81,7 @@ class Store:
     def has_outgrown_journal(self) -> bool:
         """Whether this process has written enough, or run long enough, for a checkpoint."""
         aged = time.monotonic() - self._checkpointed_at >= _CHECKPOINT_SECONDS
-        return (aged or self.journal.size >= most_journal_bytes(self.state.model)) and not self.checkpointing
+        return (aged or self.journal.size >= max_journal_bytes(self.state.model)) and not self.checkpointing
 
     def checkpoint_is_due(self) -> bool:
         # By the file's age too, or a learner that is restarted often would keep its rows for ever.
@@ -94,7 +94,7 @@ class Store:
         try:
             journal.write()
         except ModelFileError as error:
-            self._problems.report("write_errors", error)
+            self._faults.report("write_errors", error)
             if journal.backlog_bytes >= MAX_BACKLOG_BYTES:
                 journal.pending.limit = 0  # so that every change tries the disk first
                 raise ModelFileError(f"{error}; changes are refused until the journal can be written") from None
@@ -104,7 +104,7 @@ class Store:
         try:
             self.journal.commit()
         except ModelFileError as error:
-            self._problems.report("write_errors", error)
+            self._faults.report("write_errors", error)
             raise
         if self.journal.in_doubt:
             self.start_checkpoint().finish()
@@ -117,7 +117,7 @@ class Store:
         try:
             self.folder.note_step(self.journal.serial)
         except ModelFileError as error:
-            self._problems.report("write_errors", error)
+            self._faults.report("write_errors", error)
             raise
         self._steps += 1
         self.state.take_step()
@@ -136,7 +136,7 @@ class Store:
         self.await_checkpoint()
         pieces = self.state.pieces()
         place = self.journal.begin_next_file()
-        self._checkpoint = Checkpoint(self.folder, self._problems, place, self.state.model._image(), pieces)
+        self._checkpoint = Checkpoint(self.folder, self._faults, place, self.state.model._snapshot(), pieces)
         self._checkpointed_at, self.folder.checkpointed_at = time.monotonic(), time.time()
         self.folder.lacks_spare = False
         self.checkpoints, self._steps_at_checkpoint = self.checkpoints + 1, self._steps

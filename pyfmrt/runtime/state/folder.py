@@ -13,17 +13,17 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from pyfmrt.errors import InputError, ModelFileError, PrivacyBudgetError, shown
+from pyfmrt.errors import InputError, ModelFileError, PrivacyBudgetError, short_repr
 from pyfmrt.loading import load_scorer
 from pyfmrt.runtime import served, system
-from pyfmrt.runtime.fault_log import Problems
+from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.feed import listing
-from pyfmrt.runtime.served import Served, ServedImage
 from pyfmrt.runtime.state import journal
 from pyfmrt.runtime.state.journal import Place
 from pyfmrt.runtime.state.state import Options, State
 from pyfmrt.runtime.wire import frames, validation
 from pyfmrt.runtime.wire.records import MALFORMED, pack, unpack
+from pyfmrt.scorer import Scorer, Snapshot, snapshot_of
 from pyfmrt.util import files
 
 _NAME = re.compile(r"(?:checkpoint|journal|model)-([0-9]{12})(?:-[0-9a-f]+)?\.(fmrt|state|log)")
@@ -39,7 +39,7 @@ def _is_whole(path: str) -> bool:
     return False
 
 
-def _load_learnable(path: str) -> Served:
+def _load_learnable(path: str) -> Scorer:
     if not os.path.isfile(path):
         raise ModelFileError(f"{files.printable(path)}: it is missing, or not a regular file")
     try:
@@ -53,13 +53,13 @@ def _load_learnable(path: str) -> Served:
 
 
 class StateFolder:
-    def __init__(self, path: files.PathArgument, problems: Problems) -> None:
+    def __init__(self, path: files.PathArgument, faults: FaultLog) -> None:
         self.path = system.made_folder(path)
         with files.reporting(self.path, ModelFileError):
             if listing.entries(self.path) and not self._files():
                 raise InputError(f"{files.printable(self.path)}: this is a feed. The state needs a folder of its own")
         self.lacks_spare = False  # whether one more damaged file would be one too many
-        self._problems = problems
+        self._faults = faults
         self.checkpointed_at = time.time()
         self._newest_sound = 0
         self._last_step_path = os.path.join(self.path, "last-step")
@@ -77,11 +77,11 @@ class StateFolder:
     def _checkpoint_path(self, number: int, suffix: str) -> str:
         return os.path.join(self.path, f"checkpoint-{number:012}.{suffix}")
 
-    def write_checkpoint(self, place: Place, image: ServedImage, pieces: list[Any]) -> None:
-        """Closes the image. The second file is the one that makes the checkpoint count."""
+    def write_checkpoint(self, place: Place, snapshot: Snapshot, pieces: list[Any]) -> None:
+        """Closes the snapshot. The second file is the one that makes the checkpoint count."""
         model_path = self._checkpoint_path(place.number, "fmrt")
-        with image, files.replacing(model_path) as file:
-            served.write(file, image)
+        with snapshot, files.replacing(model_path) as file:
+            snapshot.write(file)
         try:
             with files.replacing(self._checkpoint_path(place.number, "state")) as file:
                 for number, piece in enumerate(pieces, 1):
@@ -99,8 +99,8 @@ class StateFolder:
     def _read_checkpoint(self, number: int) -> tuple[State, Place]:
         path = self._checkpoint_path(number, "state")
         with files.reporting(path, ModelFileError):
-            parts = list(frames.read_blocks(path))
-        if not parts or not parts[-1].commits or parts[-1].serial > validation.MOST_COUNT:
+            parts = list(frames.read_frames(path))
+        if not parts or not parts[-1].commits or parts[-1].serial > validation.MAX_COUNT:
             raise ModelFileError(f"{path}: it is damaged or cut short")
         model = _load_learnable(self._checkpoint_path(number, "fmrt"))
         try:
@@ -111,20 +111,20 @@ class StateFolder:
             raise ModelFileError(f"{path}: this is not a checkpoint ({error})") from None
         return state, Place(number, 0, parts[-1].serial)
 
-    def save_replacement(self, model: Served, number: int) -> str:
+    def save_replacement(self, model: Scorer, number: int) -> str:
         """The name under which a record in journal file `number` can refer to the model."""
         name = f"model-{number:012}-{os.urandom(4).hex()}.fmrt"
         model.save(os.path.join(self.path, name))
         return name
 
-    def load_replacement(self, name: str) -> Served:
+    def load_replacement(self, name: str) -> Scorer:
         if not _NAME.fullmatch(name):
-            raise InputError(f"{shown(name)} is not a file of a state folder")
+            raise InputError(f"{short_repr(name)} is not a file of a state folder")
         path = os.path.join(self.path, name)
         self._replacements.add(path)
         return _load_learnable(path)
 
-    def recover(self, initial: Served | None, options: Options) -> tuple[State, Place]:
+    def recover(self, initial: Scorer | None, options: Options) -> tuple[State, Place]:
         """The state at the last commit, and the place where the journal goes on."""
         with files.reporting(self.path, ModelFileError):
             system.remove_unfinished(self.path)
@@ -138,14 +138,14 @@ class StateFolder:
             self._remove_unused_replacements(start)
         return state, committed
 
-    def _create(self, initial: Served | None, options: Options) -> None:
+    def _create(self, initial: Scorer | None, options: Options) -> None:
         if initial is None:
             raise InputError(f"{files.printable(self.path)} holds no state yet: give the first model as `initial`")
         system.remove(self._last_step_path)
         pieces = State(initial, options, self.load_replacement).pieces()
-        self.write_checkpoint(Place(0, 0, 0), initial._image(), pieces)
+        self.write_checkpoint(Place(0, 0, 0), snapshot_of(initial), pieces)
         system.Handle(journal.journal_path(self.path, 0), os.O_WRONLY | os.O_CREAT).close()
-        self.write_checkpoint(Place(1, 0, 0), initial._image(), pieces)
+        self.write_checkpoint(Place(1, 0, 0), snapshot_of(initial), pieces)
 
     def _newest_checkpoint(self) -> tuple[State, Place]:
         numbers = [number for number, suffix, _ in self._files() if suffix == "state"]
@@ -158,7 +158,7 @@ class StateFolder:
                 raise
             except ModelFileError as error:
                 cause, self.lacks_spare = str(error), True
-                self._problems.report("damaged_checkpoints", f"a checkpoint was passed over: {error}")
+                self._faults.report("damaged_checkpoints", f"a checkpoint was passed over: {error}")
             else:
                 self._newest_sound = number
                 self.checkpointed_at = os.path.getmtime(self._checkpoint_path(number, "state"))
@@ -173,7 +173,7 @@ class StateFolder:
 
     def _check_last_step(self, committed: Place) -> None:
         path = self._last_step_path
-        if os.path.exists(path) and any(block.serial > committed.serial for block in frames.read_blocks(path)):
+        if os.path.exists(path) and any(block.serial > committed.serial for block in frames.read_frames(path)):
             raise ModelFileError(
                 f"{files.printable(self.path)}: its journal has lost the record of a private step, so some rows might "
                 "be used twice: start a new state folder from its newest checkpoint's model, with new rows only"
@@ -204,7 +204,7 @@ class StateFolder:
         """Drops what was not replayed, so that it can never be taken for the sequel of what comes next."""
         for path, size in self._bytes_after(intact):
             if size:
-                self._problems.report("torn_journals", f"{path}: its last {size:,} bytes are torn or damaged: dropped")
+                self._faults.report("torn_journals", f"{path}: its last {size:,} bytes are torn or damaged: dropped")
         for number, _, path in reversed(self._files()):
             if number > committed.number:
                 system.remove(path)

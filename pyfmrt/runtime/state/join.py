@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
+from pyfmrt.runtime.events.event import Event
 from pyfmrt.runtime.wire.records import pack, unpack
 
 COUNTERS = (
@@ -21,7 +22,7 @@ COUNTERS = (
 )
 _PIECE = 1000  # items copied or packed in one call, during which no other thread can score
 
-Shown = tuple[float, int, bytes, bytes]  # time, serial number, id, packed row
+Waiting = tuple[float, int, bytes, bytes]  # time, serial number, id, packed row
 Piece = tuple[str, list[Any]]
 
 
@@ -56,7 +57,7 @@ class ClickJoin:
     def __init__(self, window: float, capacity: int) -> None:
         self.window, self.capacity = window, capacity
         self.counts = dict.fromkeys(COUNTERS, 0)
-        self._queue: list[Shown] = []  # a heap
+        self._queue: list[Waiting] = []  # a heap
         self._shown_at: dict[bytes, float] = {}
         self._clicked: set[bytes] = set()
         self._unmatched: OrderedDict[bytes, float] = OrderedDict()
@@ -65,7 +66,13 @@ class ClickJoin:
     def __len__(self) -> int:
         return len(self._queue)
 
-    def impression(self, key: bytes, time: float, row: bytes) -> None:
+    def add(self, event: Event) -> None:
+        if event.is_click:
+            self._click(event.id, event.time)
+        else:
+            self._impression(event.id, event.time, event.row)
+
+    def _impression(self, key: bytes, time: float, row: bytes) -> None:
         self.counts["impressions"] += 1
         if key in self._shown_at or key in self._closed:
             self.counts["repeated_impressions"] += 1
@@ -85,7 +92,7 @@ class ClickJoin:
             self.counts["early_clicks"] += 1
             self._clicked.add(key)
 
-    def click(self, key: bytes, time: float) -> None:
+    def _click(self, key: bytes, time: float) -> None:
         self.counts["clicks"] += 1
         shown_at = self._shown_at.get(key)
         if key in self._clicked:

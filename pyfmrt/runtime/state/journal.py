@@ -10,12 +10,12 @@ from pyfmrt.errors import ModelFileError
 from pyfmrt.runtime import system
 from pyfmrt.runtime.wire import frames, validation
 from pyfmrt.runtime.wire._packing import Pending
-from pyfmrt.runtime.wire.record_types import Kind
+from pyfmrt.runtime.wire.record_types import RecordType
 from pyfmrt.runtime.wire.records import Record, unpack_all
 from pyfmrt.util import files
 
 BLOCK_BYTES = 1 << 16
-_LAST_KIND = max(Kind)
+_LAST_KIND = max(RecordType)
 
 
 class Place(NamedTuple):
@@ -30,14 +30,14 @@ def journal_path(folder: str, number: int) -> str:
     return os.path.join(folder, f"journal-{number:012}.log")
 
 
-def _intact_blocks(folder: str, start: Place) -> Iterator[tuple[frames.Block, Place]]:
+def _intact_blocks(folder: str, start: Place) -> Iterator[tuple[frames.Frame, Place]]:
     """Each block and the place after it, up to the first gap."""
     serial = start.serial
     for number in itertools.count(start.number):
         path = journal_path(folder, number)
         if not os.path.exists(path):
             return
-        for block in frames.read_blocks(path):
+        for block in frames.read_frames(path):
             if block.serial != serial:
                 return
             serial += 1
@@ -59,10 +59,10 @@ def records(folder: str, start: Place, end: Place) -> Iterator[Record]:
         for record in unpack_all(block.payload):
             if type(record) is tuple and type(record[0]) is int and record[0] > _LAST_KIND:
                 raise frames.NewerFormatError(f"{files.printable(folder)}: its journal is from a later pyfmrt: upgrade")
-            if record[0] == Kind.LEARN:
+            if record[0] == RecordType.LEARN:
                 names = record[3]
-            elif record[0] == Kind.LEARN_VALUES:
-                record = (Kind.LEARN.value, *record[1:3], dict(zip(names, record[3], strict=True)))
+            elif record[0] == RecordType.LEARN_VALUES:
+                record = (RecordType.LEARN.value, *record[1:3], dict(zip(names, record[3], strict=True)))
             validation.check_record(record)
             yield record
 

@@ -17,7 +17,7 @@ from libc.string cimport memcpy
 
 from pyfmrt.util._platform cimport prefetch
 
-from pyfmrt.runtime.wire.record_types import Kind
+from pyfmrt.runtime.wire.record_types import RecordType
 
 
 cdef extern from "Python.h":
@@ -30,7 +30,7 @@ cdef extern from "Python.h":
 cdef enum:
     ROOM = 1 << 14  # bytes, so every length fits 16 bits
     KEPT_BYTES = 1 << 18
-    MOST_NAMES = 512
+    MAX_NAMES = 512
     WIDEST = 9  # a tag and a 64-bit number
     DEEPEST = 2  # a row, and the tokens of one field
 
@@ -49,7 +49,7 @@ cdef enum:  # msgpack's tags
 
 ctypedef unsigned char* Cursor
 
-cdef int LEARN = Kind.LEARN, LEARN_VALUES = Kind.LEARN_VALUES
+cdef int LEARN = RecordType.LEARN, LEARN_VALUES = RecordType.LEARN_VALUES
 
 
 cdef inline Cursor _tagged(Cursor at, int tag, uint64_t bits, int width) noexcept:
@@ -162,7 +162,7 @@ cdef inline bint _is_same_name(object name, object known) noexcept:
 
 cdef inline Cursor _values(Cursor at, Cursor end, dict row, tuple names) noexcept:
     """NULL unless the row has just these names, in this order."""
-    cdef PyObject* values[MOST_NAMES]
+    cdef PyObject* values[MAX_NAMES]
     cdef PyObject* name
     cdef Py_ssize_t i, place = 0, count = len(names)
     if len(row) != count:
@@ -202,7 +202,7 @@ cdef class Pending:
             self.size += at - start
             return True
         self._names = None
-        names = tuple(<dict>row) if type(row) is dict and len(<dict>row) <= MOST_NAMES else None
+        names = tuple(<dict>row) if type(row) is dict and len(<dict>row) <= MAX_NAMES else None
         start = self._room()  # again: making the tuple may have run a finaliser
         at = _value(_example(start, LEARN, label, weight), start + ROOM, <PyObject*>row, 0)
         if at != NULL:

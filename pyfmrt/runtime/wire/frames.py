@@ -17,7 +17,7 @@ _HEAD = struct.Struct("<4sHHQQ")  # magic, version, whether it is a commit, seri
 _FRAME_BYTES = _CHECKSUM.size + _HEAD.size
 
 
-class Block(NamedTuple):
+class Frame(NamedTuple):
     payload: bytes
     serial: int
     commits: bool
@@ -33,7 +33,7 @@ def framed(payload: bytes, serial: int, commits: bool = False) -> bytes:
     return b"".join((_CHECKSUM.pack(zlib.crc32(payload, zlib.crc32(head))), head, payload))
 
 
-def read_block(file: BinaryIO, start: int, size: int) -> Block | None:
+def read_frame(file: BinaryIO, start: int, size: int) -> Frame | None:
     """None unless a whole block starts here and ends within `size`."""
     file.seek(start)
     frame = file.read(_FRAME_BYTES)
@@ -46,19 +46,19 @@ def read_block(file: BinaryIO, start: int, size: int) -> Block | None:
     payload = file.read(length)
     if _CHECKSUM.unpack_from(frame)[0] != zlib.crc32(payload, zlib.crc32(head)):
         return None
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise NewerFormatError(
             f"{files.printable(file.name)}: its format version is {version}, and this pyfmrt reads {VERSION}: upgrade"
         )
-    return Block(payload, serial, bool(commits), start + _FRAME_BYTES + length)
+    return Frame(payload, serial, bool(commits), start + _FRAME_BYTES + length)
 
 
-def read_blocks(path: str) -> Iterator[Block]:
+def read_frames(path: str) -> Iterator[Frame]:
     """Up to the first that is damaged or cut short."""
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise ModelFileError(f"{files.printable(path)}: this is not a regular file")
     with open(path, "rb") as file:
         start, size = 0, os.fstat(file.fileno()).st_size
-        while block := read_block(file, start, size):
+        while block := read_frame(file, start, size):
             yield block
             start = block.end

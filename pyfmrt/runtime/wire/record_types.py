@@ -3,7 +3,7 @@
 import enum
 
 
-class Kind(enum.IntEnum):
+class RecordType(enum.IntEnum):
     """The first item of a record. These numbers are stored."""
 
     LEARN = 0

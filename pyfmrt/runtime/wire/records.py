@@ -12,19 +12,19 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from pyfmrt.errors import InputError, shown
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
-from pyfmrt.runtime.served import Served
 from pyfmrt.runtime.wire._packing import pack_plain
-from pyfmrt.schema import Binned, Field, Kind
+from pyfmrt.schema import Binned, Field, FieldKind
+from pyfmrt.scorer import Scorer, engine_of
 from pyfmrt.util import checks
 
 MAX_ID_BYTES = 256
 MAX_IMPRESSION_BYTES = 1 << 20
 MAX_SECONDS = 1e15
-MOST_WAITING = 10**9
+MAX_WAITING = 10**9
 _HARMLESS_BYTES = 1024  # arrays nested in so few, each claiming the greatest length, take 3 MB
-_LONGEST_INTEGER = 1023  # bits; the codec refuses more
+_MAX_INTEGER = 1023  # bits; the codec refuses more
 
 Record = Sequence[Any]
 MALFORMED = (msgpack.UnpackException, ValueError, TypeError, LookupError, OverflowError)
@@ -62,11 +62,11 @@ def checked_id(impression_id: object) -> bytes:
     elif isinstance(impression_id, bytes):
         encoded = bytes(impression_id)
     elif isinstance(impression_id, Integral) and not isinstance(impression_id, bool):
-        encoded = b"%d" % int(impression_id) if int(impression_id).bit_length() <= _LONGEST_INTEGER else b""
+        encoded = b"%d" % int(impression_id) if int(impression_id).bit_length() <= _MAX_INTEGER else b""
     else:
-        raise InputError(f"an impression's id is text, bytes or a whole number, not {shown(impression_id)}")
+        raise InputError(f"an impression's id is text, bytes or a whole number, not {short_repr(impression_id)}")
     if not 0 < len(encoded) <= MAX_ID_BYTES:
-        raise InputError(f"an impression's id takes from 1 to {MAX_ID_BYTES} bytes, unlike {shown(impression_id)}")
+        raise InputError(f"an impression's id takes from 1 to {MAX_ID_BYTES} bytes, unlike {short_repr(impression_id)}")
     return encoded
 
 
@@ -78,7 +78,7 @@ def checked_time(time: object) -> float:
 
 def checked_clock(clock: Callable[[], float]) -> Callable[[], float]:
     if not callable(clock):
-        raise InputError(f"clock must be a function that gives the time in seconds, not {shown(clock)}")
+        raise InputError(f"clock must be a function that gives the time in seconds, not {short_repr(clock)}")
     return clock
 
 
@@ -88,7 +88,7 @@ def packed_position(position: object) -> bytes:
         unpack_position(packed)
     except MALFORMED:
         raise InputError(
-            f"a position is a number, text or bytes, or a list or dict of them, not {shown(position)}"
+            f"a position is a number, text or bytes, or a list or dict of them, not {short_repr(position)}"
         ) from None
     return packed
 
@@ -102,22 +102,22 @@ def plain_field(field: Field) -> tuple[str | None, Any]:
     return field.name, field.kind if isinstance(field.kind, str) else field.kind.edges
 
 
-def field_kind(plain: Any) -> Kind:
+def field_kind(plain: Any) -> FieldKind:
     return plain if isinstance(plain, str) else Binned(plain)
 
 
-def check_row(model: Served, row: Any) -> None:
+def check_row(model: Scorer, row: Any) -> None:
     """Refuses now what `learn` would refuse later."""
-    engine = model._current()
-    schema, batch = engine._schema, Batch()
+    engine = engine_of(model)
+    schema, batch = engine.schema, Batch()
     schema.codec.encode([row], batch)
     if batch.unknown and schema.grows:
         schema.grown(batch.unknown, {})[0].codec.encode([row], Batch())
     elif batch.unknown:
-        engine._meet_unknown(batch.unknown, 0, True)
+        engine.apply_unknown_policy(batch.unknown, 0, True)
 
 
-def portable_row(model: Served, row: Any) -> Any:
+def portable_row(model: Scorer, row: Any) -> Any:
     """The row in msgpack's types, with the same meaning to a model."""
     check_row(model, row)
     if isinstance(row, Mapping):
@@ -126,7 +126,7 @@ def portable_row(model: Served, row: Any) -> Any:
     return [[*map(_token, address), _multiplier(value)] for *address, value in items]
 
 
-def packed_row(model: Served, row: Any) -> bytes:
+def packed_row(model: Scorer, row: Any) -> bytes:
     packed = pack_plain(row)
     if packed is None:
         return pack(portable_row(model, row))
@@ -134,7 +134,7 @@ def packed_row(model: Served, row: Any) -> bytes:
     return packed
 
 
-def packed_impression(model: Served, row: Any) -> bytes:
+def packed_impression(model: Scorer, row: Any) -> bytes:
     packed = packed_row(model, row)
     if len(packed) > MAX_IMPRESSION_BYTES:
         raise InputError(f"an impression's row may take {MAX_IMPRESSION_BYTES:,} bytes, not {len(packed):,}")
@@ -171,7 +171,7 @@ def _token(value: Any) -> Any:
         number = operator.index(value)
         if -(2**63) <= number < 2**64:
             return int(number)
-        return int.__repr__(number) if number.bit_length() <= _LONGEST_INTEGER else None
+        return int.__repr__(number) if number.bit_length() <= _MAX_INTEGER else None
     if isinstance(value, float | np.floating):
         return float(value)
     if isinstance(value, bytes | bytearray | memoryview):

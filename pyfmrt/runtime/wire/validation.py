@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from pyfmrt import limits
-from pyfmrt.errors import shown
+from pyfmrt.errors import short_repr
 from pyfmrt.runtime.wire import records
-from pyfmrt.runtime.wire.record_types import Kind
+from pyfmrt.runtime.wire.record_types import RecordType
 
 Shape = Callable[[Any], bool]
-MOST_COUNT = 2**62
+MAX_COUNT = 2**62
 
 
 def _of_type(*types: type) -> Shape:
@@ -74,40 +74,49 @@ def _ids_and_times(value: Any) -> bool:
     return type(value) is tuple and all(map(_id, value[::2])) and all(map(closing_time, value[1::2]))
 
 
-def _is_record(value: Any, shapes: dict[Kind, Shape]) -> bool:
+def _is_record(value: Any, shapes: dict[RecordType, Shape]) -> bool:
     if type(value) is not tuple or not value or type(value[0]) is not int or value[0] not in shapes:
         return False
-    return shapes[Kind(value[0])](value[1:])
+    return shapes[RecordType(value[0])](value[1:])
 
 
-_text, _flag, _count = _of_type(str), _of_type(bool), _whole(0, MOST_COUNT)
+_text, _flag, _count = _of_type(str), _of_type(bool), _whole(0, MAX_COUNT)
 _time = _number(-records.MAX_SECONDS, records.MAX_SECONDS)
 _label, _weight = _number(-limits.MAX_MAGNITUDE, limits.MAX_MAGNITUDE), _number(0, limits.MAX_MAGNITUDE)
 _packed_row, _packed_position = _readable_by(records.unpack), _readable_by(records.unpack_position)
-_options = _items(_number(0, records.MAX_SECONDS), _whole(1, records.MOST_WAITING), _flag)
+_options = _items(_number(0, records.MAX_SECONDS), _whole(1, records.MAX_WAITING), _flag)
 _field, _example = _items(_text, _anything), _items(_label, _weight, _packed_row)
 
-_EVENTS = {Kind.IMPRESSION: _items(_id, _time, _packed_row), Kind.CLICK: _items(_id, _time)}
+_EVENTS = {RecordType.IMPRESSION: _items(_id, _time, _packed_row), RecordType.CLICK: _items(_id, _time)}
 _events = _list_of(lambda value: _is_record(value, _EVENTS))
 _RECORDS = {
     **_EVENTS,
-    Kind.LEARN: _items(_label, _weight, _anything),
-    Kind.ADD_TO_BATCH: _example,
-    Kind.STEP: _items(_whole(1, MOST_COUNT)),
-    Kind.REFUSED_CALLS: _items(_whole(1, 2**48)),
-    Kind.EXPIRE: _items(_time),
-    Kind.EVENTS: _items(_text, _count, _count, _events),
-    Kind.EVENTS_GONE: _items(_text),
-    Kind.POSITION: _items(_packed_position),
-    Kind.OPTIONS: _options,
-    Kind.ADD_FIELD: _field,
-    Kind.REMOVE_FIELD: _items(_text),
-    Kind.FORGET: _items(_text, _anything),
-    Kind.REPLACE_MODEL: _items(_text),
-    Kind.RESUME: _items(_flag),
-    Kind.BEGIN_SWITCH: _items(_list_of(_text), _list_of(_field), _text, _anything),
-    **dict.fromkeys((Kind.CLOSE_WINDOW, Kind.PAUSE, Kind.CUT_OVER, Kind.FINISH_SWITCH, Kind.ABANDON_SWITCH), _items()),
-    **dict.fromkeys((Kind.SKIP_CALL, Kind.RESTART), _items()),
+    RecordType.LEARN: _items(_label, _weight, _anything),
+    RecordType.ADD_TO_BATCH: _example,
+    RecordType.STEP: _items(_whole(1, MAX_COUNT)),
+    RecordType.REFUSED_CALLS: _items(_whole(1, 2**48)),
+    RecordType.EXPIRE: _items(_time),
+    RecordType.EVENTS: _items(_text, _count, _count, _events),
+    RecordType.EVENTS_GONE: _items(_text),
+    RecordType.POSITION: _items(_packed_position),
+    RecordType.OPTIONS: _options,
+    RecordType.ADD_FIELD: _field,
+    RecordType.REMOVE_FIELD: _items(_text),
+    RecordType.FORGET: _items(_text, _anything),
+    RecordType.REPLACE_MODEL: _items(_text),
+    RecordType.RESUME: _items(_flag),
+    RecordType.BEGIN_SWITCH: _items(_list_of(_text), _list_of(_field), _text, _anything),
+    **dict.fromkeys(
+        (
+            RecordType.CLOSE_WINDOW,
+            RecordType.PAUSE,
+            RecordType.CUT_OVER,
+            RecordType.FINISH_SWITCH,
+            RecordType.ABANDON_SWITCH,
+        ),
+        _items(),
+    ),
+    **dict.fromkeys((RecordType.SKIP_CALL, RecordType.RESTART), _items()),
 }
 _SUMMARY: dict[str, Shape] = {
     "options": _options,
@@ -137,11 +146,11 @@ is_event_block = _items(_count, _events)
 def check_record(record: Any) -> None:
     """This and the next raise one of `records.MALFORMED`."""
     if not _is_record(record, _RECORDS):
-        raise ValueError(f"{shown(record)} is not a record")
+        raise ValueError(f"{short_repr(record)} is not a record")
 
 
 def check_checkpoint(summary: Any, pieces: list[Any]) -> None:
     named = [(name, fits, summary[name]) for name, fits in _SUMMARY.items()]
     for name, fits, value in named + [(name, _PIECES[name], items) for name, items in pieces]:
         if not fits(value):
-            raise ValueError(f"{name} cannot be {shown(value)}")
+            raise ValueError(f"{name} cannot be {short_repr(value)}")

@@ -1,17 +1,18 @@
-"""A worker's end of the events folder. Requests only queue events; a thread of the sender's own meets the disk."""
+"""A worker's end of the events folder. Requests only queue events; a thread of the sink's own meets the disk."""
 
 import os
+import re
 import threading
 import time
 import weakref
 from collections import deque
 
 from pyfmrt.runtime import system
-from pyfmrt.runtime.events import inbox
-from pyfmrt.runtime.fault_log import Problems
+from pyfmrt.runtime.events.event import Event
+from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.wire import frames
-from pyfmrt.runtime.wire.record_types import Kind
-from pyfmrt.runtime.wire.records import Record, pack
+from pyfmrt.runtime.wire.records import pack
+from pyfmrt.util._sync import ForkAware
 
 MAX_QUEUED_BYTES = 16 << 20
 _EVENT_OVERHEAD = 200  # bytes of Python objects around a queued event
@@ -22,40 +23,38 @@ _WRITE_SECONDS = 0.02
 _RECOUNT_SECONDS = 0.25
 _RECOUNT_BYTES = 1 << 20  # each worker can overfill the folder by about this much
 _CLICK_RESERVE = 8  # one part in this many is kept for clicks: a lost one is a wrong label, a lost impression none
+_NAME = re.compile(r"events-[0-9a-f]{32}\.log")
 
-_senders: "weakref.WeakSet[Sender]" = weakref.WeakSet()
-_senders_lock = threading.Lock()
-
-
-def _renew_lock() -> None:
-    global _senders_lock
-    _senders_lock = threading.Lock()
+_sinks: "weakref.WeakValueDictionary[int, FolderSink]" = weakref.WeakValueDictionary()
 
 
-os.register_at_fork(after_in_child=_renew_lock)
+def new_name() -> str:
+    return f"events-{time.time_ns():016x}{os.urandom(8).hex()}.log"
 
 
-def drain_local(folder: str) -> None:
-    """Lets a learner see at once what replicas in its own process have sent."""
-    with _senders_lock:
-        senders = [sender for sender in _senders if sender.folder == folder]
-    for sender in senders:
-        sender.drain()
+def event_files(folder: str) -> dict[str, int]:
+    """Each file's size, by name."""
+    return {name: status.st_size for name, status in system.regular_files(folder, _NAME)}
 
 
-class Sender:
-    """Events that fit neither the queue nor `most_bytes` of folder are dropped, and the learner is told how many."""
+def write_queued(folder: str) -> None:
+    """Of this process's sinks. A learner beside them would otherwise close windows whose clicks are still queued."""
+    for reference in _sinks.valuerefs():
+        if (sink := reference()) is not None and sink.folder == folder:
+            sink.drain()
 
-    def __init__(self, folder: str, most_bytes: int, problems: Problems) -> None:
-        self.folder, self._most_bytes, self._problems = folder, most_bytes, problems
+
+class FolderSink(ForkAware):
+    """Events that fit neither the queue nor `max_bytes` of folder are dropped, and the learner is told how many."""
+
+    def __init__(self, folder: str, max_bytes: int, faults: FaultLog) -> None:
+        self.folder, self._max_bytes, self._faults = folder, max_bytes, faults
         self._after_fork()
-        system.notify_after_fork(self)
-        with _senders_lock:
-            _senders.add(self)
+        _sinks[id(self)] = self
 
     def _after_fork(self) -> None:
         """What the parent had queued is the parent's to send."""
-        self._queue: deque[tuple[Record, int]] = deque()
+        self._queue: deque[tuple[Event, int]] = deque()
         self._queued_bytes = self._sent = self._dropped = self._dropped_told = 0
         self._queue_lock, self._disk_lock = threading.Lock(), threading.Lock()
         self._writing = False
@@ -64,9 +63,10 @@ class Sender:
         self._used = self._uncounted = 0  # bytes in the folder at the last count, and written by this process since
         self._opened_at = self._recount_at = 0.0
 
-    def send(self, event: Record, size: int) -> None:
-        size += _EVENT_OVERHEAD
-        reserve = 0 if event[0] == Kind.CLICK else MAX_QUEUED_BYTES // _CLICK_RESERVE
+    def send(self, event: Event) -> None:
+        self._check_fork()
+        size = len(event.id) + len(event.row) + _EVENT_OVERHEAD
+        reserve = 0 if event.is_click else MAX_QUEUED_BYTES // _CLICK_RESERVE
         with self._queue_lock:
             if self._queued_bytes + size + reserve > MAX_QUEUED_BYTES:
                 self._dropped += 1
@@ -80,7 +80,7 @@ class Sender:
                 threading.Thread(target=self._write_while_busy, name="pyfmrt-events", daemon=False).start()
             except RuntimeError as error:
                 self._writing = False
-                self._problems.report("write_errors", f"events stay queued: {error}")
+                self._faults.report("write_errors", f"events stay queued: {error}")
 
     def _write_while_busy(self) -> None:
         while True:
@@ -88,7 +88,7 @@ class Sender:
                 self.drain(close=not threading.main_thread().is_alive())
             except Exception as error:  # out of memory, say: the next event starts a new thread
                 self._writing = False
-                self._problems.report("write_errors", error)
+                self._faults.report("write_errors", error)
                 return
             time.sleep(_WRITE_SECONDS)
             with self._queue_lock:
@@ -98,6 +98,7 @@ class Sender:
 
     def drain(self, close: bool = False) -> None:
         """Writes what is queued now."""
+        self._check_fork()
         with self._disk_lock:
             left = len(self._queue)
             while left:
@@ -109,10 +110,13 @@ class Sender:
             if close or time.monotonic() - self._opened_at > _FILE_SECONDS:
                 self._close_file()
 
-    def _take(self, most: int) -> list[Record]:
-        events: list[Record] = []
+    def close(self) -> None:
+        self.drain(close=True)
+
+    def _take(self, most: int) -> list[Event]:
+        events: list[Event] = []
         taken = 0
-        while len(events) < most and taken <= min(_BLOCK_BYTES, self._most_bytes // _CLICK_RESERVE):
+        while len(events) < most and taken <= min(_BLOCK_BYTES, self._max_bytes // _CLICK_RESERVE):
             event, size = self._queue.popleft()
             events.append(event)
             taken += size
@@ -120,30 +124,30 @@ class Sender:
             self._queued_bytes -= taken
         return events
 
-    def _write(self, events: list[Record]) -> None:
+    def _write(self, events: list[Event]) -> None:
         cause = "it is full: is the learner polling and flushing?"
         try:
-            if self._append(events, reserve=self._most_bytes // _CLICK_RESERVE):
+            if self._append(events, reserve=self._max_bytes // _CLICK_RESERVE):
                 return
-            clicks = [event for event in events if event[0] == Kind.CLICK]
+            clicks = [event for event in events if event.is_click]
             lost = len(events) - (len(clicks) if clicks and self._append(clicks, reserve=0) else 0)
         except OSError as error:
             cause, lost = error.strerror or str(error), len(events)
             self._close_file()
         if lost:
-            self._problems.report("write_errors", f"{self.folder}: events are being dropped: {cause}")
+            self._faults.report("write_errors", f"{self.folder}: events are being dropped: {cause}")
             with self._queue_lock:
                 self._dropped += lost
 
-    def _append(self, events: list[Record], reserve: int) -> bool:
+    def _append(self, events: list[Event], reserve: int) -> bool:
         """False if that would leave the folder less room than `reserve`."""
         dropped = self._dropped
-        block = frames.framed(pack([dropped - self._dropped_told, events]), self._serial)
+        block = frames.framed(pack([dropped - self._dropped_told, [event.record() for event in events]]), self._serial)
         if self._uncounted > _RECOUNT_BYTES or time.monotonic() > self._recount_at:
             os.makedirs(self.folder, exist_ok=True)
-            self._used, self._uncounted = sum(inbox.event_files(self.folder).values()), 0
+            self._used, self._uncounted = sum(event_files(self.folder).values()), 0
             self._recount_at = time.monotonic() + _RECOUNT_SECONDS
-        if self._used + self._uncounted + len(block) + reserve > self._most_bytes:
+        if self._used + self._uncounted + len(block) + reserve > self._max_bytes:
             self._close_file()  # or the learner could not make room
             return False
         self._opened().write_at(block, self._size)
@@ -154,7 +158,7 @@ class Sender:
     def _opened(self) -> system.Handle:
         if self._file is None or self._size >= _FILE_BYTES or os.fstat(self._file.descriptor).st_nlink == 0:
             self._close_file()
-            file = system.Handle(os.path.join(self.folder, inbox.new_name()), os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+            file = system.Handle(os.path.join(self.folder, new_name()), os.O_WRONLY | os.O_CREAT | os.O_EXCL)
             file.lock()  # held until the file is closed, which tells the learner that more may come
             self._file, self._size, self._opened_at = file, 0, time.monotonic()
         return self._file
@@ -165,4 +169,5 @@ class Sender:
             file.unlock()
 
     def stats(self) -> dict[str, int]:
+        self._check_fork()
         return {"events": self._sent, "queued_events": len(self._queue), "dropped_events": self._dropped}

@@ -1,0 +1,71 @@
+"""Turns the header of any format version into today's, as a file is opened. Nothing after this knows of versions."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pyfmrt.errors import ModelFileError, short_repr
+
+VERSION = 1  # of model files and deltas, and of the JSON form
+
+_RATES = ("learning_rate", "factor_rate", "l2", "factor_l2", "network_rate")
+_PRIVATE_1: dict[str, Any] = {
+    "clip": None,
+    "sampling_rate": 0.05,
+    "batch_size": 2048,
+    "online_share": 0,
+    "shrinkage": 0.15,
+    "public": [],
+}
+_OPTIMIZERS_1: dict[str, tuple[tuple[float, ...], dict[str, Any]]] = {
+    "adagrad": ((0.035, 0.7, 0, 3e-5, 0.05), {"per_weight": False}),
+    "sgd": ((0.01, 0.2, 0, 2e-5, 0.005), {"adaptive_l2": False}),
+    "adam": ((0.001, 0.002, 0, 0, 0.0001), {}),
+    "dp-adam": ((0.02, 0.07, 0, 0.2, 0.002), {**_PRIVATE_1, "correct_noise": False}),
+    "dp-sgd": ((5, 20, 0, 3e-4, 0.2), _PRIVATE_1),
+}
+
+
+def _fill(stored: dict[str, Any], **defaults: Any) -> None:
+    for name, value in defaults.items():
+        stored.setdefault(name, value)
+
+
+def _from_version_1(model: dict[str, Any]) -> None:
+    """In version 1 a setting could be left out, and then had its default."""
+    settings = model["settings"]
+    _fill(settings, seed=0, on_unknown_field="warn", negative_rate=1, max_features=None, min_count=1)
+    _fill(settings, buckets=None, network=None)
+    _fill(settings["rules"], link="logistic", normalize_linear=False, pair_norm_power=0, linear_terms=True)
+    _fill(settings["rules"], keep_strays=False, clip=None)
+    if settings["network"] is not None:
+        _fill(settings["network"], leaks=[], pooled=False, unpaired=[])
+    rates, others = _OPTIMIZERS_1[settings["optimizer"]["name"]]
+    _fill(settings["optimizer"], **dict(zip(_RATES, rates, strict=True)), **others)
+
+
+_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1}  # by the last version that needs each
+
+
+def check_version(version: object, newest: int = VERSION) -> int:
+    if type(version) is not int or not 1 <= version <= newest:
+        raise ModelFileError(f"its format version is {short_repr(version)}, and this pyfmrt reads {newest}: upgrade")
+    return version
+
+
+def _models_in(header: Any) -> Iterator[Any]:
+    """A model's own header, or those inside a switch's, a recommender's or a delta's."""
+    if "settings" in header:
+        yield header
+    for part in (header.get("model"), *header.get("models", {}).values()):
+        if part is not None:
+            yield from _models_in(part)
+
+
+def upgrade(header: Any, version: int) -> None:
+    """In place. A header that is not well formed is left for its reader to refuse, with the cause."""
+    with contextlib.suppress(LookupError, TypeError, AttributeError, RecursionError):
+        for model in _models_in(header):
+            for last_version, step in _STEPS.items():
+                if version <= last_version:
+                    step(model)
