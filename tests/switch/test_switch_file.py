@@ -9,7 +9,7 @@ import pytest
 
 import pyfmrt
 from pyfmrt import InputError, ModelFileError
-from pyfmrt.scorer import model_snapshot
+from pyfmrt.scorer import snapshot_of
 from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import switchfile
 from pyfmrt.switch.switch import from_state
@@ -60,11 +60,11 @@ def test_another_process_replays_to_the_same_bytes(tmp_path):
 
 
 @pytest.mark.parametrize("phase", PHASES)
-def test_an_image_stays_as_it_was_while_the_switch_goes_on(phase):
+def test_a_snapshot_stays_as_it_was_while_the_switch_goes_on(phase):
     switch = dense_switch() if phase == "cut_over" else switch_in(phase, overlap=4200)
     rows = [{"new0": 1.0}] * 100 if phase == "cut_over" else ROWS
     before, file = bytes_of(switch), io.BytesIO()
-    with model_snapshot(switch) as snapshot:
+    with snapshot_of(switch) as snapshot:
         switch.learn_many(rows, LABELS)
         switch.finish() if phase == "cut_over" else switch.cut_over()
         snapshot.write(file)
@@ -78,7 +78,7 @@ def test_mapped_and_frozen_switches_score_and_do_nothing_else(tmp_path, phase, m
     switch.metadata["owner"] = "ads"
     switch.save(tmp_path / "full.fmrt")
     switch.freeze("int8").save(tmp_path / "small.fmrt")
-    with model_snapshot(switch) as snapshot:
+    with snapshot_of(switch) as snapshot:
         snapshot.write(direct := io.BytesIO(), "int8")
         models = {
             role: ModelParts(part.settings, part.schema, part.frozen_table("float32"), {})

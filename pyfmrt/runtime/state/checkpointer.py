@@ -136,7 +136,7 @@ class Checkpointer:
         self.await_checkpoint()
         pieces = self.state.pieces()
         place = self.journal.begin_next_file()
-        self._checkpoint = Checkpoint(self.folder, self._faults, place, self.state.model._snapshot(), pieces)
+        self._checkpoint = Checkpoint(self.folder, self._faults, place, snapshot_of(self.state.model), pieces)
         self._checkpointed_at, self.folder.checkpointed_at = time.monotonic(), time.time()
         self.folder.lacks_spare = False
         self.checkpoints, self._steps_at_checkpoint = self.checkpoints + 1, self._steps
