@@ -10,7 +10,7 @@ from pyfmrt.runtime.state.batches import check_model
 from pyfmrt.runtime.state.folder import StateFolder
 from pyfmrt.runtime.state.journal import BLOCK_BYTES, Journal, Place
 from pyfmrt.runtime.state.state import Options
-from pyfmrt.scorer import Scorer, Snapshot, describe
+from pyfmrt.scorer import Scorer, Snapshot, describe, snapshot_of
 from pyfmrt.util import files
 
 MAX_BACKLOG_BYTES = 64 << 20
