@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 Counters = NDArray[np.uint32]
 _WAYS, _COUNT_BITS, _FINGERPRINT_BITS = 8, 12, 20
-_MOST = (1 << _COUNT_BITS) - 1
+_MAX_COUNT = (1 << _COUNT_BITS) - 1
 
 
 def joined_sightings(start: Counters | None, models: Sequence[Counters]) -> Counters:
@@ -17,9 +17,9 @@ def joined_sightings(start: Counters | None, models: Sequence[Counters]) -> Coun
     for counters, sign in signed:
         used = np.flatnonzero(counters)
         names.append(used // _WAYS << _FINGERPRINT_BITS | counters[used] >> _COUNT_BITS)
-        counts.append((counters[used] & _MOST).astype(np.int64) * sign)
+        counts.append((counters[used] & _MAX_COUNT).astype(np.int64) * sign)
     ids, inverse = np.unique(np.concatenate(names), return_inverse=True)
-    totals = np.minimum(np.bincount(inverse, np.concatenate(counts)), _MOST).astype(np.int64)
+    totals = np.minimum(np.bincount(inverse, np.concatenate(counts)), _MAX_COUNT).astype(np.int64)
     order = np.lexsort((-totals, ids >> _FINGERPRINT_BITS))
     ids, totals = ids[order], totals[order]
     sets = ids >> _FINGERPRINT_BITS

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from pyfmrt.kernels._types cimport Entry, Part
-from pyfmrt.recommender._item_vectors cimport Buffer, Mirror
+from pyfmrt.recommender._item_vectors cimport Buffer, VectorCache
 from pyfmrt.rows._batch cimport Batch
 from pyfmrt.table._table cimport Store, Table
 
@@ -16,7 +16,7 @@ cdef enum:  # field numbers, as in fields.py
 cdef class Profiles:
     cdef int64_t count
     cdef int64_t in_use  # by at least one item
-    cdef Mirror features
+    cdef VectorCache features
     cdef dict _numbers
     cdef Buffer _starts
     cdef Buffer _parts
@@ -32,7 +32,7 @@ cdef class Profiles:
 @cython.final
 cdef class Catalog:
     cdef Table table
-    cdef Mirror ids  # an item's row here is its place
+    cdef VectorCache ids  # an item's row here is its place
     cdef Profiles profiles
     cdef readonly list names  # by place
     cdef int64_t changes

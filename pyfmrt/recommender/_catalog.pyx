@@ -7,7 +7,7 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from pyfmrt.kernels._types cimport Entry, Part
-from pyfmrt.recommender._item_vectors cimport Buffer, Mirror
+from pyfmrt.recommender._item_vectors cimport Buffer, VectorCache
 from pyfmrt.rows._batch cimport Batch
 from pyfmrt.rows._codec cimport Codec
 from pyfmrt.table._table cimport Store, Table
@@ -44,7 +44,7 @@ cdef class Profiles:
     """The distinct sets of side features. It only grows."""
 
     def __cinit__(self, int64_t k):
-        self.features, self._numbers, self._starts, self._parts = Mirror(k), {}, Buffer(), Buffer()
+        self.features, self._numbers, self._starts, self._parts = VectorCache(k), {}, Buffer(), Buffer()
         self._holders = Buffer()
         self._starts.reserve(sizeof(int64_t))
         self._parts.reserve(sizeof(Part))
@@ -98,7 +98,7 @@ cdef class Catalog:
 
     def __cinit__(self, Table table not None):
         self.table, self.names, self._profile_of = table, [], Buffer()
-        self.ids, self.profiles = Mirror(table.store.k), Profiles(table.store.k)
+        self.ids, self.profiles = VectorCache(table.store.k), Profiles(table.store.k)
 
     def __len__(self):
         return self.ids.count

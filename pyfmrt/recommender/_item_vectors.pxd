@@ -15,7 +15,7 @@ cdef class Buffer:
 
 
 @cython.final
-cdef class Mirror:
+cdef class VectorCache:
     cdef int64_t k
     cdef int64_t count
     cdef dict row_of  # by key

@@ -54,7 +54,7 @@ cdef class Buffer:
 
 @cython.final
 @cython.auto_pickle(False)
-cdef class Mirror:
+cdef class VectorCache:
     def __cinit__(self, int64_t k):
         self.k, self.row_of = k, {}
         self._features, self._vectors, self._linear = Buffer(), Buffer(), Buffer()

@@ -85,7 +85,7 @@ cdef inline Step _with_rate(Step step, float rate_scale) noexcept nogil:
 
 
 cdef void _start_shared_at_zero(const ModelView* view, Batch row, RowBuffers* work) noexcept:
-    """At their slow pace, a random start would stay in the scores as noise. The ids' starts break the symmetry."""
+    """At their low learning rate, a random start would stay in the scores as noise. The ids' starts break the symmetry."""
     cdef int64_t i
     for i in range(row.size):
         if work.slots[i] == NO_SLOT and row.entries[i].field > ITEM:

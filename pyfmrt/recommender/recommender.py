@@ -32,7 +32,7 @@ from pyfmrt.scorer import describe, engine_of
 from pyfmrt.util import checks, files, forks
 from pyfmrt.util._sync import ForkAware
 
-_MOST = 2**62
+_MAX_COUNT = 2**62
 
 
 class _Event(NamedTuple):
@@ -191,7 +191,7 @@ class Recommender(ForkAware):
         `exclude_seen` leaves out the items of the user's events. With `candidates`, only those are ranked.
         """
         self._check_outside()
-        n, key = checks.whole_number("n", n, 0, _MOST), user_key(user)
+        n, key = checks.whole_number("n", n, 0, _MAX_COUNT), user_key(user)
         excluding = checks.flag("exclude_seen", exclude_seen)
         query = encoded(engine_of(self._state.model).schema, query_row(user, context))
         keys = None if candidates is None else item_keys(candidates)
@@ -215,7 +215,7 @@ class Recommender(ForkAware):
         Without `learn` the weights stay as they are, but new items are added and seen ones noted.
         """
         self._check_learns()
-        n, window = checks.whole_number("n", n, 1, _MOST), checks.whole_number("window", window, 1, _MOST)
+        n, window = checks.whole_number("n", n, 1, _MAX_COUNT), checks.whole_number("window", window, 1, _MAX_COUNT)
         excluding, learning = checks.flag("exclude_seen", exclude_seen), checks.flag("learn", learn)
         if isinstance(events, str | bytes) or not isinstance(events, Iterable):
             raise InputError(f"events must be a list of (user, item, ...), not {short_repr(events)}")

@@ -12,7 +12,7 @@ from pyfmrt.table._index cimport mix64
 
 cdef double NEGLIGIBLE = 1e-9  # a model with less weight is not scored
 cdef double SELECT_EAGERNESS = 4 * M_LN2  # the rate times the gap; a change over has to outweigh the share
-cdef double LARGEST = 1e100  # of a rate or a difference in loss, so that their products stay finite
+cdef double MAX_FACTOR = 1e100  # of a rate or a difference in loss, so that their products stay finite
 
 
 cdef inline double _log_sum(double a, double b) noexcept nogil:
@@ -48,7 +48,7 @@ cdef class Hedge:
             self.share = 0 if weight < NEGLIGIBLE else 1 if weight > 1 - NEGLIGIBLE else weight
 
     cdef void observe(self, double old_loss, double new_loss) noexcept nogil:
-        cdef double excess = max(-LARGEST, min(new_loss - old_loss, LARGEST))
+        cdef double excess = max(-MAX_FACTOR, min(new_loss - old_loss, MAX_FACTOR))
         cdef double odds = self.rate * self.lead, mix_loss = min(excess, 0), rate, share
         self.rounds += 1
         if not self.horizon:  # both losses are taken less the old model's
@@ -56,7 +56,7 @@ cdef class Hedge:
                 mix_loss = (_log_sum(odds, 0) - _log_sum(odds, -self.rate * excess)) / self.rate
             self.gap += max(0, min((1 - self.weight) * excess - mix_loss, fabs(excess)))
             if self.gap:
-                rate = max(1 / LARGEST, min((SELECT_EAGERNESS if self.selects else M_LN2) / self.gap, LARGEST))
+                rate = max(1 / MAX_FACTOR, min((SELECT_EAGERNESS if self.selects else M_LN2) / self.gap, MAX_FACTOR))
                 self.rate = min(rate, self.rate) if self.rate else rate
         self.lead += excess
         if self.selects and self.rate:

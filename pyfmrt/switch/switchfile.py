@@ -29,7 +29,7 @@ from pyfmrt.util import checks
 MODES = ("combine", "select")
 PHASES = ("overlap", "cut_over")
 MAX_ROUNDS = 2**62
-_LARGEST = 1e300
+_MAX_NUMBER = 1e300
 _KIND_NAMES = {"fm": "an FM", "ffm": "an FFM", "deepfm": "a DeepFM"}
 
 
@@ -129,7 +129,7 @@ def _hedge(summary: Any, seed: int) -> Hedge:
         checks.whole_number("rounds", stored["rounds"], 0, MAX_ROUNDS),
         checks.number("lead", stored["lead"], -1e150, 1e150),
         checks.number("rate", stored["rate"], 1e-101, 1e100) if stored["rate"] != 0 else 0,
-        checks.number("gap", stored["gap"], 0, _LARGEST),
+        checks.number("gap", stored["gap"], 0, _MAX_NUMBER),
     )
 
 
@@ -159,7 +159,7 @@ def scoring_state(summary: Any, models: Mapping[str, ModelParts]) -> State:
 
 
 def _link(stored: Any, old_fields: int) -> Link:
-    strengths = tuple(checks.number("a strength", strength, 0, _LARGEST) for strength in stored["strengths"])
+    strengths = tuple(checks.number("a strength", strength, 0, _MAX_NUMBER) for strength in stored["strengths"])
     return Link(
         checks.whole_number("a group", stored["group"], 0, limits.MAX_FIELDS),
         checks.number("ridge", stored["ridge"], 1e-29, 1e36),
