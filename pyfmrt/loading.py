@@ -1,12 +1,16 @@
 """Opens a file of any kind that pyfmrt saves."""
 
+import contextlib
+import io
+import logging
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
 from pyfmrt.model import Model, from_parts
 from pyfmrt.recommender import recommender, recommenderfile
-from pyfmrt.storage import container, modelfile
+from pyfmrt.storage import container, mapping, modelfile
 from pyfmrt.storage.header import holds_recommender, holds_switch
 from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.storage.snapshot import SOLE
@@ -14,6 +18,8 @@ from pyfmrt.switch import switchfile
 from pyfmrt.switch.state import State
 from pyfmrt.switch.switch import SpaceSwitch, from_state
 from pyfmrt.util import checks, files
+
+_SMALL_BYTES = 1 << 20  # not worth sharing
 
 
 class ScorerParts(NamedTuple):
@@ -50,20 +56,31 @@ def load_model(path: files.PathArgument) -> Model:
         return from_parts(modelfile.read(file))
 
 
-def load_scorer(path: files.PathArgument, mmap: bool = False) -> Model | SpaceSwitch:
+def load_scorer(path: files.PathArgument, scoring_only: bool = False) -> Model | SpaceSwitch:
     """Refuses the file of a recommender."""
     with modelfile.opened(path) as file:
-        return restore(read_parts(file, mmap))
+        return restore(read_parts(file, scoring_only))
+
+
+def _to_map(file: BinaryIO, verify: bool) -> contextlib.AbstractContextManager[BinaryIO]:
+    if not verify:
+        return mapping.Mappable(io.FileIO(file.fileno(), closefd=False))
+    if os.fstat(file.fileno()).st_size <= _SMALL_BYTES:
+        return contextlib.nullcontext(file)
+    return mapping.shared(file, logging.getLogger("pyfmrt").warning)
 
 
 def load(path: files.PathArgument, mmap: bool = False, verify: bool = True) -> Any:
     """Reads the file of a Model, a SpaceSwitch or a Recommender, and returns that.
 
-    With `mmap`, the model is scored in place and only scores, and processes share its memory. Without
-    `verify`, the weights' checksum is not read, so that mapping takes no longer for a larger file.
+    With `mmap`, the model only scores, from one copy of the file that all of this user's processes share.
+    Without `verify`, the file is trusted: its checksum is not read and `mmap` makes no copy, so that mapping takes no
+    longer for a larger file.
     """
     mapped, verify = checks.flag("mmap", mmap), checks.flag("verify", verify)
-    with modelfile.opened(path) as file:
-        if holds_recommender(container.Reader(file).header):
-            return recommender.from_state(recommenderfile.read(file, mapped, verify))
-        return restore(read_parts(file, mapped, verify))
+    with modelfile.opened(path) as original:
+        is_recommender = holds_recommender(container.Reader(original).header)
+        with _to_map(original, verify) if mapped else contextlib.nullcontext(original) as file:
+            if is_recommender:
+                return recommender.from_state(recommenderfile.read(file, mapped, verify))
+            return restore(read_parts(file, mapped, verify))

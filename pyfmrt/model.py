@@ -103,7 +103,7 @@ class Model(ModelBase):
         while True:
             schema = engine.schema
             with engine.between_steps():
-                snapshot = ModelSnapshot(ModelParts(engine.settings, schema, engine.table, self.metadata))
+                snapshot = ModelSnapshot(ModelParts(engine.settings, schema, engine.table, self.metadata), scoring_only)
             if engine.schema is schema:
                 return snapshot
             snapshot.close()

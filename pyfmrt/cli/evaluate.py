@@ -23,7 +23,7 @@ def _text(value: float | None) -> str:
 def run(options: argparse.Namespace) -> None:
     if options.plot is not None:
         plot.check_possible(options.plot, [options.model, *options.data])
-    model, bar = load_scorer(options.model, mmap=True), ProgressBar()
+    model, bar = load_scorer(options.model, scoring_only=True), ProgressBar()
     data = reading.read_to_score(options, model)
     metrics = measure(model, data, None, lambda share, rows: bar.show("scoring", share, rows))
     bar.clear()

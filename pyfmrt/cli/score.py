@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    model = load_scorer(options.model, mmap=True)
+    model = load_scorer(options.model, scoring_only=True)
     source = open_source(reading.read_to_score(options, model))
     bar, rows = ProgressBar(), 0
     for block, scores in scored_blocks(engine_of(model), source, checked_threads(options.threads), raw=options.raw):

@@ -14,7 +14,7 @@ from pyfmrt.table._index cimport NO_SLOT, find, mix64
 from pyfmrt.table._network cimport start_fields
 from pyfmrt.table._table cimport (
     DONE, LOST_RACE, NOT_ADMITTED, TOO_MANY_IDS, Penalties, Status, Store, Totals, chunk_of, copy_state, copy_weights,
-    erase, feature_state_in, info_of, note_change, publish, state_of, take_slot, weights_of,
+    erase, feature_state_in, info_of, mark_dirty, note_change, publish, state_of, take_slot, weights_of,
 )
 from pyfmrt.util._platform cimport add_ordered, prefetch
 from pyfmrt.util._sync cimport Pin, pin, unpin
@@ -325,7 +325,9 @@ cdef Status learn_row(
 ) noexcept nogil:
     """Sets `raw` to the row's score from before the step, which is also what the error is taken from."""
     look_up_next(view, example.entries, example.count, work, True, False)
-    return _learn_looked_up(view, params, example, NULL, work, raw)
+    cdef Status status = _learn_looked_up(view, params, example, NULL, work, raw)
+    mark_dirty(view.store, work.slots, example.count)
+    return status
 
 
 cdef inline int64_t _row_at(const LabelledBatch* labelled, int64_t i) noexcept nogil:
@@ -375,6 +377,7 @@ cdef Status learn_rows(
         older, pinned = pinned, pin(&view.store.readers, False)
         early = i + 1 < stop and not view.rules.keep_strays  # gathering reads a stray's weight, which may yet step
         status = _learn_looked_up(view, params, example, &upcoming if early else NULL, work, &raw)
+        mark_dirty(view.store, work.slots, example.count)
         unpin(&view.store.readers, older)
         if status != DONE:
             break

@@ -1,7 +1,7 @@
 """Models to files and back."""
 
 import contextlib
-import mmap
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
@@ -15,6 +15,7 @@ from pyfmrt.settings import Settings
 from pyfmrt.storage import container
 from pyfmrt.storage.container import Extent, Reader
 from pyfmrt.storage.header import Header
+from pyfmrt.storage.mapping import Mappable
 from pyfmrt.table import layout
 from pyfmrt.table._table import Table
 from pyfmrt.table.layout import Records, piece_rows
@@ -61,11 +62,10 @@ def extents_of(header: Header) -> dict[str, Extent]:
     return extents
 
 
-def write_arrays(file: BinaryIO, header: Header, pieces: Mapping[str, Iterable[layout.Bytes]]) -> None:
-    """`pieces` yields the bytes of each array that the header calls for, by name."""
-    container.write(
-        file, header.to_map(), {name: (extent, pieces[name]) for name, extent in extents_of(header).items()}
-    )
+def write_arrays(file: BinaryIO, header: Header, pieces: Mapping[str, Iterable[layout.Bytes]], **extra: Any) -> None:
+    """`pieces` yields the bytes of each array that the header calls for, by name. `extra` joins the header."""
+    arrays = {name: (extent, pieces[name]) for name, extent in extents_of(header).items()}
+    container.write(file, header.to_map() | extra, arrays)
 
 
 def read_features(reader: Reader, header: Header) -> tuple[NDArray[np.uint64], NDArray[np.uint16]]:
@@ -127,10 +127,10 @@ def _live_table(reader: Reader, header: Header) -> Table:
     return table
 
 
-def _flat_table(reader: Reader, header: Header, mapped: bool, verify: bool) -> Table:
+def _flat_table(reader: Reader, header: Header, verify: bool) -> Table:
     chunks = reader.chunks_of("index") + reader.chunks_of("weights")
-    if mapped:
-        whole = np.frombuffer(mmap.mmap(reader.file.fileno(), reader.size, access=mmap.ACCESS_READ), np.uint8)
+    if isinstance(reader.file, Mappable):
+        whole = np.frombuffer(reader.file.map(), np.uint8)
         index, *rows = (whole[chunk.start : chunk.start + chunk.size] for chunk in chunks)
     else:
         index, *rows = (reader.read_into(chunk.start, layout.page_memory(chunk.size)) for chunk in chunks)
@@ -171,9 +171,8 @@ def read(file: BinaryIO, mapped: bool = False, verify: bool = True) -> ModelPart
 
 
 def read_parts(reader: Reader, header: Header, mapped: bool, verify: bool) -> ModelParts:
-    table = (
-        _live_table(reader, header) if header.has_state and not mapped else _flat_table(reader, header, mapped, verify)
-    )
+    """With `mapped`, the model only scores. It stays in the file if that is `Mappable`."""
+    table = _live_table(reader, header) if header.has_state and not mapped else _flat_table(reader, header, verify)
     table.totals = header.totals
     return ModelParts(header.settings, header.schema, table, header.metadata)
 
@@ -184,6 +183,10 @@ def opened(path: files.PathArgument) -> Iterator[BinaryIO]:
     name = files.path_text(path)
     with files.reporting(name, ModelFileError), open(name, "rb") as file:
         try:
+            before = os.fstat(file.fileno())
             yield file
+            after = os.fstat(file.fileno())
+            if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+                raise ModelFileError("it was overwritten while it was being read")
         except ModelFileError as error:
             raise ModelFileError(f"{files.printable(name)}: {error}") from None

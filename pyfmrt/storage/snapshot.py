@@ -1,5 +1,6 @@
 """A model at one instant, in the canonical form that files, frozen copies and exports are made from."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
@@ -24,30 +25,8 @@ def _flat_index(keys: NDArray[np.uint64], fields: NDArray[np.uint16], buckets: i
     return index
 
 
-def _chunks(rows: Bytes, step: int) -> list[Bytes]:
+def chunks_of(rows: Bytes, step: int) -> list[Bytes]:
     return [rows[start : start + step].reshape(-1) for start in range(0, len(rows), step)]
-
-
-def patched_table(
-    base: Table,
-    keys: NDArray[np.uint64],
-    fields: NDArray[np.uint16],
-    weights: Records,
-    erased: NDArray[np.uint64],
-    totals: dict[str, Any],
-) -> Table:
-    """A read-only table with these rows laid over `base`, whose memory it shares. It keeps `weights`, uncopied."""
-    columns, padded_k = weights["vectors"].shape[1:]
-    record = layout.weight_record(columns, padded_k, layout.DTYPES[base.storage])
-    if weights.dtype != record or len(weights) != len(keys):
-        raise ValueError("these rows do not fit this table")
-    erased = np.setdiff1d(erased, keys)
-    all_keys = np.concatenate([keys, erased])
-    buckets = 4 * len(all_keys) + 1024  # roomy, since every token is looked for here and most are not found
-    index = _flat_index(all_keys, np.concatenate([fields, np.zeros(len(erased), np.uint16)]), buckets)
-    table = base.with_patch(all_keys, index, _chunks(layout.as_bytes(weights), base.chunk_rows), columns)
-    table.totals = totals
-    return table
 
 
 class ModelSnapshot:
@@ -59,13 +38,16 @@ class ModelSnapshot:
 
     summary = None  # a switch's snapshot has one
 
-    def __init__(self, parts: ModelParts) -> None:
+    def __init__(self, parts: ModelParts, scoring_only: bool = False) -> None:
         self.settings, self.schema, table, self.metadata = parts
+        if scoring_only:  # as for a feed, whose next version may be a delta
+            table.track_changes()
         self._snapshot = TableSnapshot(table)
-        self.totals = self._snapshot.totals
+        self._since: tuple[int, ...] | None = None
+        self.totals, self.position = self._snapshot.totals, self._snapshot.position
         if network := self.totals.get("network"):
             self.totals["network"] = network.without(self.schema.removed())
-        self.sightings = None if table.sightings is None else table.sightings.copy()
+        self.sightings = None if table.sightings is None or scoring_only else table.sightings.copy()
         self.dtype = layout.DTYPES[table.storage]
         self.has_state = not table.read_only
         self.columns = self.settings.columns(self.schema)
@@ -82,7 +64,7 @@ class ModelSnapshot:
 
     @cached_property
     def _features(self) -> tuple[NDArray[np.uint64], NDArray[np.uint16], NDArray[np.uint32]]:
-        keys, fields, slots = self._snapshot.features()
+        keys, fields, slots = self._snapshot.features(self._since)
         live = np.zeros(layout.NO_FIELD + 1, bool)
         live[[*self.schema.numbers.values(), layout.NO_FIELD]] = True
         order = np.argsort(keys)
@@ -97,10 +79,16 @@ class ModelSnapshot:
     def fields(self) -> NDArray[np.uint16]:
         return self._features[1]
 
-    @cached_property
-    def stamps(self) -> NDArray[np.uint64]:
-        """How many rows the model had learned when each feature last changed; 0 if it is read-only."""
-        return self._snapshot.stamps(self._features[2])
+    def changed_since(self, position: tuple[int, ...]) -> "ModelSnapshot":
+        """A view of the features that changed since an earlier snapshot of a table that tracks its changes."""
+        view = copy.copy(self)
+        vars(view).pop("_features", None)
+        view._since = position
+        return view
+
+    def erased_since(self, position: tuple[int, ...]) -> NDArray[np.uint64] | None:
+        """None if too many keys have come and gone, or the position is another table's."""
+        return self._snapshot.erased_since(position)
 
     def weight_record(self, dtype: str) -> np.dtype[np.void]:
         return layout.weight_record(self.columns, self.settings.padded_k, dtype)
@@ -134,7 +122,8 @@ class ModelSnapshot:
     def header(self, dtype: str | None = None) -> Header:
         """With a `dtype`, that of the snapshot frozen to it."""
         has_state, metadata = self.has_state and dtype is None, plain_metadata(self.metadata)
-        return Header(self.settings, self.schema, self.totals, dtype or self.dtype, has_state, len(self.keys), metadata)
+        count = len(self.keys) if self._since is None else self._snapshot.count
+        return Header(self.settings, self.schema, self.totals, dtype or self.dtype, has_state, count, metadata)
 
     def arrays(self, header: Header) -> dict[str, Iterable[Bytes]]:
         """The bytes of each array of a file, made as they are asked for."""
@@ -145,10 +134,10 @@ class ModelSnapshot:
             "sightings": (counters.view(np.uint8) for counters in [self.sightings] if counters is not None),
         }
 
-    def write(self, file: BinaryIO, dtype: str | None = None) -> None:
-        """With a `dtype`, writes what freezing and then saving would, without the copy."""
+    def write(self, file: BinaryIO, dtype: str | None = None, **extra: Any) -> None:
+        """With a `dtype`, writes what freezing and then saving would, without the copy. `extra` joins the header."""
         header = self.header(dtype)
-        modelfile.write_arrays(file, header, self.arrays(header))
+        modelfile.write_arrays(file, header, self.arrays(header), **extra)
 
     def live_table(self) -> Table:
         """A table of its own that can learn, with fresh optimiser state if this snapshot has none."""
@@ -167,7 +156,7 @@ class ModelSnapshot:
         for piece in self.pieces():
             rows[piece] = layout.as_bytes(self.weights(piece, dtype))
         step = chunk_rows(row_bytes)
-        chunks = _chunks(rows, step)
+        chunks = chunks_of(rows, step)
         table = Table.flat(
             self.settings.padded_k, self.columns, layout.STORAGE_TYPES[dtype].number, self.index(), chunks, step
         )

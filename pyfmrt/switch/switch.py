@@ -327,7 +327,7 @@ class SpaceSwitch(SwitchBase):
     def freeze(self, dtype: str = "float32") -> "SpaceSwitch":
         """A copy that only scores. See `Model.freeze`."""
         dtype = checks.choice("dtype", dtype, layout.STORAGE_TYPES)
-        with self._snapshot(scoring_only=True) as whole:
+        with self._snapshot() as whole:
             models = {
                 role: ModelParts(snapshot.settings, snapshot.schema, snapshot.frozen_table(dtype), {})
                 for role, snapshot in whole.scoring.items()

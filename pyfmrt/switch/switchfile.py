@@ -90,7 +90,9 @@ class SwitchSnapshot:
             }
         roles = _scoring_roles(state.is_cut) if scoring_only else list(state.models)
         with contextlib.ExitStack() as opened:
-            self.models = {role: opened.enter_context(ModelSnapshot(state.models[role])) for role in roles}
+            self.models = {
+                role: opened.enter_context(ModelSnapshot(state.models[role], scoring_only)) for role in roles
+            }
             self._opened = opened.pop_all()
         self.scoring = {role: self.models[role] for role in _scoring_roles(state.is_cut)}
 
@@ -103,7 +105,7 @@ class SwitchSnapshot:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def write(self, file: BinaryIO, dtype: str | None = None) -> None:
+    def write(self, file: BinaryIO, dtype: str | None = None, **extra: Any) -> None:
         """With a `dtype`, writes what freezing and then saving would, without the copy."""
         learning = self._learning if dtype is None else None
         headers = {}
@@ -115,9 +117,8 @@ class SwitchSnapshot:
         if learning is not None:
             for name, size in _learning_extents(learning, len(self.summary["arriving"])).items():
                 arrays[name] = size, [self._arrays[name].reshape(-1).view(np.uint8)]
-        container.write(
-            file, {"requires": [SWITCH], "switch": self.summary, "learning": learning, "models": headers}, arrays
-        )
+        stored = {"requires": [SWITCH], "switch": self.summary, "learning": learning, "models": headers}
+        container.write(file, stored | extra, arrays)
 
 
 def _hedge(summary: Any, seed: int) -> Hedge:

@@ -7,12 +7,12 @@ it first changes it, and the snapshot, being a reader, keeps the old slot from r
 cimport cython
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
-from pyfmrt.table._index cimport Bucket, Index, buckets_of, link_of, place
+from pyfmrt.table._index cimport NO_SLOT, Bucket, Probe, buckets_of, link_of, mix64, place, search, start_of
 from pyfmrt.table._table cimport (
-    CHUNK_BITS, SlotInfo, Store, Table, Totals, chunk_of, copy_state, copy_weights, feature_state_in, is_slot,
-    patched_slot, recycle, state_of, state_stride, weight_stride, weights_of,
+    CHUNK_BITS, DIRTY_MARKS, ERASED, GROUP_BITS, SlotInfo, Store, Table, Totals, chunk_of, copy_state, copy_weights,
+    feature_state_in, info_of, is_slot, patched_slot, recycle, state_of, state_stride, weight_stride, weights_of,
 )
-from pyfmrt.util._platform cimport add_ordered, load_u32
+from pyfmrt.util._platform cimport add_ordered, load_u32, store_u32
 from pyfmrt.util._sync cimport Pin, lock, pin, unlock, unpin
 
 import numpy as np
@@ -36,26 +36,50 @@ cdef inline void _note(Found* found, uint64_t key, uint16_t field, uint32_t slot
         found.count += 1
 
 
+cdef inline bint _was_in_use(const SlotInfo* info, uint32_t generation) noexcept nogil:
+    cdef uint32_t vacated = load_u32(&info.vacated)
+    cdef uint32_t born = load_u32(&info.born)
+    return 0 < born <= generation and not 0 < vacated <= generation
+
+
 cdef void _find_owned(const Store* store, int chunks, uint32_t generation, Found* found) noexcept nogil:
     cdef SlotInfo* info
-    cdef uint32_t chunk, position, born, vacated
+    cdef uint32_t chunk, position
     for chunk in range(<uint32_t>chunks):
         for position in range(store.chunks[chunk].capacity):
             info = &store.chunks[chunk].infos[position]
-            vacated = load_u32(&info.vacated)
-            born = load_u32(&info.born)
-            if 0 < born <= generation and not 0 < vacated <= generation:
+            if _was_in_use(info, generation):
                 _note(found, info.key, info.field, (chunk << CHUNK_BITS) + position)
 
 
-cdef void _find_indexed(const Store* store, const Index* index, uint32_t first_slot, Found* found) noexcept nogil:
-    cdef Bucket* buckets = buckets_of(link_of(index, 0))
+cdef void _find_changed(
+    const Store* store, int chunks, uint32_t generation, uint32_t earlier, uint64_t earlier_rows, Found* found
+) noexcept nogil:
+    cdef const uint32_t* marks
+    cdef uint32_t chunk, group, slot, first, end, capacity
+    for chunk in range(<uint32_t>chunks):
+        marks, capacity = store.dirty + (chunk << (CHUNK_BITS - GROUP_BITS)) % DIRTY_MARKS, store.chunks[chunk].capacity
+        for group in range(((capacity - 1) >> GROUP_BITS) + 1):
+            if marks[group] <= earlier:
+                continue
+            first, end = group << GROUP_BITS, min((group + 1) << GROUP_BITS, capacity)
+            for slot in range((chunk << CHUNK_BITS) + first, (chunk << CHUNK_BITS) + end):
+                if (
+                    feature_state_in(store, state_of(store, slot), store.chunks[chunk].columns).stamp > earlier_rows
+                    and _was_in_use(info_of(store, slot), generation)
+                ):
+                    _note(found, info_of(store, slot).key, info_of(store, slot).field, slot)
+
+
+cdef void _find_indexed(const Store* store, bint in_patch, Found* found) noexcept nogil:
+    cdef Bucket* buckets = buckets_of(link_of(&store.patch if in_patch else &store.index, 0))
     cdef uint32_t slot
     cdef uint64_t i
-    for i in range(index.capacity):
-        slot = first_slot + buckets[i].mark - 1
-        if buckets[i].mark and is_slot(store, slot) and patched_slot(store, buckets[i].key, slot) == slot:
-            _note(found, buckets[i].key, buckets[i].field, slot)
+    for i in range(store.patch.capacity if in_patch else store.index.capacity):
+        if load_u32(&buckets[i].mark):
+            slot = patched_slot(store, buckets[i].key, NO_SLOT if in_patch else buckets[i].mark - 1)
+            if is_slot(store, slot) and (in_patch or slot == buckets[i].mark - 1):
+                _note(found, buckets[i].key, buckets[i].field, slot)
 
 
 @cython.final
@@ -65,8 +89,9 @@ cdef class TableSnapshot:
     cdef readonly Table table
     cdef Pin _pin
     cdef readonly dict totals
+    cdef readonly tuple position  # in the table's history, for a later snapshot's `features` and `erased_since`
     cdef uint32_t _generation
-    cdef int64_t _count
+    cdef readonly int64_t count
     cdef int _chunks
     cdef bint _open
 
@@ -75,13 +100,14 @@ cdef class TableSnapshot:
         self.table = table
         self._pin = pin(&store.readers, True)
         lock(True)
-        self._generation, self._count, self._chunks = store.generation, store.count, store.chunk_count
+        self._generation, self.count, self._chunks = store.generation, store.count, store.chunk_count
         cdef Totals totals = store.totals
+        cdef int64_t events = store.event_count
         store.generation += 1
         add_ordered(&store.readers.snapshots, 1)
         unlock()
         self._open = True
-        self.totals = table.totals_with(&totals)
+        self.totals, self.position = table.totals_with(&totals), (store.serial, self._generation, totals.rows, events)
 
     def __dealloc__(self):
         if self._open:  # as after an interrupt between making a snapshot and the block that would close it
@@ -102,34 +128,42 @@ cdef class TableSnapshot:
             recycle(store)
             unlock()
 
-    def features(self) -> tuple:
-        """The keys, fields and slots, in no order."""
+    def features(self, tuple since=None) -> tuple:
+        """The keys, fields and slots, in no order: all, or those that changed since an earlier snapshot's position."""
         cdef Store* store = &self.table.store
-        keys, fields, slots = (np.empty(self._count, dtype) for dtype in (np.uint64, np.uint16, np.uint32))
+        cdef uint32_t earlier = 0
+        cdef uint64_t earlier_rows = 0
+        if since is not None:
+            if store.dirty == NULL or since[0] != store.serial:
+                raise ValueError("the changes since that position were not tracked")
+            earlier, earlier_rows = since[1:3]
+        keys, fields, slots = (np.empty(self.count, dtype) for dtype in (np.uint64, np.uint16, np.uint32))
         cdef Found found = Found(
             keys=<uint64_t*>_address(keys), fields=<uint16_t*>_address(fields), slots=<uint32_t*>_address(slots),
-            count=0, most=self._count,
+            count=0, most=self.count,
         )
         with nogil:
-            if not store.read_only:
-                _find_owned(store, self._chunks, self._generation, &found)
-            else:
-                _find_indexed(store, &store.index, 0, &found)
+            if store.read_only:
+                _find_indexed(store, False, &found)
                 if store.patched:
-                    _find_indexed(store, &store.patch, store.first_patch_slot, &found)
+                    _find_indexed(store, True, &found)
+            elif earlier:
+                _find_changed(store, self._chunks, self._generation, earlier, earlier_rows, &found)
+            else:
+                _find_owned(store, self._chunks, self._generation, &found)
         return keys[:found.count], fields[:found.count], slots[:found.count]
 
-    def stamps(self, const uint32_t[::1] slots):
+    def erased_since(self, tuple since):
+        """The keys, rising, that the table had at that position and has lost. None if it cannot tell."""
         cdef Store* store = &self.table.store
-        cdef uint64_t[::1] stamps = np.zeros(slots.shape[0], np.uint64)
-        cdef int64_t i
-        with nogil:
-            for i in range(0 if store.read_only else slots.shape[0]):
-                if is_slot(store, slots[i]):
-                    stamps[i] = feature_state_in(
-                        store, state_of(store, slots[i]), chunk_of(store, slots[i]).columns
-                    ).stamp
-        return np.asarray(stamps)
+        ring = self.table._events
+        if ring is None or since[0] != store.serial or store.event_count - since[3] >= len(ring):
+            return None
+        keys, added = ring[np.arange(since[3], self.position[3]) % len(ring)].T
+        if store.event_count - since[3] >= len(ring):  # learning has overwritten them meanwhile
+            return None
+        unique, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
+        return unique[(added[firsts] == 0) & (counts % 2 == 1)]  # a key's additions and erasures alternate
 
     def rows(self, const uint32_t[::1] slots, int columns, bint state):
         """Those slots' weights, or their state, as rows of bytes of this width."""
@@ -162,3 +196,27 @@ def fill_index(const uint64_t[::1] keys, const uint16_t[::1] fields, unsigned ch
     with nogil:
         for i in range(keys.shape[0]):
             place(<Bucket*>&index[0], capacity, 0, keys[i], first + i, fields[i])
+
+
+def extend_patch(
+    const uint64_t[::1] keys, const uint16_t[::1] fields, bint erased, unsigned char[::1] index,
+    uint32_t[::1] superseded, uint32_t first,
+) -> int:
+    """Points key i at row `first` + i of a patch, while others read it. Returns how many keys are new to the patch."""
+    cdef int64_t i, added = 0, capacity = index.shape[0] // sizeof(Bucket)
+    cdef Bucket* buckets = <Bucket*>&index[0]
+    cdef Bucket* bucket
+    cdef uint32_t row
+    if not first + keys.shape[0] <= superseded.shape[0] < capacity or fields.shape[0] != keys.shape[0]:
+        raise ValueError("the patch has no room for these keys")
+    with nogil:
+        for i in range(keys.shape[0]):
+            row = first + i
+            bucket = search(Probe(buckets, start_of(mix64(keys[i]), 0, capacity)), capacity, keys[i], &superseded[row])
+            if bucket == NULL:
+                place(buckets, capacity, 0, keys[i], row | erased * ERASED, fields[i])
+                added += 1
+            else:
+                bucket.field = bucket.field if erased else fields[i]
+                store_u32(&bucket.mark, (row | erased * ERASED) + 1)
+    return added

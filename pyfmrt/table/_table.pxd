@@ -12,6 +12,9 @@ cdef enum:
     MAX_CHUNKS = 8192
     CHUNK_BITS = 19  # a slot is its chunk's number, then this many bits of position
     MAX_FACTORS = 1024  # limits.MAX_K
+    GROUP_BITS = 5  # slots share a dirty mark in groups, so that the marks stay in the cache
+    DIRTY_MARKS = 1 << 21  # distant groups share one too
+    ERASED = 1 << 30  # flags a row of a patch
 
 cdef enum Status:
     DONE
@@ -48,6 +51,10 @@ cdef struct Penalties:  # the L2 strengths of SGD(adaptive_l2=True); doubles, as
     double linear
     double factors[MAX_FACTORS]
 
+cdef struct KeyEvent:
+    uint64_t key
+    uint64_t added  # or else erased
+
 cdef struct Totals:
     Penalties penalties
     float bias
@@ -72,6 +79,9 @@ cdef struct Store:
     bint patched  # a read-only table may have a second index, which is looked in first
     Index patch
     uint32_t first_patch_slot
+    uint32_t patch_rows  # later versions share the patch, and append their rows to it
+    const uint32_t* superseded  # for each row of the patch, what its key pointed to before
+    uint32_t* dirty  # NULL, or for each group of slots the generation that last changed it
     bint capped  # whether reaching `max_ids` evicts
     uint32_t min_count
     uint32_t* sightings
@@ -90,6 +100,9 @@ cdef struct Store:
     int chunk_count
     uint32_t newest_used
     uint32_t* abandoned  # for each chunk, its slots that are too narrow to be used again
+    KeyEvent* events  # NULL, or a ring of the latest keys to be added or erased
+    int64_t event_capacity
+    int64_t event_count
     SlotList retired
     SlotList waiting
     SlotList free
@@ -101,6 +114,7 @@ cdef class Table:
     cdef list _buffers
     cdef readonly object sightings
     cdef NetworkMemory _network
+    cdef object _dirty, _events
     cdef public object ledger
 
     cdef int _add_flat_chunks(self, list chunks, int columns) except -1
@@ -139,9 +153,20 @@ cdef inline bint is_slot(const Store* store, uint32_t slot) noexcept nogil:
 
 
 cdef inline uint32_t patched_slot(const Store* store, uint64_t key, uint32_t slot) noexcept nogil:
-    """The key's slot, given the one in the first index. The patch erases a key by pointing past its rows."""
+    """The key's slot, given the one in the first index."""
     cdef uint32_t row = find(&store.patch, key) if store.patched else NO_SLOT
-    return slot if row == NO_SLOT else store.first_patch_slot + row
+    while row != NO_SLOT and row & (ERASED - 1) >= store.patch_rows:
+        row = store.superseded[row & (ERASED - 1)]
+    return slot if row == NO_SLOT else NO_SLOT if row & ERASED else store.first_patch_slot + row
+
+
+cdef inline void mark_dirty(Store* store, const uint32_t* slots, int64_t count) noexcept nogil:
+    """Learning calls this for the slots that it changes in place, so that a delta need not search the table."""
+    cdef uint32_t* dirty = store.dirty
+    cdef uint32_t generation = store.generation
+    cdef int64_t i
+    for i in range(0 if dirty == NULL else count):
+        dirty[(slots[i] >> GROUP_BITS) & (DIRTY_MARKS - 1)] = generation
 
 
 cdef inline char* weights_of(const Store* store, uint32_t slot) noexcept nogil:

@@ -30,6 +30,7 @@ cdef enum:
     MIN_CHUNK_BYTES = 1 << 16
     MAX_CHUNK_BYTES = 1 << 26
     MAX_SKIPS = 64
+    MIN_EVENTS = 1 << 17
 
 cdef int64_t _tables_made = 0
 
@@ -175,6 +176,12 @@ cdef void _vacate(Store* store, uint32_t slot) noexcept nogil:
     store.row_bytes -= _slot_bytes(store, slot)
 
 
+cdef inline void _log_event(Store* store, uint64_t key, bint added) noexcept nogil:
+    if store.events != NULL:
+        store.events[store.event_count % store.event_capacity] = KeyEvent(key, added)
+        store.event_count += 1
+
+
 cdef Status _publish(Store* store, uint64_t key, uint16_t field, uint32_t slot, uint32_t replaced) noexcept nogil:
     if find(&store.index, key) != replaced:
         return LOST_RACE
@@ -187,6 +194,7 @@ cdef Status _publish(Store* store, uint64_t key, uint16_t field, uint32_t slot, 
         return TOO_MANY_IDS
     elif insert(&store.index, key, slot):
         store.count += 1
+        _log_event(store, key, True)
     else:
         store.refused_bytes = 0
         return NO_MEMORY
@@ -195,6 +203,7 @@ cdef Status _publish(Store* store, uint64_t key, uint16_t field, uint32_t slot, 
     store_u32(&info.born, store.generation)  # before `vacated`: a snapshot reads them the other way round
     store_u32(&info.vacated, 0)
     store.row_bytes += _slot_bytes(store, slot)
+    mark_dirty(store, &slot, 1)
     return DONE
 
 
@@ -217,6 +226,7 @@ cdef bint erase(Store* store, uint64_t key, bint holds_gil) noexcept nogil:
         reassign(&store.index, key, NO_SLOT)
         _vacate(store, slot)
         store.count -= 1
+        _log_event(store, key, False)
         note_change(store)
     unlock()
     return slot != NO_SLOT
@@ -277,6 +287,22 @@ cdef class Table:
             self.store.min_count = min_count
             self.store.sightings, self.store.sighting_count = &sightings[0], sighting_count
 
+    def track_changes(self) -> None:
+        """Lets a later snapshot list what changed since one that is taken after this. See `TableSnapshot.position`."""
+        cdef Store* store = &self.store
+        cdef uint32_t[::1] dirty
+        cdef uint64_t[::1] events
+        if self._dirty is None:
+            dirty = np.zeros(DIRTY_MARKS, np.uint32)
+            self._dirty, store.dirty = dirty, &dirty[0]
+        if store.event_capacity <= store.count // 4:
+            events = np.zeros(2 * max(MIN_EVENTS, store.count // 2), np.uint64)
+            lock(True)
+            store.events, store.event_capacity = <KeyEvent*>&events[0], events.shape[0] // 2
+            store.event_count += 2 * store.event_capacity  # so that no earlier position is within the new ring
+            unlock()
+            self._events = np.asarray(events).reshape(-1, 2)
+
     cdef int _add_flat_chunks(self, list chunks, int columns) except -1:
         cdef Store* store = &self.store
         cdef const unsigned char[::1] rows
@@ -305,25 +331,38 @@ cdef class Table:
         store.row_bytes += index.shape[0]
         return table
 
-    def with_patch(self, const uint64_t[::1] keys, const unsigned char[::1] index, list chunks, int columns):
-        """A table that shares this flat one's memory. `index` gives key i row i; keys past the rows are erased."""
+    def with_patch(
+        self, const unsigned char[::1] index, list chunks, int columns, const uint32_t[::1] superseded, uint32_t rows,
+        int64_t count,
+    ):
+        """A table of `count` features that shares this flat one's memory, with the first `rows` of a patch on top."""
         cdef Store* base = &self.store
         if not base.read_only or base.patched:
             raise ValueError("only a read-only table without a patch can be patched")
         cdef Table table = Table(base.k, base.storage)
         cdef Store* store = &table.store
-        cdef int64_t i
-        store.read_only, store.patched, store.chunk_bits, table._buffers = True, True, base.chunk_bits, [self, index]
+        store.read_only, store.patched, store.chunk_bits = True, True, base.chunk_bits
+        table._buffers, store.superseded, store.patch_rows = [self, index, superseded], &superseded[0], rows
         store.index.directory, store.index.capacity = base.index.directory, base.index.capacity
         memcpy(store.chunks, base.chunks, base.chunk_count * sizeof(Chunk))
-        store.chunk_count, store.count, store.row_bytes = base.chunk_count, base.count, base.row_bytes + index.shape[0]
+        store.chunk_count, store.count = base.chunk_count, count
         store.first_patch_slot = <uint32_t>base.chunk_count << base.chunk_bits
         table._add_flat_chunks(chunks, columns)
+        store.row_bytes = base.row_bytes + index.shape[0] + rows * weight_stride(columns * base.k, base.storage)
         _open_flat(&store.patch, index)
+        return table
+
+    def holds(self, const uint64_t[::1] keys):
+        """Whether each key has a feature."""
+        cdef Store* store = &self.store
+        cdef unsigned char[::1] held = np.zeros(keys.shape[0], np.uint8)
+        cdef int64_t i
+        cdef Pin pinned = pin(&store.readers, True)
         with nogil:
             for i in range(keys.shape[0]):
-                store.count += is_slot(store, store.first_patch_slot + i) - is_slot(base, find(&base.index, keys[i]))
-        return table
+                held[i] = is_slot(store, patched_slot(store, keys[i], find(&store.index, keys[i])))
+        unpin(&store.readers, pinned)
+        return np.asarray(held).view(bool)
 
     @property
     def chunk_rows(self) -> int:

@@ -1,6 +1,7 @@
 """Opening paths, with errors that name them, and replacing a file in one step."""
 
 import contextlib
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -42,7 +43,7 @@ def check_replaceable(path: PathArgument) -> None:
 
 @contextlib.contextmanager
 def replacing(path: PathArgument) -> Iterator[BinaryIO]:
-    """A file that takes the path's place once it is whole and on disk. After an error, nothing has changed."""
+    """A file that takes the path's place once it is whole and on disk. The path never holds a part of it."""
     name = path_text(path)
     target = os.path.realpath(name)
     folder = os.path.dirname(target)
@@ -61,9 +62,17 @@ def replacing(path: PathArgument) -> Iterator[BinaryIO]:
         finally:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(temporary)
-    with contextlib.suppress(OSError):  # some file systems cannot sync a folder, and the file is in place
+        sync_folder(folder)
+
+
+def sync_folder(folder: str) -> None:
+    """Makes its names survive a crash. Some file systems cannot, and a folder that may not be listed cannot."""
+    try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES):
+            raise

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from pyfmrt import limits
 from pyfmrt.errors import InputError, ModelFileError
-from pyfmrt.scorer import Snapshot
 from pyfmrt.storage import container, modelfile
 from pyfmrt.storage.container import Extent, Reader
 from pyfmrt.storage.header import Header
@@ -16,7 +15,7 @@ from pyfmrt.storage.migration import check_version
 from pyfmrt.storage.modelfile import chunk_rows
 from pyfmrt.storage.snapshot import SOLE, ModelSnapshot
 from pyfmrt.table import layout
-from pyfmrt.table.layout import Bytes, Records, piece_rows
+from pyfmrt.table.layout import Bytes, Records
 from pyfmrt.util import checks
 
 VERSION = 1
@@ -32,20 +31,6 @@ class Changes(NamedTuple):
     weights: Records
     erased: Keys
 
-    def then(self, later: "Changes") -> "Changes":
-        """Both as one. The later rows may be wider, after `add_field`."""
-        kept = np.flatnonzero(~among(self.keys, later.keys) & ~among(self.keys, later.erased))
-        keys = np.concatenate([self.keys[kept], later.keys])
-        order = np.argsort(keys, kind="stable")
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
-        weights = _zeroed(len(keys), later.weights.dtype)
-        _scatter(weights, places[: len(kept)], self.weights, kept)
-        _scatter(weights, places[len(kept) :], later.weights, np.arange(len(later.keys)))
-        erased = self.erased[~among(self.erased, later.keys) & ~among(self.erased, later.erased)]
-        fields = np.concatenate([self.fields[kept], later.fields])
-        return Changes(keys[order], fields[order], weights, np.sort(np.concatenate([erased, later.erased])))
-
 
 class Delta(NamedTuple):
     version: int
@@ -58,29 +43,8 @@ class Delta(NamedTuple):
 class Selection(NamedTuple):
     """What a delta is to hold of one model."""
 
-    changed: NDArray[np.intp]  # places in its snapshot's keys
+    changed: ModelSnapshot  # a view of the features that changed
     erased: Keys
-
-
-def among(keys: Keys, rising: Keys) -> NDArray[np.bool_]:
-    if not len(rising):
-        return np.zeros(len(keys), bool)
-    return np.asarray(rising[np.minimum(np.searchsorted(rising, keys), len(rising) - 1)] == keys)
-
-
-def _zeroed(count: int, record: np.dtype[np.void]) -> Records:
-    """Aligned as a table's rows are, and handed back to the system when a later version takes their place."""
-    return layout.page_memory(count * record.itemsize).view(record)
-
-
-def _scatter(target: Records, places: NDArray[Any], source: Records, rows: NDArray[Any]) -> None:
-    """A piece at a time, so that scoring threads get their turn."""
-    step, columns = piece_rows(target.itemsize), source["vectors"].shape[1]
-    for first in range(0, len(rows), step):
-        to, chosen = places[first : first + step], rows[first : first + step]
-        for name in target.dtype.names or ():
-            part = target[name][:, :columns] if name == "vectors" else target[name]
-            part[to] = source[name][chosen]
 
 
 def _weight_record(header: Header) -> np.dtype[np.void]:
@@ -101,34 +65,22 @@ def _prefix(role: str) -> str:
     return "" if role == SOLE else f"{role}/"
 
 
-def _pieces(snapshot: ModelSnapshot, dtype: str, changed: NDArray[np.intp], erased: Keys) -> dict[str, Iterable[Bytes]]:
-    step = piece_rows(snapshot.weight_record("float32").itemsize)
-    return {
-        "keys": [snapshot.keys[changed].view(np.uint8)],
-        "fields": [snapshot.fields[changed].view(np.uint8)],
-        "weights": (
-            layout.as_bytes(snapshot.weights(changed[first : first + step], dtype))
-            for first in range(0, len(changed), step)
-        ),
-        "erased": [erased.view(np.uint8)],
-    }
-
-
 def write(
-    file: BinaryIO, snapshot: Snapshot, dtype: str, lineage: tuple[int, int], selections: Mapping[str, Selection]
+    file: BinaryIO, selections: Mapping[str, Selection], switch: Any, dtype: str, lineage: tuple[int, int], **extra: Any
 ) -> None:
     """`lineage` is the version and its predecessor's checksum. All of a switch's models go in the one file."""
     arrays: dict[str, tuple[Extent, Iterable[Bytes]]] = {}
     arrays["lineage"] = _LINEAGE, [np.array(lineage, np.uint64).view(np.uint8)]
     models: dict[str, dict[str, Any]] = {}
-    for role, model in snapshot.scoring.items():
-        header, (changed, erased) = model.header(dtype), selections[role]
-        models[role] = {"model": header.to_map(), "changed": len(changed), "erased": len(erased)}
-        pieces = _pieces(model, dtype, changed, erased)
-        for name, extent in _extents(header, len(changed), len(erased)).items():
-            arrays[_prefix(role) + name] = extent, pieces[name]
-    contents = models[SOLE] if snapshot.summary is None else {"switch": snapshot.summary, "models": models}
-    container.write(file, {"delta_version": VERSION, **contents}, arrays)
+    for role, (changed, erased) in selections.items():
+        header = changed.header(dtype)
+        models[role] = {"model": header.to_map(), "changed": len(changed.keys), "erased": len(erased)}
+        pieces = {"keys": changed.keys, "fields": changed.fields, "erased": erased}
+        for name, extent in _extents(header, len(changed.keys), len(erased)).items():
+            rows = changed.arrays(header)[name] if name == "weights" else [pieces[name].view(np.uint8)]
+            arrays[_prefix(role) + name] = extent, rows
+    contents = models[SOLE] if switch is None else {"switch": switch, "models": models}
+    container.write(file, {"delta_version": VERSION, **contents, **extra}, arrays)
 
 
 def _described(stored: Any) -> tuple[Header, dict[str, Extent]]:
@@ -146,13 +98,11 @@ def _read_changes(reader: Reader, header: Header, extents: Mapping[str, Extent])
     def array(name: str, record: Any) -> NDArray[Any]:
         return np.asarray(reader.rows(name, 0, extents[name].rows).reshape(-1).view(record))
 
-    weights = _zeroed(extents["weights"].rows, _weight_record(header))
-    layout.as_bytes(weights)[:] = reader.rows("weights", 0, len(weights))
-    modelfile.check_numbers(weights)
+    weights = modelfile.check_numbers(array("weights", _weight_record(header)))
     changes = Changes(array("keys", np.uint64), array("fields", np.uint16), weights, array("erased", np.uint64))
     if any((keys[1:] <= keys[:-1]).any() for keys in (changes.keys, changes.erased)):
         raise ModelFileError("its keys are not in rising order")
-    if among(changes.keys, changes.erased).any():
+    if np.isin(changes.keys, changes.erased, assume_unique=True).any():
         raise ModelFileError("it both changes and erases a key")
     if not np.isin(changes.fields, [*header.schema.numbers.values(), layout.NO_FIELD]).all():
         raise ModelFileError("it names a field that it does not have")

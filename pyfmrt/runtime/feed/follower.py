@@ -2,19 +2,19 @@
 
 import os
 import time
-from typing import BinaryIO, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from pyfmrt.errors import ModelFileError
 from pyfmrt.loading import ScorerParts, check_header, read_parts, restore
 from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.feed import delta, listing
 from pyfmrt.runtime.feed.listing import FeedFile
-from pyfmrt.runtime.feed.snapshot_cache import CachedSnapshot
+from pyfmrt.runtime.feed.overlay import Overlay
 from pyfmrt.scorer import Scorer
-from pyfmrt.storage import modelfile
+from pyfmrt.storage import mapping, modelfile
 from pyfmrt.storage.header import Header
 from pyfmrt.storage.modelfile import ModelParts
-from pyfmrt.storage.snapshot import patched_table
 from pyfmrt.switch import switchfile
 from pyfmrt.table import layout
 
@@ -26,14 +26,6 @@ class MappedSnapshot(NamedTuple):
     entry: FeedFile
     checksum: int
     scorer: ScorerParts
-    copy: CachedSnapshot | None
-
-
-class Overlay(NamedTuple):
-    """What has become of one model since the snapshot."""
-
-    changes: delta.Changes
-    totals: dict[str, float]
 
 
 class Version(NamedTuple):
@@ -48,14 +40,13 @@ class Version(NamedTuple):
         return self.entry.version
 
     def model(self) -> Scorer:
-        models = dict(self.scorer.models)
-        for role, (changes, totals) in self.overlays.items():
-            models[role] = models[role]._replace(table=patched_table(models[role].table, *changes, totals))
+        models = {role: model._replace(table=self.overlays[role].table) for role, model in self.scorer.models.items()}
         return restore(self.scorer._replace(models=models))
 
 
 def _first_version(snapshot: MappedSnapshot) -> Version:
-    return Version(snapshot.entry, snapshot.checksum, snapshot, snapshot.scorer, {})
+    overlays = {role: Overlay(model.table) for role, model in snapshot.scorer.models.items()}
+    return Version(snapshot.entry, snapshot.checksum, snapshot, snapshot.scorer, overlays)
 
 
 def _updated(model: ModelParts, header: Header) -> ModelParts:
@@ -76,9 +67,12 @@ def _read_delta(entry: FeedFile, parent: Version) -> Version:
         switch = None if summary is None else switchfile.scoring_state(summary, models)
         if switch is not None and switch.models.keys() != models.keys():
             raise ModelFileError("its phase is not that of its snapshot")
-        changes |= {role: earlier.changes.then(changes[role]) for role, earlier in parent.overlays.items()}
-        overlays = {role: Overlay(changes[role], header.totals) for role, header in headers.items()}
-        return Version(entry, listing.checksum_of(file), parent.snapshot, ScorerParts(models, switch), overlays)
+        checksum = listing.checksum_of(file)
+    overlays = {
+        role: overlay.then(changes[role], models[role].table, headers[role].totals)
+        for role, overlay in parent.overlays.items()
+    }
+    return Version(entry, checksum, parent.snapshot, ScorerParts(models, switch), overlays)
 
 
 def _checksum_at(path: str) -> int | None:
@@ -172,22 +166,10 @@ class Follower:
         try:
             with modelfile.opened(entry.path) as file:
                 check_header(file)  # a file that is still arriving is not worth copying
-                return self._mapped(entry, file)
+                with mapping.shared(file, partial(self._faults.report, "write_errors")) as copy:
+                    return MappedSnapshot(entry, listing.checksum_of(copy), read_parts(copy, mapped=True))
         except ModelFileError as error:
             if entry.size > _COSTLY_BYTES:
                 self._refused[entry] = (str(error), now + _RETRY_SECONDS)
             self._report(error)
             return None
-
-    def _mapped(self, entry: FeedFile, source: BinaryIO) -> MappedSnapshot:
-        try:
-            copy = CachedSnapshot(source, entry.version)
-        except ModelFileError as error:
-            self._faults.report("write_errors", f"the feed's own snapshot is mapped, for want of a copy: {error}")
-            return MappedSnapshot(entry, listing.checksum_of(source), read_parts(source, mapped=True), None)
-        try:
-            with open(copy.path, "rb") as file:
-                return MappedSnapshot(entry, listing.checksum_of(file), read_parts(file, mapped=True), copy)
-        except BaseException:
-            copy.release()
-            raise

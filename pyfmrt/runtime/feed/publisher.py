@@ -1,15 +1,14 @@
 """Writes a model's versions to a feed: a snapshot, then deltas for as long as they are the better deal."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 from pyfmrt.errors import ModelFileError
 from pyfmrt.runtime import system
 from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.feed import delta, listing
 from pyfmrt.scorer import Snapshot
-from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.util import files
 
 MAX_DELTAS = 100  # bounds what a new replica must read, and how long one waits after a gap
@@ -20,14 +19,9 @@ _SMALL_OVERLAY_BYTES = 8 << 20
 class _Published(NamedTuple):
     """One model, as replicas have it."""
 
-    snapshot_rows: int
-    rows: int
-    keys: delta.Keys
-
-    def selection(self, snapshot: ModelSnapshot) -> delta.Selection:
-        return delta.Selection(
-            np.flatnonzero(snapshot.stamps > self.rows), self.keys[~delta.among(self.keys, snapshot.keys)]
-        )
+    snapshot_position: tuple[int, ...]
+    position: tuple[int, ...]
+    overlay: int  # at least the number of ids that have changed since the snapshot
 
 
 class _Chain(NamedTuple):
@@ -38,6 +32,13 @@ class _Chain(NamedTuple):
     dtype: str
     structure_version: int
     models: dict[str, _Published]  # by role
+
+    def can_grow(self, entries: list[listing.FeedFile], structure_version: int, dtype: str) -> bool:
+        return (
+            (self.structure_version, self.dtype) == (structure_version, dtype)
+            and len(self.entries) <= MAX_DELTAS
+            and entries[-len(self.entries) :] == self.entries  # or a file was lost or altered, or another's was added
+        )
 
 
 class Publisher:
@@ -57,48 +58,48 @@ class Publisher:
             version = max((entry.version for entry in known), default=0) + 1
             if version > listing.MAX_VERSION:
                 raise ModelFileError(f"{files.printable(self._folder)}: a file has the last version number there is")
-            chain = None if whole else self._chain_to_extend(entries, snapshot, structure_version, dtype)
-            self._chain = self._write(snapshot, version, chain, structure_version, dtype)
+            chain = self._chain
+            if whole or chain is None or not chain.can_grow(entries, structure_version, dtype):
+                chain = None
+            self._chain = (chain and self._write_delta(snapshot, version, chain)) or self._write_snapshot(
+                snapshot, version, structure_version, dtype
+            )
             self._clean(entries + self._chain.entries[-1:], keep)
         return version
 
-    def _chain_to_extend(
-        self, entries: list[listing.FeedFile], snapshot: Snapshot, structure_version: int, dtype: str
-    ) -> _Chain | None:
-        chain = self._chain
-        if (
-            chain is None
-            or (chain.structure_version, chain.dtype) != (structure_version, dtype)
-            or len(chain.entries) > MAX_DELTAS
-        ):
-            return None
-        if entries[-len(chain.entries) :] != chain.entries:  # a file was lost or altered, or another's was added
-            return None
-        changed = changed_bytes = held = 0
-        for role, model in snapshot.scoring.items():
-            count = int(np.count_nonzero(model.stamps > chain.models[role].snapshot_rows))
-            changed, held = changed + count, held + len(model.keys)
-            changed_bytes += count * model.weight_record(dtype).itemsize
-        return None if changed_bytes > _SMALL_OVERLAY_BYTES and changed > _MAX_CHANGED_SHARE * held else chain
+    def _write_snapshot(self, snapshot: Snapshot, version: int, structure_version: int, dtype: str) -> _Chain:
+        entry, checksum = self._write(version, True, partial(snapshot.write, dtype=dtype))
+        models = {role: _Published(model.position, model.position, 0) for role, model in snapshot.scoring.items()}
+        return _Chain([entry], checksum, dtype, structure_version, models)
 
-    def _write(
-        self, snapshot: Snapshot, version: int, chain: _Chain | None, structure_version: int, dtype: str
-    ) -> _Chain:
-        path, snapshots = listing.path_of(self._folder, version, is_snapshot=chain is None), snapshot.scoring
+    def _write_delta(self, snapshot: Snapshot, version: int, chain: _Chain) -> _Chain | None:
+        """None if a snapshot is the better deal."""
+        selections, models = {}, {}
+        for role, model in snapshot.scoring.items():
+            start, last, overlay = chain.models[role]
+            if (erased := model.erased_since(last)) is None:
+                return None
+            changed = model.changed_since(last)
+            overlay += len(changed.keys)
+            features, row_bytes = changed.header().features, model.weight_record(chain.dtype).itemsize
+            limit = max(_SMALL_OVERLAY_BYTES / row_bytes, _MAX_CHANGED_SHARE * features)
+            if overlay > limit and (overlay := len(model.changed_since(start).keys)) > limit:
+                return None
+            selections[role], models[role] = (
+                delta.Selection(changed, erased),
+                _Published(start, model.position, overlay),
+            )
+        lineage = version, chain.checksum
+        write = partial(delta.write, selections=selections, switch=snapshot.summary, dtype=chain.dtype, lineage=lineage)
+        entry, checksum = self._write(version, False, write)
+        return chain._replace(entries=[*chain.entries, entry], checksum=checksum, models=models)
+
+    def _write(self, version: int, is_snapshot: bool, write: Callable[..., None]) -> tuple[listing.FeedFile, int]:
+        path = listing.path_of(self._folder, version, is_snapshot)
         with files.replacing(path) as file:
-            if chain is None:
-                snapshot.write(file, dtype)
-            else:
-                selections = {role: chain.models[role].selection(model) for role, model in snapshots.items()}
-                delta.write(file, snapshot, dtype, (version, chain.checksum), selections)
+            write(file)
         with open(path, "rb") as written:
-            checksum = listing.checksum_of(written)
-        entries = [*(chain.entries if chain else ()), listing.entry_at(self._folder, version, chain is None)]
-        models = {}
-        for role, model in snapshots.items():
-            rows = model.totals["rows"]
-            models[role] = _Published(chain.models[role].snapshot_rows if chain else rows, rows, model.keys)
-        return _Chain(entries, checksum, dtype, structure_version, models)
+            return listing.entry_at(self._folder, version, is_snapshot), listing.checksum_of(written)
 
     def _clean(self, entries: list[listing.FeedFile], keep: int) -> None:
         """A replica that has mapped a removed snapshot goes on serving it."""
