@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser, kinds: bool = False) -> None:
         group.add_argument(f"--{option}", metavar="COLS", type=names, action="extend", help=f"columns that {meaning}")
     group.add_argument("--multi-separator", metavar="CHAR", default="|", help="between those tokens (default |)")
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or , where the file leaves it open")
+    group.add_argument("--encoding", metavar="NAME", help="by default that of a byte-order mark, or else UTF-8")
     group.add_argument("--skip-bad-rows", action="store_true", help="count and report bad rows, and go on")
 
 
@@ -72,6 +73,7 @@ def read(
         numeric=getattr(options, "numeric", None) or (),
         binned=getattr(options, "binned", None) or (),
         decimal=options.decimal,
+        encoding=options.encoding,
         skip_bad_rows=options.skip_bad_rows,
     )
     return open_dataset(paths, options.format, dataclasses.replace(checked, may_lack=may_lack | inherited))

@@ -136,7 +136,7 @@ def read(config: files.PathArgument | Mapping[str, Any]) -> Config:
             raise InputError(f"a config may take {limits.MAX_LINE_BYTES >> 20} MiB")
         source.file.seek(0)
         try:
-            return _parsed(json_value(source.file.read().decode(source.encoding)))
+            return _parsed(json_value(source.file.read().decode(source.encoding).removeprefix("\ufeff")))
         except UnicodeError:
             raise InputError("it is not Unicode text: save it as UTF-8") from None
         except json.JSONDecodeError as error:

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +10,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt.data.streams import Origin
+from pyfmrt.data.origins import Origin
+from pyfmrt.data.streams import encoding_of
 from pyfmrt.errors import InputError, ModelFileError
 from pyfmrt.util import files
 
@@ -76,9 +76,9 @@ class Source(contextlib.ExitStack):
                 self.file: BinaryIO = self.enter_context(open(os.dup(file.fileno()), "rb"))  # noqa: SIM115
         except InputError as error:
             raise ModelFileError(str(error)) from None
-        self.encoding = json.detect_encoding(self.start)
-        self.first_text = self.start.decode(self.encoding, "replace").lstrip()
-        self.last_text = end if self.encoding.startswith("utf-8") else end.replace(b"\0", b"")
+        self.encoding = encoding_of(self.start)
+        self.first_text = self.start.decode(self.encoding, "replace").removeprefix("\ufeff").lstrip()
+        self.last_text = end if self.encoding == "utf-8" else end.replace(b"\0", b"")
 
     def refusal(self, reason: str, line: int | None = None) -> ModelFileError:
         return ModelFileError(f"{self.origin.name}{'' if line is None else f', line {line}'}: {reason}")

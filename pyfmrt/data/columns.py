@@ -24,6 +24,7 @@ class Options:
     binned: tuple[str, ...] = ()
     multi: Mapping[str, str] = field(default_factory=dict)
     decimal: str | None = None
+    encoding: str | None = None
     skip_bad_rows: bool = False
     may_lack: frozenset[str] = frozenset()  # names that came with a model, and that this file need not have
 

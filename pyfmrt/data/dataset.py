@@ -1,5 +1,6 @@
 """`read`, and the Dataset that it gives."""
 
+import codecs
 import contextlib
 import copy
 import dataclasses
@@ -16,7 +17,7 @@ from pyfmrt.data import advice
 from pyfmrt.data.blocks import Block, Floats, Labels, joined
 from pyfmrt.data.columns import SPLITTER, Options, check_covers
 from pyfmrt.data.formats import READERS, open_reader
-from pyfmrt.data.streams import Origin
+from pyfmrt.data.origins import Origin
 from pyfmrt.data.targets import labels_fit
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.schema import FieldKind, Schema, parse_fields
@@ -211,8 +212,24 @@ def _names(option: str, names: Any) -> tuple[str, ...]:
     return given
 
 
+def _encoding(name: Any) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"encoding must name a text encoding, such as cp1252, not {short_repr(name)}") from None
+    return codecs.lookup(name).name
+
+
 def checked_options(
-    label: Any, weight: Any, ignore: Any, numeric: Any, binned: Any, multi: Any, decimal: Any, skip_bad_rows: Any
+    label: Any,
+    weight: Any,
+    ignore: Any,
+    numeric: Any,
+    binned: Any,
+    multi: Any,
+    decimal: Any,
+    skip_bad_rows: Any,
+    encoding: Any = None,
 ) -> Options:
     splitters = dict(multi) if isinstance(multi, Mapping) else dict.fromkeys(_names("multi", multi), SPLITTER)
     for splitter in splitters.values():
@@ -228,6 +245,7 @@ def checked_options(
         binned=_names("binned", binned),
         multi={name: splitters[name] for name in _names("multi", splitters)},
         decimal=None if decimal is None else checks.choice("decimal", decimal, (".", ",")),
+        encoding=None if encoding is None else _encoding(encoding),
         skip_bad_rows=checks.flag("skip_bad_rows", skip_bad_rows),
     )
 
@@ -249,6 +267,7 @@ def read(
     multi: Iterable[str] | Mapping[str, str] = (),
     decimal: str | None = None,
     skip_bad_rows: bool = False,
+    encoding: str | None = None,
 ) -> Dataset:
     """A lazy view of a path, a glob or a list of them. "-" is standard input.
 
@@ -259,5 +278,5 @@ def read(
     files that leave it open. `skip_bad_rows` leaves bad rows out with a warning, where they would be an error.
     """
     return open_dataset(
-        paths, format, checked_options(label, weight, ignore, numeric, binned, multi, decimal, skip_bad_rows)
+        paths, format, checked_options(label, weight, ignore, numeric, binned, multi, decimal, skip_bad_rows, encoding)
     )

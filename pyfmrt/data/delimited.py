@@ -10,8 +10,9 @@ from pyfmrt.data._delimited import DelimitedParser
 from pyfmrt.data.blocks import Block, Labels
 from pyfmrt.data.columns import Options, Roles
 from pyfmrt.data.dialect import Layout
+from pyfmrt.data.origins import Origin
 from pyfmrt.data.readers import Reader, parsed
-from pyfmrt.data.streams import Origin, first_chunk
+from pyfmrt.data.streams import first_chunk
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.schema import Schema
 
@@ -73,7 +74,7 @@ class CriteoReader(_Delimited):
 
     def __init__(self, origin: Origin, options: Options) -> None:
         super().__init__(origin, options)
-        lines = first_chunk(origin, options.skip_bad_rows).split(b"\n", 100)[:100]
+        lines = first_chunk(origin, options.encoding, options.skip_bad_rows).split(b"\n", 100)[:100]
         widths = [line.count(b"\t") + 1 for line in lines if line.strip()]
         unlabelled = 2 * widths.count(len(CRITEO_FEATURES)) > len(widths)
         self._layout = Layout(CRITEO_FEATURES if unlabelled else ["label", *CRITEO_FEATURES], "\t")
@@ -83,7 +84,7 @@ class CriteoReader(_Delimited):
 class CsvReader(_Delimited):
     def __init__(self, origin: Origin, options: Options) -> None:
         super().__init__(origin, options)
-        layout = dialect.sniff(first_chunk(origin, options.skip_bad_rows).decode(), options.label)
+        layout = dialect.sniff(first_chunk(origin, options.encoding, options.skip_bad_rows).decode(), options.label)
         if layout is None:
             raise InputError(f"{origin.name}: the file is empty")
         line = layout.titles.count(b"\n") + 1

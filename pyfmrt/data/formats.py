@@ -7,9 +7,10 @@ from collections import Counter
 from pyfmrt.data.columns import Options
 from pyfmrt.data.delimited import CRITEO_FEATURES, CriteoReader, CsvReader
 from pyfmrt.data.numbered import LibffmReader, LibsvmReader
+from pyfmrt.data.origins import Origin
 from pyfmrt.data.readers import Reader
 from pyfmrt.data.records import JsonlReader, ParquetReader
-from pyfmrt.data.streams import NOT_TEXT, Origin, first_chunk
+from pyfmrt.data.streams import NOT_TEXT, first_chunk
 
 READERS: dict[str, type[Reader]] = {
     "csv": CsvReader,
@@ -61,7 +62,7 @@ def _detected(origin: Origin, options: Options) -> str:
     if start[:4] == b"PAR1" and not start[4:].decode("latin-1").isprintable():
         return "parquet"
     suffix = os.path.splitext(origin.path.lower().removesuffix(".gz"))[1]
-    found = _from_content(first_chunk(origin, options.skip_bad_rows))
+    found = _from_content(first_chunk(origin, options.encoding, options.skip_bad_rows))
     return _SUFFIXES.get(suffix, found) if found == "csv" else found
 
 

@@ -7,8 +7,9 @@ from pyfmrt import limits
 from pyfmrt.data._numbered import NumberedParser, may_have_field_above
 from pyfmrt.data.blocks import Block, Labels
 from pyfmrt.data.columns import Options
+from pyfmrt.data.origins import Origin
 from pyfmrt.data.readers import Reader, parsed
-from pyfmrt.data.streams import Origin, chunks
+from pyfmrt.data.streams import chunks
 from pyfmrt.errors import InputError
 from pyfmrt.schema import FieldKind, Schema
 
@@ -26,7 +27,7 @@ class LibffmReader(Reader):
         """Most files show all their fields at the start, and a quick scan of the rest confirms it."""
         highs = (int(max(block.batch.unknown, default=-1)) for block in self.blocks(Schema([]), Labels.UNUSED))
         highest = next((high for high in highs if high >= 0), -1)
-        rest = chunks(self.origin, self.options.skip_bad_rows)
+        rest = chunks(self.origin, self.options.encoding, self.options.skip_bad_rows)
         if any(may_have_field_above(chunk.text, highest) for chunk in rest):
             highest = max([highest, *highs])
         if highest >= limits.MAX_FIELDS:

@@ -7,7 +7,8 @@ from pyfmrt import limits
 from pyfmrt.data._text import Parser
 from pyfmrt.data.blocks import Block, Labels, Skip
 from pyfmrt.data.columns import Options, Roles, check_covers
-from pyfmrt.data.streams import Origin, TextChunk, chunks
+from pyfmrt.data.origins import Origin
+from pyfmrt.data.streams import TextChunk, chunks
 from pyfmrt.errors import InputError
 from pyfmrt.schema import FieldKind, Schema
 
@@ -44,7 +45,7 @@ class Reader:
 
 def _after(preamble: bytes, reader: Reader) -> Iterator[TextChunk]:
     """The file is read anew on each pass, and under another header its cells would go to the wrong fields."""
-    for text, progress in chunks(reader.origin, reader.options.skip_bad_rows):
+    for text, progress in chunks(reader.origin, reader.options.encoding, reader.options.skip_bad_rows):
         if not text.startswith(preamble[: len(text)]):
             break
         yield TextChunk(text[len(preamble) :], progress)

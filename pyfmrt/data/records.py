@@ -11,8 +11,9 @@ from pyfmrt.data._text import label_in
 from pyfmrt.data.blocks import Block, Labels, Skip
 from pyfmrt.data.columns import Options, Roles
 from pyfmrt.data.jsonline import json_record
+from pyfmrt.data.origins import Origin
 from pyfmrt.data.readers import Reader
-from pyfmrt.data.streams import Origin, chunks
+from pyfmrt.data.streams import chunks
 from pyfmrt.data.tables import Frame
 from pyfmrt.data.targets import checked_labels, checked_weights
 from pyfmrt.engine._engine import checked_label, checked_weight
@@ -108,7 +109,7 @@ class JsonlReader(_Records):
 
     def _chunks(self) -> Iterator[tuple[Iterator[tuple[str, Any]], float]]:
         first = 1
-        for text, progress in chunks(self.origin, self.options.skip_bad_rows):
+        for text, progress in chunks(self.origin, self.options.encoding, self.options.skip_bad_rows):
             lines = text.decode().split("\n")
             filled = ((at, line) for at, line in enumerate(lines, first) if line.lstrip()[:1] not in ("", "#"))
             yield ((f"line {at}", json_record(line)) for at, line in filled), progress

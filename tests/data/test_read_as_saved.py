@@ -55,10 +55,10 @@ FORMS = {
     "gzip": lambda lines: gzip.compress(as_csv(lines).encode()),
     **{
         encoding: lambda lines, encoding=encoding: as_csv(lines, lineterminator="\r\n").encode(encoding)
-        for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+        for encoding in ("utf-8-sig", "utf-16", "utf-32")
     },
     **{f"separator {mark!r}": lambda lines, mark=mark: as_csv(lines, mark) for mark in "\t;| "},
-    "semicolons, decimal commas": lambda lines: as_csv(commas(lines), ";").encode("cp1252"),
+    "semicolons, decimal commas": lambda lines: as_csv(commas(lines), ";"),
     "tabs, decimal commas": lambda lines: as_csv(commas(lines), "\t").encode("utf-16"),
     "quoted decimal commas": lambda lines: as_csv(commas(lines)),
     "all quoted": lambda lines: as_csv(lines, quoting=csv.QUOTE_ALL).encode("utf-8-sig"),
@@ -169,12 +169,12 @@ def values(path, **options):
         ("y,Bid,BID\n1,2,3\n", "'bid' could mean 'Bid' or 'BID'"),
         ("1,0.5,7\n0,0.25,8\n", "line 1: this holds only numbers"),
         ("y,bid\nmaybe,1\n", "line 2: the label 'maybe'"),
-        ("y,bid,ref\n1,2,é\n".encode() + "1,2,é\n".encode("cp1252"), "line 3: the file mixes UTF-8"),
-        (b"y,bid,ref\n1,2,\x81\n", "line 2: the text is neither UTF-8 nor Windows-1252"),
+        ("y,bid,ref\n1,2,é\n".encode() + "1,2,é\n".encode("cp1252"), "line 3: the text is not UTF-8.*--encoding"),
+        (b"y,bid,ref\n1,2,\x81\n", "line 2: the text is not UTF-8"),
         (b"y,bid\n1,2\n\0\0\0\n", "line 3: there is a zero byte"),
-        ("y,bid\n1,2\n".encode("utf-16")[:-1], "starts as UTF-16"),
+        ("y,bid\n1,2\n".encode("utf-16")[:-1], "the text is not UTF-16"),
         (gzip.compress(b"y,bid\n1,2\n", mtime=0)[:-5], "gzip data is damaged or cut short"),
-        (b"PK\x03\x04....", "a zip archive or a spreadsheet"),
+        (b"PK\x03\x04....", "zip"),
         ("\n\n", "the file is empty"),
         ('[{"y": 1, "bid": 2}]', "line 1: this is a JSON array"),
         ('{\n  "y": 1\n}', "line 1: a line must be one whole JSON object"),
@@ -236,6 +236,13 @@ def test_a_header_may_count_the_columns(save):
         pyfmrt.read(save("1,5,7\n0,5,8\n"), label="1")
 
 
-def test_another_script_in_an_old_encoding_gets_a_warning(save):
-    with pytest.warns(UserWarning, match="looks like another encoding"):
-        list(pyfmrt.read(save("y,city\n1,Москва\n".encode("cp1251"))))
+@pytest.mark.parametrize("encoding", ["cp1251", "koi8-r", "shift_jis", "utf-16-le", "utf-16-be"])
+def test_an_encoding_without_a_mark_is_named_and_never_guessed(save, encoding):
+    path = save("y,city\n1,Москва\n".encode(encoding))
+    assert list(pyfmrt.read(path, encoding=encoding)) == [({"city": "Москва"}, 1)]
+    with pytest.raises(pyfmrt.InputError, match="--encoding"):
+        list(pyfmrt.read(path))
+
+
+def test_a_byte_order_mark_outranks_the_option(save):
+    assert list(pyfmrt.read(save("y,a\n1,é\n".encode("utf-8-sig")), encoding="cp1252")) == [({"a": "é"}, 1)]

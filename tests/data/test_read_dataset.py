@@ -175,7 +175,7 @@ BAD_ROWS = {
 @pytest.mark.parametrize("format", BAD_ROWS)
 def test_skipped_rows_are_counted_reported_and_leave_no_trace(save, format, loaded):
     header, good, bad = BAD_ROWS[format]
-    bad = [*bad, b"\0\0\0" + good.encode(), good.encode("cp1252")]
+    bad = [*bad, b"\0\0\0" + good.encode()]
     options = {} if format == "libffm" else {"numeric": ["n"]}
     clean = pyfmrt.read(save(header + good * (len(bad) + 1), "clean"), **options)
     data = pyfmrt.read(save(header.encode() + good.encode().join([b"", *bad, b""])), skip_bad_rows=True, **options)

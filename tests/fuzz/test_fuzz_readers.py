@@ -30,7 +30,7 @@ def _texts():
     criteo = "".join("\t".join(["1", *map(str, range(row, row + 13)), *["68fd1e64"] * 26]) + "\n" for row in range(3))
     return {
         "csv": (logs.as_csv(table).encode(), logs.KINDS),
-        "semicolons": (("Title\r\n" + logs.as_csv(table, ";").replace(".", ",")).encode("cp1252"), logs.KINDS),
+        "semicolons": (("Title\r\n" + logs.as_csv(table, ";").replace(".", ",")).encode(), logs.KINDS),
         "utf-16": (logs.as_csv(table, "\t").encode("utf-16"), logs.KINDS),
         "multi": (b"y,w,tags,n\n1,2,a|b,1|7\n0,0.5,,3\n" * 3, {"multi": ["tags", "n"], "binned": "n", "weight": "w"}),
         "criteo": (criteo.encode(), {}),

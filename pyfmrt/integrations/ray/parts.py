@@ -1,40 +1,32 @@
 """The rows, as parts that a worker can open: files, or blocks of a Ray dataset."""
 
-import os
 from typing import Any, NamedTuple
 
 import ray
 
 from pyfmrt.data.columns import Options
 from pyfmrt.data.dataset import Dataset
-from pyfmrt.data.streams import Origin
+from pyfmrt.data.origins import Origin
 from pyfmrt.errors import InputError, short_repr
 
 
 class File(NamedTuple):
-    path: str
-    held: Any  # a reference to its bytes, if the path does not lead to them: standard input, or a loaded Dataset
+    origin: Any  # or a reference to it, if it holds its bytes: standard input, or a loaded Dataset
     format: str | None
     options: Options
 
-    def origin(self) -> Origin:
-        return Origin(self.path, None if self.held is None else ray.get(self.held))
-
 
 def opened(files: list[File]) -> Dataset:
-    return Dataset([file.origin() for file in files], files[0].format, files[0].options)
+    origins = [file.origin if isinstance(file.origin, Origin) else ray.get(file.origin) for file in files]
+    return Dataset(origins, files[0].format, files[0].options)
 
 
 def files_of(dataset: Dataset) -> list[tuple[File, int]]:
-    """Each with its size."""
+    """Each with its size. Every task sees a file as it is now, even if rows are appended to it."""
     files = []
     for origin in (reader.origin for reader in dataset._readers):
-        with origin.open() as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(0)
-            held = ray.put(file.read()) if dataset._loaded or origin._copy else None
-        path = os.path.abspath(origin.path) if held is None else origin.path
-        files.append((File(path, held, dataset._format, dataset._options), size))
+        sent = origin.pinned() if origin.is_on_disk else ray.put(origin)
+        files.append((File(sent, dataset._format, dataset._options), origin.size()))
     return files
 
 
