@@ -53,7 +53,7 @@ def _scored(model: Model | SpaceSwitch, data: Dataset) -> _Scored:
     need, parts = label_need(describe(model).settings), [np.empty((3, 0))]
     for block, scores in scored_blocks(engine_of(model), open_source(data, need=need), 1, need):
         assert block.labels is not None
-        labels = block.labels > 0 if describe(model).settings.binary else block.labels
+        labels = np.maximum(block.labels, 0) if describe(model).settings.binary else block.labels
         parts.append(np.stack([scores, labels, np.ones(len(scores)) if block.weights is None else block.weights]))
     return _Scored(*np.concatenate(parts, axis=1))
 

@@ -79,8 +79,8 @@ cdef class Parser:
                 refuse("the label is missing (", text, ")")
         elif status != TOKEN or fabs(label) > MAX_MAGNITUDE:
             refuse("the label ", text, " is not true, false, yes, no or a number of ordinary size")
-        elif self.need == BINARY and label != 0 and fabs(label) != 1:
-            refuse("the label ", text, " is not 0 or 1, -1 or +1, true or false; others are for the task regression")
+        elif self.need == BINARY and not 0 <= label <= 1 and label != -1:
+            refuse("the label ", text, " is not from 0 to 1, -1, true or false; others are for the task regression")
         self.labels[self.batch.rows] = label
         return 0
 

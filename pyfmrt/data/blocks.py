@@ -21,7 +21,7 @@ class Labels(enum.IntEnum):
     UNUSED = 0
     IF_PRESENT = 1  # NaN where there is none
     REAL = 2
-    BINARY = 3  # 0, 1 or -1, as written
+    BINARY = 3  # from 0 to 1, or -1, as written
 
 
 class Skip(NamedTuple):

@@ -37,7 +37,7 @@ def _numbers(values: Any, what: str, check: Callable[[Any], float], fit: Callabl
 
 def labels_fit(labels: Floats, need: Labels) -> Any:
     if need == Labels.BINARY:
-        return (labels == 0) | (np.abs(labels) == 1)
+        return (labels >= 0) & (labels <= 1) | (labels == -1)
     return np.abs(labels) <= limits.MAX_MAGNITUDE
 
 

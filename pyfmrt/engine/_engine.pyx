@@ -41,9 +41,9 @@ cdef double MAX_MAGNITUDE = limits.MAX_MAGNITUDE
 cpdef double checked_label(object label, bint binary) except? -1:
     cdef double number = real_number(label, "a label")
     if binary:
-        if number != 0 and number != 1 and number != -1:
-            raise InputError(f"a binary label is 0 or 1, -1 or +1, or a boolean, not {short_repr(label)}")
-        return number > 0
+        if not 0 <= number <= 1 and number != -1:
+            raise InputError(f"a binary label is 0 or 1, a rate between, -1 or a boolean, not {short_repr(label)}")
+        return max(number, 0)
     if not fabs(number) <= MAX_MAGNITUDE:
         raise InputError(f"a label must be finite and within {MAX_MAGNITUDE:g} in size, not {short_repr(label)}")
     return number

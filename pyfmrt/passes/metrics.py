@@ -11,9 +11,10 @@ _MIN_PROBABILITY = 1e-15
 
 
 def log_losses(probability: Floats, clicked: Floats) -> Floats:
-    """Finite even where a score is exactly 0 or 1."""
-    right = np.where(clicked > 0, probability, 1 - probability)
-    return np.asarray(-np.log(np.maximum(right, _MIN_PROBABILITY)))
+    """Finite even where a score is exactly 0 or 1. A label may be a rate."""
+    rate = np.maximum(clicked, 0)
+    yes, no = (np.log(np.maximum(side, _MIN_PROBABILITY)) for side in (probability, 1 - probability))
+    return np.asarray(-rate * yes - (1 - rate) * no)
 
 
 def squared_errors(scores: Floats, labels: Floats) -> Floats:
@@ -35,7 +36,7 @@ def auc(scores: Floats, clicked: Floats, weights: Floats) -> float | None:
 
 def summary(scores: Floats, labels: Floats, weights: Floats, binary: bool) -> dict[str, float | None]:
     if binary:
-        labels = (labels > 0).astype(np.float64)
+        labels = np.maximum(labels, 0)
     mean_score, mean_label = mean(scores, weights), mean(labels, weights)
     metrics: dict[str, float | None] = {"rows": len(scores)}
     if binary:

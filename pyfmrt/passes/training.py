@@ -123,7 +123,7 @@ class Trainer:
 
     def _targets(self, block: Block) -> Floats:
         assert block.labels is not None
-        return (block.labels > 0).astype(np.float64) if self._settings.binary else block.labels
+        return np.maximum(block.labels, 0) if self._settings.binary else block.labels
 
     @contextlib.contextmanager
     def _admitted(

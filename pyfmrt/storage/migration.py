@@ -6,7 +6,7 @@ from typing import Any
 
 from pyfmrt.errors import ModelFileError, short_repr
 
-VERSION = 1  # of model files and deltas, and of the JSON form
+VERSION = 2  # of model files and deltas, and of the JSON form
 
 _RATES = ("learning_rate", "factor_rate", "l2", "factor_l2", "network_rate")
 _PRIVATE_1: dict[str, Any] = {

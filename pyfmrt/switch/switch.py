@@ -239,7 +239,7 @@ class SpaceSwitch(SwitchBase):
     def _learn_block(self, block: Block, schema: Schema) -> Floats:
         assert block.labels is not None
         batch, scores, done = block.batch, np.empty(block.batch.rows), 0
-        labels = (block.labels > 0).astype(np.float64) if self._state.settings.binary else block.labels
+        labels = np.maximum(block.labels, 0) if self._state.settings.binary else block.labels
         self._stage.apply_unknown_policy(batch.unknown, batch.unknown_count, True)
         while done < batch.rows:
             stop = min(done + block.slice_rows, batch.rows)

@@ -213,7 +213,7 @@ def test_json_is_printed_and_can_be_edited(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda form: form.update(version=2), "upgrade"),
+        (lambda form: form.update(version=99), "upgrade"),
         (lambda form: form.update(extra=1), "unknown member 'extra'"),
         (lambda form: form["features"].pop(), "where its header describes"),
         (lambda form: form["features"].reverse(), "keys must rise"),

@@ -113,7 +113,7 @@ def test_regression_labels(save):
     data = pyfmrt.read(save("y;a\n2,5;x\n-7;z\n"))
     assert data.labels.tolist() == [2.5, -7]
     assert pyfmrt.evaluate(pyfmrt.FM(["a"], task="regression"), data)["mean_label"] == -2.25
-    with pytest.raises(pyfmrt.InputError, match=r"line 2: the label '2,5' is not 0 or 1.*regression"):
+    with pytest.raises(pyfmrt.InputError, match=r"line 2: the label '2,5' is not from 0 to 1.*regression"):
         pyfmrt.FM().fit(data.load())
 
 

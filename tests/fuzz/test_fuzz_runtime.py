@@ -373,14 +373,14 @@ def as_later_blocks(path):
 
 
 def as_later_model(path):
-    data = path.read_bytes().replace(b"\xa7version\x01", b"\xa7version\x02", 1)
+    data = path.read_bytes().replace(b"\xa7version\x02", b"\xa7version\x63", 1)
     end = data.index(b"header_crc32") + len(b"header_crc32")
     data = data[: end + 1] + struct.pack(">I", zlib.crc32(data[:end])) + data[end + 5 : -5]
     path.write_bytes(data + b"\xce" + struct.pack(">I", zlib.crc32(data)))
 
 
 def as_later_delta(path):
-    rewrite(path, lambda header, _: {**header, "delta_version": 2})
+    rewrite(path, lambda header, _: {**header, "delta_version": 99})
 
 
 @pytest.mark.parametrize("pattern", ["journal-*", "*.state", "checkpoint-*.fmrt", "model-*", "last-step"])
@@ -389,7 +389,7 @@ def test_a_later_version_of_a_state_file_is_refused_by_its_version_and_left_alon
     path = max(folder.glob(pattern))
     (as_later_model if path.suffix == ".fmrt" else as_later_blocks)(path)
     before = contents(folder)
-    with pytest.raises(ModelFileError, match=f"{path.name}: its format version is 2, .*: upgrade"):
+    with pytest.raises(ModelFileError, match=f"{path.name}: its format version is (2|99), .*: upgrade"):
         Runtime(folder)
     assert contents(folder) == before
 
@@ -410,4 +410,4 @@ def test_a_later_version_of_a_feed_file_is_reported_by_its_version(tmp_path, pat
     feed = make_feed(tmp_path, new_model())
     harm(max(feed.glob(pattern)))
     replica = Replica(feed)
-    assert replica.version == served and "version is 2, and this pyfmrt reads 1" in replica.stats()["last_error"]
+    assert replica.version == served and "version is 99, and this pyfmrt reads" in replica.stats()["last_error"]

@@ -188,9 +188,9 @@ def test_numbers_in_the_padding_are_refused(place, path):
 
 
 def test_a_later_format_is_refused_by_its_version(path):
-    whole = {**msgpack.unpackb(file_of(tiny())), "version": 2, "more": 1}
+    whole = {**msgpack.unpackb(file_of(tiny())), "version": 99, "more": 1}
     path.write_bytes(msgpack.packb(whole))
-    with pytest.raises(pyfmrt.ModelFileError, match=r"format version is 2.*upgrade"):
+    with pytest.raises(pyfmrt.ModelFileError, match=r"format version is 99.*upgrade"):
         pyfmrt.load(path)
 
 

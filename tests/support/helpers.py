@@ -53,7 +53,7 @@ def run(*arguments, stdin=None, env=None, timeout=120):
     """A new Python process that imports this checkout's pyfmrt and test helpers."""
     environment = {
         **os.environ,
-        "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests", ROOT / "tests" / "fuzz"])),
+        "PYTHONPATH": os.pathsep.join(map(str, [ROOT, *(ROOT / "tests" / folder for folder in ("", "fuzz", "table"))])),
         **(env or {}),
     }
     command = [sys.executable, *map(str, arguments)]

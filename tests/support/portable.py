@@ -38,7 +38,7 @@ def feature_of(field, value):
 class PortableModel:
     def __init__(self, data):
         whole = msgpack.unpackb(data)
-        assert (whole["format"], whole["version"]) == ("pyfmrt", 1)
+        assert whole["format"] == "pyfmrt" and whole["version"] in (1, 2)
         assert whole["crc32"] == zlib.crc32(data[:-5])
         self.header, self._data = whole["header"], whole["data"]
         self.settings, self.fields, self.totals = (self.header[name] for name in ("settings", "fields", "totals"))
