@@ -8,13 +8,13 @@ Kernels allocate nothing and cannot fail.
 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY, fabs, pow, sqrt, sqrtf
-from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from pyfmrt.kernels._types cimport (
-    ACCUMULATE, BLOCK, FIELD_BLOCKS, FLOAT16, FLOAT32, INT8, MAX_INPUTS, FeatureRows, FeatureState, Kernels, Layer,
-    Network, NetworkBuffers, NoisedStep, Part, PresentField, Rule, Scratch, Shape, Step, Term, Update, WeightBlock,
-    is_one, partner_stride, plain_shape, prefetch_next, tail_of, vector_bytes,
+    ACCUMULATE, BLOCK, FIELD_BLOCKS, FLOAT16, FLOAT32, INT8, INT16, MAX_INPUTS, FeatureRows, FeatureState, FeatureSums,
+    Kernels, Layer, Network, NetworkBuffers, NoisedStep, Offers, Part, PresentField, Rule, Scratch, Shape, Step, Term,
+    Update, WeightBlock, is_one, partner_stride, plain_shape, prefetch_next, tail_bytes, tail_of, vector_bytes,
 )
 from pyfmrt.util._platform cimport load_ordered, prefetch
 
@@ -36,6 +36,33 @@ cdef extern from "kernels/_simd.h" nogil:
     float vec_sum(vec v)
     void vec_add_fixed_point(int32_t* p, vec v, int left)
 
+cdef extern from "kernels/_simd_ints.h" nogil:
+    enum: BYTES
+    ctypedef struct ivec:
+        pass
+    ivec ints_load(const char* p, int left)
+    void ints_store(char* p, ivec v, int left)
+    ivec ints_join(const char** rows, int step, int64_t at)
+    ivec ints_low32(ivec a, ivec b)
+    ivec ints_high32(ivec a, ivec b)
+    ivec ints_low64(ivec a, ivec b)
+    ivec ints_high64(ivec a, ivec b)
+    ivec ints_or(ivec a, ivec b)
+    vec dot_int8(ivec a, ivec b, bint vnni)
+    vec dot_int16(ivec a, ivec b)
+    ivec int16_splat(int16_t x)
+    ivec int16_sum(ivec a, ivec b)
+    ivec int16_wrapped_sum(ivec a, ivec b)
+    ivec int16_product(ivec a, ivec b)
+    ivec int16_wrapped_product(ivec a, ivec b)
+    ivec int16_abs(ivec v)
+    ivec int16_shift(ivec v, int bits)
+    ivec int16_unsigned_shift(ivec v, int bits)
+    ivec int16_where_nonzero(ivec test, ivec v)
+    bint int16_any_negative(ivec v)
+    vec vec_load_int16(const int16_t* p, int left)
+    void vec_store_int16(int16_t* p, vec v, int left)
+
 cdef enum:
     QUADS = 4  # groups of four floats in a BLOCK
     ROWS_AHEAD = 3
@@ -50,6 +77,8 @@ cdef inline vec _stored(const char* weights, int storage, int64_t at, int left) 
         return vec_load(<const float*>weights + at, left)
     if storage == FLOAT16:
         return vec_load_half(<const uint16_t*>weights + at, left)
+    if storage == INT16:
+        return vec_load_int16(<const int16_t*>weights + at, left)
     return vec_load_int8(<const int8_t*>weights + at, left)
 
 
@@ -141,6 +170,7 @@ cdef void randomize(float* weights, int columns, int k, int padded_k, uint64_t s
             weights[column * padded_k + i] = _drawn(seed, column * padded_k + i) * unit if i < k else <float>0
 
 
+include "kernels/integer_pairs.pxi"
 include "kernels/pairs.pxi"
 include "kernels/update_rules.pxi"
 include "kernels/steps.pxi"
@@ -150,31 +180,35 @@ include "kernels/ranking.pxi"
 include "kernels/network.pxi"
 include "kernels/private.pxi"
 
-cdef Kernels kernels
-kernels.pair_sum = pair_sum
-kernels.across_fields = across_fields
-kernels.step_vectors = step_vectors
-kernels.step_linear = step_linear
-kernels.step_bias = step_bias
-kernels.rate_scale = rate_scale
-kernels.context_partners = context_partners
-kernels.cross_term = cross_term
-kernels.randomize = randomize
-kernels.l2_grads = l2_grads
-kernels.step_by_factor = step_by_factor
-kernels.sum_terms = sum_terms
-kernels.step_against = step_against
-kernels.join_parts = join_parts
-kernels.scan = scan
-kernels.project = project
-kernels.pair_fields = pair_fields
-kernels.run_layers = run_layers
-kernels.backpropagate = backpropagate
-kernels.step_embeddings = step_embeddings
-kernels.step_network = step_network
-kernels.squares_of = squares_of
-kernels.network_squares = network_squares
-kernels.add_fixed_point = add_fixed_point
-kernels.add_network = add_network
-kernels.noised_step = noised_step
-capsule = PyCapsule_New(&kernels, "pyfmrt.kernels", NULL)
+
+cdef void list_kernels(Kernels* kernels, bint vnni) noexcept nogil:
+    kernels.pair_sum = pair_sum
+    if vnni:
+        kernels.pair_sum = pair_sum_with_vnni
+    kernels.step_vectors = step_vectors
+    kernels.step_linear = step_linear
+    kernels.step_bias = step_bias
+    kernels.rate_scale = rate_scale
+    kernels.context_partners = context_partners
+    kernels.cross_terms = cross_terms
+    kernels.randomize = randomize
+    kernels.l2_grads = l2_grads
+    kernels.step_by_factor = step_by_factor
+    kernels.sum_terms = sum_terms
+    kernels.step_against = step_against
+    kernels.join_parts = join_parts
+    kernels.scan = scan
+    kernels.project = project
+    kernels.pair_fields = pair_fields
+    kernels.run_layers = run_layers
+    kernels.backpropagate = backpropagate
+    kernels.step_embeddings = step_embeddings
+    kernels.step_network = step_network
+    kernels.squares_of = squares_of
+    kernels.network_squares = network_squares
+    kernels.add_fixed_point = add_fixed_point
+    kernels.add_network = add_network
+    kernels.noised_step = noised_step
+
+
+capsule = PyCapsule_New(<void*>list_kernels, "pyfmrt.kernels", NULL)

@@ -3,15 +3,16 @@
 The pair terms and the network's first layer are sums over the fields, so each candidate starts from the context's.
 """
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free, qsort
 from libc.string cimport memcpy
 
+from pyfmrt.engine._candidate_set cimport Auction, Candidate, CandidateSet, row_at
 from pyfmrt.engine._forward cimport (
-    ModelView, RowBuffers, Sums, advance_row, linear_scale, look_up_next, output, raw_score, reserve, with_linear_terms,
+    ModelView, RowBuffers, Sums, advance_row, linear_scale, look_up_next, make_room, output, raw_score,
+    with_linear_terms,
 )
 from pyfmrt.kernels._types cimport ABSENT, NO_FIELD, Entry, Network, NetworkBuffers, Term
-from pyfmrt.rows._batch cimport Batch, no_memory
 
 
 cdef Sums _add_entries(
@@ -50,44 +51,46 @@ cdef double _pairs_within_fields(const ModelView* view, RowBuffers* work) noexce
     return pairs
 
 
-cdef int score_with_network(
-    const ModelView* view, Batch context, Batch candidates, const int32_t* field_counts, const int64_t* select,
-    int64_t count, double* out, RowBuffers* work,
-) except -1 nogil:
-    """`field_counts` says which fields the candidates use."""
+cdef int64_t score_with_network(
+    const ModelView* view, const CandidateSet* ads, const Auction* auction, RowBuffers* work
+) noexcept nogil:
+    """Returns 0, or the bytes that it was refused."""
     cdef const Network* network = view.store.network
-    cdef int64_t i, j, row, size, field, alone = 0, common = 0, k = view.shape.k, width = network.layers[0].width
-    cdef int64_t most = context.size + candidates.longest, floats = width + 2 * k
-    cdef int64_t needed = floats * sizeof(float) + (most + context.size) * sizeof(Entry)
-    reserve(work, &view.shape, most)
+    cdef const Candidate* candidate
+    cdef int64_t i, j, size, field, alone = 0, common = 0, k = view.shape.k, width = network.layers[0].width
+    cdef int64_t most = auction.context_size + ads.longest, floats = width + 2 * k
+    cdef int64_t needed = floats * sizeof(float) + (most + auction.context_size) * sizeof(Entry)
+    cdef int64_t refused = make_room(work, &view.shape, most)
+    if refused:
+        return refused
     cdef float* projection = <float*>calloc(needed, 1)
     if projection == NULL:
-        no_memory("these candidates", needed)
+        return needed
     cdef float* context_total = projection + width
     cdef float* total = context_total + k
     cdef Entry* entries = <Entry*>(total + k)
     cdef NetworkBuffers* buffers = &work.scratch.network
     cdef Sums sums, shared = Sums(linear=0, pairs=0, squares=0, network=0)
-    for i in range(context.size):  # numbered rows can share a field, whose tokens then go with each candidate's
-        field = context.entries[i].field
-        if field != NO_FIELD and field_counts[field]:
-            entries[common] = context.entries[i]
+    for i in range(auction.context_size):  # numbered rows can share a field, whose tokens go with each candidate's
+        field = auction.context[i].field
+        if not (auction.named and ads.named) and field != NO_FIELD and ads.field_counts[field]:
+            entries[common] = auction.context[i]
             common += 1
         else:
-            entries[most + alone] = context.entries[i]
+            entries[most + alone] = auction.context[i]
             alone += 1
     memcpy(buffers.projection, projection, width * sizeof(float))
     shared = _add_entries(view, entries + most, alone, shared, context_total, work)
     memcpy(projection, buffers.projection, width * sizeof(float))
-    for i in range(count):
-        row, size = i if select == NULL else select[i], common
-        for j in range(candidates.starts[row], candidates.starts[row + 1]):
-            entries[size] = candidates.entries[j]
-            size += not candidates.entries[j].flags & ABSENT
+    for i in range(auction.count):
+        candidate, size = &ads.candidates[row_at(auction, i)], common
+        for j in range(candidate.start, candidate.start + candidate.size):
+            entries[size] = ads.entries[j]
+            size += not ads.entries[j].flags & ABSENT
         memcpy(buffers.projection, projection, width * sizeof(float))
         memcpy(total, context_total, k * sizeof(float))
         sums = _add_entries(view, entries, size, shared, total, work)
         sums.network = view.kernels.run_layers(network, linear_scale(view, sums.squares), buffers)
-        out[i] = output(view.rules, raw_score(view, sums), False)
+        auction.scores[i] = output(view.rules, raw_score(view, sums), False)
     free(projection)
     return 0

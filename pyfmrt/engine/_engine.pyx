@@ -198,9 +198,6 @@ cdef class Engine:
         if count == 0:
             return scores
         cdef const int64_t* chosen = NULL if select is None else <int64_t*>&select[0]
-        resolved = candidates.resolve_overrides(batch, chosen, count)
-        if resolved is not None:
-            candidates, chosen = resolved, NULL
         cdef Table table = self.table
         cdef ModelView view = view_of(self, table, codec.count, count < LONG_AUCTION)
         cdef Pin pinned = pin(&table.store.readers, True)

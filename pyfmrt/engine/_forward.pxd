@@ -64,6 +64,7 @@ cdef class Workspace:
     cdef Batch batch
 
 
+cdef int64_t make_room(RowBuffers* work, const Shape* shape, int64_t count) noexcept nogil
 cdef int reserve(RowBuffers* work, const Shape* shape, int64_t count) except -1 nogil
 cdef void look_up(const ModelView* view, const Entry* entries, int count, RowBuffers* work) noexcept nogil
 cdef Sums sums_of(const ModelView* view, const Entry* entries, int count, RowBuffers* work) noexcept nogil

@@ -6,8 +6,8 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 from pyfmrt.kernels._types cimport (
-    FIELD_BLOCKS, NO_FIELD, RAW_ID, Entry, Network, NetworkBuffers, PrefetchQueue, PresentField, Shape, Term, Update,
-    WeightBlock, partner_stride, prefetch_next, tail_of, vector_bytes,
+    BLOCK, FIELD_BLOCKS, NO_FIELD, RAW_ID, Entry, Network, NetworkBuffers, PrefetchQueue, PresentField, Shape, Term,
+    Update, WeightBlock, partner_stride, prefetch_next, tail_of, vector_bytes,
 )
 from pyfmrt.rows._batch cimport Batch, no_memory
 from pyfmrt.table._index cimport Probe, probe_in, search
@@ -61,11 +61,11 @@ cdef int64_t _lay_out(RowBuffers* work, char* area) noexcept nogil:
     work.next_row.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
     work.next_row.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
     work.scratch.upcoming.count = 0
-    work.scratch.rows = <const float**>_carve(&at, columns * sizeof(float*))
+    work.scratch.rows = <const float**>_carve(&at, (columns + BLOCK) * sizeof(float*))
     work.scratch.present = <int32_t*>_carve(&at, columns * sizeof(int32_t))
     work.scratch.earlier = <PresentField*>_carve(&at, columns * sizeof(PresentField))
     work.scratch.updates = <Update*>_carve(&at, work.capacity * sizeof(Update))
-    work.scratch.zeros = <float*>_carve(&at, row)
+    work.scratch.zeros = <float*>_carve(&at, max(row, 64))
     work.scratch.totals = <float*>_carve(&at, field_rows)
     work.scratch.partners = <float*>_carve(&at, field_rows)
     work.scratch.peers = <float*>_carve(&at, work.capacity * k * sizeof(float))
@@ -74,8 +74,8 @@ cdef int64_t _lay_out(RowBuffers* work, char* area) noexcept nogil:
     return at - area
 
 
-cdef int reserve(RowBuffers* work, const Shape* shape, int64_t count) except -1 nogil:
-    """Makes room for a row of this many entries."""
+cdef int64_t make_room(RowBuffers* work, const Shape* shape, int64_t count) noexcept nogil:
+    """Makes room for a row of this many entries. Returns 0, or the bytes that it was refused."""
     cdef const Shape* had = &work.shape
     cdef bint fits = shape.columns <= had.columns and shape.inputs <= had.inputs and shape.units <= had.units
     if fits and count <= work.capacity:
@@ -89,11 +89,16 @@ cdef int reserve(RowBuffers* work, const Shape* shape, int64_t count) except -1 
     cdef int64_t size = _lay_out(&grown, NULL) + 64
     grown.area = calloc(size, 1)
     if grown.area == NULL:
-        no_memory("this row", size)
+        return size
     _lay_out(&grown, <char*>grown.area)
     free(work.area)
     work[0] = grown
     return 0
+
+
+cdef int reserve(RowBuffers* work, const Shape* shape, int64_t count) except -1 nogil:
+    cdef int64_t refused = make_room(work, shape, count)
+    return no_memory("this row", refused) if refused else 0
 
 
 cdef inline void _search(

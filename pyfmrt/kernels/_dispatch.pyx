@@ -3,10 +3,18 @@
 from cpython.pycapsule cimport PyCapsule_GetPointer
 
 from pyfmrt.kernels._types cimport Kernels
-from pyfmrt.util._platform cimport cpu_has_avx2, cpu_has_avx512
 
 import importlib
 import os
+
+
+cdef extern from "kernels/_cpu.h" nogil:
+    bint cpu_has_avx2()
+    bint cpu_has_avx_vnni()
+    bint cpu_has_avx512()
+    bint cpu_has_avx512_vnni()
+
+ctypedef void (*ListKernels)(Kernels* kernels, bint vnni) noexcept nogil
 
 
 def available() -> list[str]:
@@ -17,13 +25,22 @@ def available() -> list[str]:
 cdef str _name = os.environ.get("PYFMRT_SIMD") or available()[0]
 if _name not in available():
     raise ImportError(f"PYFMRT_SIMD is {_name!r}, but this CPU runs only: {', '.join(available())}")
-cdef const Kernels* _kernels = <const Kernels*>PyCapsule_GetPointer(
-    importlib.import_module(f"pyfmrt._kernels_{_name}").capsule, "pyfmrt.kernels"
+cdef bint _vnni = os.environ.get("PYFMRT_VNNI") != "0" and (
+    cpu_has_avx512_vnni() if _name == "avx512" else _name == "avx2" and cpu_has_avx_vnni()
+)
+cdef Kernels _kernels
+(<ListKernels>PyCapsule_GetPointer(importlib.import_module(f"pyfmrt._kernels_{_name}").capsule, "pyfmrt.kernels"))(
+    &_kernels, _vnni
 )
 
 
 cdef const Kernels* chosen_kernels() noexcept:
-    return _kernels
+    return &_kernels
+
+
+def uses_vnni() -> bool:
+    """Whether int8 vectors are multiplied by VNNI, which changes no score. PYFMRT_VNNI=0 turns it off."""
+    return _vnni
 
 
 def simd() -> str:

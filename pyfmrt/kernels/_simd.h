@@ -22,7 +22,10 @@
 typedef __m512 vec;
 PRIMITIVE __mmask16 lanes_of(int left) { return left >= LANES ? 0xffff : (1u << left) - 1; }
 PRIMITIVE vec vec_splat(float x) { return _mm512_set1_ps(x); }
-PRIMITIVE vec vec_load(const float *p, int left) { return _mm512_maskz_loadu_ps(lanes_of(left), p); }
+PRIMITIVE vec vec_load(const float *p, int left) {
+    if (__builtin_constant_p(left) && left == 4) return _mm512_zextps128_ps512(_mm_loadu_ps(p));
+    return _mm512_maskz_loadu_ps(lanes_of(left), p);
+}
 PRIMITIVE void vec_store(float *p, vec v, int left) { _mm512_mask_storeu_ps(p, lanes_of(left), v); }
 PRIMITIVE vec vec_load_half(const uint16_t *p, int left) {
     return _mm512_cvtph_ps(_mm256_maskz_loadu_epi16(lanes_of(left), p));

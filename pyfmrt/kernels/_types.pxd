@@ -23,6 +23,7 @@ cdef enum:  # how a row of weights is stored: the numbers of STORAGE_TYPES in ta
     FLOAT32 = 0
     FLOAT16 = 1
     INT8 = 2
+    INT16 = 3
 
 cdef struct Entry:  # one token of a row
     uint64_t key
@@ -133,6 +134,17 @@ cdef struct Step:  # one gradient step
     float share  # 1 over the number of weights in a feature's vectors
     Rule rule
 
+cdef struct Offers:  # what an auction's context offers to the candidates' features
+    const float* partners  # a row for each field that candidates use
+    const int32_t* row_of  # by field; NULL for an FM, which has one row
+    int32_t first  # the context has no column outside first to end
+    int32_t end
+
+cdef struct FeatureSums:  # what one feature adds to any candidate that has it, for a value of 1
+    float linear
+    float cross
+    float square
+
 cdef struct NoisedStep:  # of a private optimiser
     float unit  # turns a noised sum into a mean gradient
     float rate
@@ -150,13 +162,12 @@ cdef struct Part:  # of a sum of such features
 
 cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
     float (*pair_sum)(const Shape*, const Term*, int, Scratch*) noexcept nogil
-    float (*across_fields)(const Shape*, Scratch*) noexcept nogil
     void (*step_vectors)(const Shape*, const Term*, int, Step, Scratch*) noexcept nogil
     void (*step_linear)(int64_t, const Term*, int, Step, int64_t) noexcept nogil
     void (*step_bias)(float*, float*, Step, bint) noexcept nogil
     float (*rate_scale)(Rule, int64_t) noexcept nogil
     void (*context_partners)(const Shape*, const Term*, int, const int32_t*, int, Scratch*) noexcept nogil
-    float (*cross_term)(const Shape*, const Term*, const float*, const int32_t*, int, float*) noexcept nogil
+    void (*cross_terms)(const Shape*, const Term*, int64_t, const Offers*, FeatureSums*) noexcept nogil
     void (*randomize)(float*, int, int, int, uint64_t, float) noexcept nogil
     void (*l2_grads)(int64_t, const Term*, int, float*, Scratch*) noexcept nogil
     void (*step_by_factor)(int64_t, const Term*, int, Step, const float*, Scratch*) noexcept nogil

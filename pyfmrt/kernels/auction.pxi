@@ -1,5 +1,9 @@
 # A context's pairs with the features of many candidates.
 
+cdef enum:
+    FEATURES_AHEAD = 12
+
+
 cdef void context_partners(
     const Shape* shape, const Term* terms, int count, const int32_t* wanted, int wanted_count, Scratch* scratch
 ) noexcept nogil:
@@ -8,30 +12,38 @@ cdef void context_partners(
     _transpose(shape.k, shape, wanted, wanted_count, scratch)
 
 
-cdef inline float _cross_term(
-    Shape shape, const Term* term, const float* partners, const int32_t* wanted, int wanted_count, float* kept
+cdef inline void _cross_terms(
+    Shape shape, const Term* terms, int64_t count, Offers offers, FeatureSums* sums
 ) noexcept nogil:
-    cdef float scale = _row_scale(&shape, term)
-    cdef const char* weights = term.weights
-    cdef int64_t i, lane, k = shape.k, columns = term.columns
-    for i in range(wanted_count):
-        if wanted[i] < columns:
-            _add_scaled(
-                kept + i * k, NULL, weights + vector_bytes(wanted[i] * k, shape.storage), shape.storage,
-                vec_splat(scale), k,
-            )
-        else:
-            for lane in range(k):
-                kept[i * k + lane] = 0
-    return scale * _long_dot(partners, weights, shape.storage, _width(&shape, term))
+    cdef const Term* term
+    cdef const float* partners
+    cdef int64_t t, at, size, first = offers.first * shape.k & -BLOCK, stride = partner_stride(&shape)
+    cdef int64_t row_bytes = vector_bytes(shape.columns * shape.k, shape.storage) + tail_bytes(shape.storage)
+    for t in range(-FEATURES_AHEAD, count):
+        if t + FEATURES_AHEAD < count:
+            term, at = &terms[t + FEATURES_AHEAD], 0
+            while at < row_bytes:
+                prefetch(term.weights + at)
+                at += 64
+            prefetch(term.weights + row_bytes - 1)
+        if t < 0:
+            continue
+        term = &terms[t]
+        size = max(min(<int>term.columns, offers.end) * shape.k - first, 0)
+        partners = offers.partners + (0 if offers.row_of == NULL else offers.row_of[term.column] * stride)
+        sums[t].linear += term.value * tail_of(&shape, term)[0]
+        sums[t].cross = term.value * _row_scale(&shape, term) * _long_dot(
+            partners + first, term.weights + vector_bytes(first, shape.storage), shape.storage, size
+        )
 
 
-cdef float cross_term(
-    const Shape* shape, const Term* term, const float* partners, const int32_t* wanted, int wanted_count, float* kept
+cdef void cross_terms(
+    const Shape* shape, const Term* terms, int64_t count, const Offers* offers, FeatureSums* sums
 ) noexcept nogil:
-    """A feature's pairs with the context, for a value of 1. Copies its wanted columns to `kept`."""
-    if shape.storage == FLOAT32 and shape.k == 4:
-        return _cross_term(plain_shape(4, shape.columns, FLOAT32), term, partners, wanted, wanted_count, kept)
-    if shape.storage == INT8:
-        return _cross_term(plain_shape(shape.k, shape.columns, INT8), term, partners, wanted, wanted_count, kept)
-    return _cross_term(shape[0], term, partners, wanted, wanted_count, kept)
+    """Sets each feature's pairs with the context, and adds its linear term."""
+    if shape.storage == FLOAT32:  # each gets a loop of its own
+        _cross_terms(plain_shape(shape.k, shape.columns, FLOAT32), terms, count, offers[0], sums)
+    elif shape.storage == INT8:
+        _cross_terms(plain_shape(shape.k, shape.columns, INT8), terms, count, offers[0], sums)
+    else:
+        _cross_terms(shape[0], terms, count, offers[0], sums)

@@ -114,7 +114,7 @@ cdef float _across_any_k(const Shape* shape, Scratch* scratch) noexcept nogil:
     return vec_sum(total)
 
 
-cdef float across_fields(const Shape* shape, Scratch* scratch) noexcept nogil:
+cdef float _across_fields(const Shape* shape, Scratch* scratch) noexcept nogil:
     """The pairs of different fields, given each S[f] in scratch.rows, or scratch.zeros for an absent field."""
     if shape.k == 4:  # each gets its own unrolled copy
         return _across_blocks(scratch, shape.columns, 4)
@@ -141,14 +141,52 @@ cdef inline float _fm_pairs(const Term* terms, int count, int k, int storage) no
     return vec_sum(total)
 
 
+cdef inline float _sparse_pairs(const Term* terms, int count, int64_t k, Scratch* scratch) noexcept nogil:
+    """Pair by pair, for float32 terms in few of the fields. A narrow row has zeros for the columns that it lacks."""
+    cdef vec part, total = vec_splat(0)
+    cdef const Term* term
+    cdef const Term* other
+    cdef int64_t t, u
+    for t in range(1, count):
+        term, part = &terms[t], vec_splat(0)
+        prefetch_next(&scratch.upcoming, 1)
+        for u in range(t):
+            other = &terms[u]
+            if other.column < term.columns and term.column < other.columns:
+                part = vec_fma(vec_splat(other.value), _dot(
+                    <const float*>term.weights + other.column * k, other.weights + term.column * k * sizeof(float),
+                    FLOAT32, 0, k,
+                ), part)
+        total = vec_fma(vec_splat(term.value), part, total)
+    return vec_sum(total)
+
+
 cdef float pair_sum(const Shape* shape, const Term* terms, int count, Scratch* scratch) noexcept nogil:
     """The sum of all pair terms."""
+    cdef float pairs
     if shape.columns == 1:
-        if shape.storage == FLOAT32:
+        if shape.storage == FLOAT32:  # each gets a loop of its own
             return _fm_pairs(terms, count, shape.k, FLOAT32)
+        if shape.storage == INT8:
+            return _fm_pairs(terms, count, shape.k, INT8)
         return _fm_pairs(terms, count, shape.k, shape.storage)
-    cdef float inside = _sum_fields(shape, terms, count, scratch)
-    return inside + across_fields(shape, scratch)
+    if shape.storage == FLOAT32 and _is_sparse(count, shape.columns):
+        if shape.k == 4:
+            return _sparse_pairs(terms, count, 4, scratch)
+        return _sparse_pairs(terms, count, shape.k, scratch)
+    if shape.storage == INT8 and _int8_pairs(shape, terms, count, False, scratch, &pairs):
+        return pairs
+    if shape.storage == INT16 and _int16_pairs(shape, terms, count, scratch, &pairs):
+        return pairs
+    pairs = _sum_fields(shape, terms, count, scratch)
+    return pairs + _across_fields(shape, scratch)
+
+
+cdef float pair_sum_with_vnni(const Shape* shape, const Term* terms, int count, Scratch* scratch) noexcept nogil:
+    cdef float pairs
+    if shape.storage == INT8 and shape.columns > 1 and _int8_pairs(shape, terms, count, True, scratch, &pairs):
+        return pairs
+    return pair_sum(shape, terms, count, scratch)
 
 
 cdef inline void _transpose(

@@ -211,9 +211,6 @@ cdef class Stage(Engine):
         batch.size = keep_seen(batch.entries, batch.size, self.seen_fields, batch.entries)
         batch.starts[1] = batch.size
         cdef const int64_t* chosen = NULL if select is None else <int64_t*>&select[0]
-        resolved = for_old.resolve_overrides(batch, chosen, count)
-        if resolved is not None:
-            for_old, for_new, chosen = resolved, resolved, NULL
         cdef double share = 1 if self._hedge is None else self._hedge.share
         if share == 0:
             _auction_in(self.new_view, for_new, batch, chosen, out, space)

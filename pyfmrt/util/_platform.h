@@ -1,4 +1,4 @@
-/* What Cython cannot say portably: atomics, prefetch, CPU features and page-level memory. */
+/* What Cython cannot say portably: atomics, prefetch and page-level memory. */
 #ifndef PYFMRT_PLATFORM_H
 #define PYFMRT_PLATFORM_H
 
@@ -17,16 +17,6 @@
 #define add_ordered(p, value) __atomic_add_fetch(p, value, __ATOMIC_SEQ_CST)
 #define prefetch(p) __builtin_prefetch(p)
 #define prefetch_far(p) __builtin_prefetch(p, 0, 2) /* not into the nearest cache, which is in use */
-
-#if defined(__x86_64__)
-#define cpu_has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-#define cpu_has_avx512()                                                                       \
-    (cpu_has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") \
-     && __builtin_cpu_supports("avx512vl"))
-#else
-#define cpu_has_avx2() 0
-#define cpu_has_avx512() 0
-#endif
 
 #define HUGE_PAGE ((size_t)2 << 20)
 #define MAX_PAGE ((size_t)64 << 10)

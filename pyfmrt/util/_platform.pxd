@@ -13,8 +13,6 @@ cdef extern from "util/_platform.h" nogil:
 
     void prefetch(const void* p)
     void prefetch_far(const void* p)
-    bint cpu_has_avx2()
-    bint cpu_has_avx512()
 
     void* map_pages(size_t size)
     void use_huge_pages(void* area, size_t size, bint wanted)

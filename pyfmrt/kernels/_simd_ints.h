@@ -1,0 +1,194 @@
+/* Primitives on int8 and int16 weights, one block per instruction set. An `ivec` is as wide as a `vec`.
+ *
+ * `left` counts bytes here: a positive multiple of 4 for loads, and of 8 for stores.
+ * ints_join takes 16 bytes from each of rows[0], rows[step] and so on.
+ * ints_low32 and its kin interleave the low or the high halves of each 16 bytes of two vectors.
+ * dot_int8 and dot_int16 give each 32-bit lane's dot product, as floats. `vnni` must be a constant.
+ * int16_product is a * b / 2^15, rounded to nearest. int16_sum saturates, and int16_wrapped_sum does not.
+ * int16_any_negative looks at every lane. vec_store_int16 takes numbers that fit, and rounds them towards zero.
+ */
+#ifndef PYFMRT_SIMD_INTS_H
+#define PYFMRT_SIMD_INTS_H
+
+#include "_simd.h"
+
+#define BYTES (4 * LANES)
+
+#if defined(PYFMRT_AVX512) || defined(PYFMRT_AVX2)
+
+/* VNNI is written as assembly, so that one build serves the CPUs with it and those without. */
+#if defined(PYFMRT_AVX512)
+#define VPDPBUSD "vpdpbusd %2, %1, %0"
+#elif __GNUC__ >= 11 || __clang_major__ >= 12
+#define VPDPBUSD "%{vex%} vpdpbusd %2, %1, %0"
+#endif
+
+PRIMITIVE __m128i ints_load_part(const char *p, int left) {
+    int32_t four;
+    if (left >= 16) return _mm_loadu_si128((const __m128i *)p);
+    memcpy(&four, p + left - 4, sizeof four);
+    if (left == 4) return _mm_cvtsi32_si128(four);
+    __m128i eight = _mm_loadl_epi64((const __m128i *)p);
+    return left == 8 ? eight : _mm_insert_epi32(eight, four, 2);
+}
+
+#endif
+
+#if defined(PYFMRT_AVX512)
+
+typedef __m512i ivec;
+#define X86(name) _mm512_##name
+#define X86_BITS(name) _mm512_##name##_si512
+PRIMITIVE ivec ints_load(const char *p, int left) {
+    if (__builtin_constant_p(left) && left <= 16) return _mm512_zextsi128_si512(ints_load_part(p, left));
+    return _mm512_maskz_loadu_epi32(lanes_of(left >> 2), p);
+}
+PRIMITIVE void ints_store(char *p, ivec v, int left) { _mm512_mask_storeu_epi32(p, lanes_of(left >> 2), v); }
+PRIMITIVE ivec ints_join(const char *const *rows, int step, int64_t at) {
+    ivec v = _mm512_broadcast_i32x4(ints_load_part(rows[0] + at, 16));
+    v = _mm512_mask_broadcast_i32x4(v, 0x00F0, ints_load_part(rows[step] + at, 16));
+    v = _mm512_mask_broadcast_i32x4(v, 0x0F00, ints_load_part(rows[2 * step] + at, 16));
+    return _mm512_mask_broadcast_i32x4(v, 0xF000, ints_load_part(rows[3 * step] + at, 16));
+}
+PRIMITIVE ivec int16_where_nonzero(ivec test, ivec v) {
+    return _mm512_maskz_mov_epi16(_mm512_test_epi16_mask(test, test), v);
+}
+PRIMITIVE int int16_any_negative(ivec v) { return _mm512_movepi16_mask(v) != 0; }
+PRIMITIVE vec vec_load_int16(const int16_t *p, int left) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepi16_epi32(_mm256_maskz_loadu_epi16(lanes_of(left), p)));
+}
+PRIMITIVE void vec_store_int16(int16_t *p, vec v, int left) {
+    _mm256_mask_storeu_epi16(p, lanes_of(left), _mm512_cvtepi32_epi16(_mm512_cvttps_epi32(v)));
+}
+
+#elif defined(PYFMRT_AVX2)
+
+typedef __m256i ivec;
+#define X86(name) _mm256_##name
+#define X86_BITS(name) _mm256_##name##_si256
+PRIMITIVE ivec ints_load(const char *p, int left) {
+    if (left >= BYTES) return _mm256_loadu_si256((const ivec *)p);
+    if (left <= 16) return _mm256_zextsi128_si256(ints_load_part(p, left));
+    return _mm256_inserti128_si256(_mm256_castsi128_si256(ints_load_part(p, 16)), ints_load_part(p + 16, left - 16), 1);
+}
+PRIMITIVE void ints_store(char *p, ivec v, int left) {
+    __m128i low = _mm256_castsi256_si128(v);
+    if (left >= BYTES) _mm256_storeu_si256((ivec *)p, v);
+    else if (left == 8) _mm_storel_epi64((__m128i *)p, low);
+    else _mm_storeu_si128((__m128i *)p, low);
+    if (left == 24) _mm_storel_epi64((__m128i *)(p + 16), _mm256_extracti128_si256(v, 1));
+}
+PRIMITIVE ivec ints_join(const char *const *rows, int step, int64_t at) {
+    ivec low = _mm256_castsi128_si256(ints_load_part(rows[0] + at, 16));
+    return _mm256_inserti128_si256(low, ints_load_part(rows[step] + at, 16), 1);
+}
+PRIMITIVE ivec int16_where_nonzero(ivec test, ivec v) {
+    return _mm256_andnot_si256(_mm256_cmpeq_epi16(test, _mm256_setzero_si256()), v);
+}
+PRIMITIVE int int16_any_negative(ivec v) { return (_mm256_movemask_epi8(v) & 0xAAAAAAAA) != 0; }
+PRIMITIVE vec vec_load_int16(const int16_t *p, int left) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(ints_load_part((const char *)p, left >= LANES ? 16 : 8)));
+}
+PRIMITIVE void vec_store_int16(int16_t *p, vec v, int left) {
+    ivec whole = _mm256_cvttps_epi32(v);
+    __m128i packed = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+    ints_store((char *)p, _mm256_castsi128_si256(packed), left >= LANES ? 16 : 8);
+}
+
+#endif
+
+#if defined(X86) /* What differs between the two only in its width. */
+
+PRIMITIVE ivec ints_low32(ivec a, ivec b) { return X86(unpacklo_epi32)(a, b); }
+PRIMITIVE ivec ints_high32(ivec a, ivec b) { return X86(unpackhi_epi32)(a, b); }
+PRIMITIVE ivec ints_low64(ivec a, ivec b) { return X86(unpacklo_epi64)(a, b); }
+PRIMITIVE ivec ints_high64(ivec a, ivec b) { return X86(unpackhi_epi64)(a, b); }
+PRIMITIVE ivec ints_or(ivec a, ivec b) { return X86_BITS(or)(a, b); }
+PRIMITIVE vec dot_int8(ivec a, ivec b, int vnni) {
+    /* These instructions take `a` as unsigned, so its sign bits are multiplied apart. */
+    ivec signs = X86(set1_epi8)(-128);
+#ifdef VPDPBUSD
+    if (vnni) {
+        ivec shifted = X86_BITS(setzero)(), excess = shifted;
+        __asm__(VPDPBUSD : "+v"(shifted) : "v"(X86_BITS(xor)(a, signs)), "v"(b));
+        __asm__(VPDPBUSD : "+v"(excess) : "v"(signs), "v"(b));
+        return X86(cvtepi32_ps)(X86(sub_epi32)(shifted, excess));
+    }
+#endif
+    ivec low = X86(maddubs_epi16)(X86_BITS(andnot)(signs, a), b), high = X86(maddubs_epi16)(X86_BITS(and)(signs, a), b);
+    return X86(cvtepi32_ps)(X86(madd_epi16)(X86(subs_epi16)(low, high), X86(set1_epi16)(1)));
+}
+PRIMITIVE vec dot_int16(ivec a, ivec b) { return X86(cvtepi32_ps)(X86(madd_epi16)(a, b)); }
+PRIMITIVE ivec int16_splat(int16_t x) { return X86(set1_epi16)(x); }
+PRIMITIVE ivec int16_sum(ivec a, ivec b) { return X86(adds_epi16)(a, b); }
+PRIMITIVE ivec int16_wrapped_sum(ivec a, ivec b) { return X86(add_epi16)(a, b); }
+PRIMITIVE ivec int16_product(ivec a, ivec b) { return X86(mulhrs_epi16)(a, b); }
+PRIMITIVE ivec int16_wrapped_product(ivec a, ivec b) { return X86(mullo_epi16)(a, b); }
+PRIMITIVE ivec int16_abs(ivec v) { return X86(abs_epi16)(v); }
+PRIMITIVE ivec int16_shift(ivec v, int bits) { return X86(sra_epi16)(v, _mm_cvtsi32_si128(bits)); }
+PRIMITIVE ivec int16_unsigned_shift(ivec v, int bits) { return X86(srl_epi16)(v, _mm_cvtsi32_si128(bits)); }
+
+#else /* The compiler's own vectors. */
+
+typedef int16_t svec __attribute__((vector_size(16)));
+typedef uint16_t usvec __attribute__((vector_size(16)));
+typedef uint32_t uvec __attribute__((vector_size(16)));
+PRIMITIVE ivec ints_load(const char *p, int left) {
+    int32_t words[4] = {0};
+    if (left >= BYTES) memcpy(words, p, BYTES);
+    else if (left == 12) memcpy(words, p, 12);
+    else if (left == 8) memcpy(words, p, 8);
+    else memcpy(words, p, 4);
+    return (ivec){words[0], words[1], words[2], words[3]};
+}
+PRIMITIVE void ints_store(char *p, ivec v, int left) {
+    if (left >= BYTES) memcpy(p, &v, BYTES);
+    else memcpy(p, &v, 8);
+}
+PRIMITIVE ivec ints_join(const char *const *rows, int step, int64_t at) { return ints_load(rows[0] + at, BYTES); }
+PRIMITIVE ivec ints_low32(ivec a, ivec b) { return (ivec){a[0], b[0], a[1], b[1]}; }
+PRIMITIVE ivec ints_high32(ivec a, ivec b) { return (ivec){a[2], b[2], a[3], b[3]}; }
+PRIMITIVE ivec ints_low64(ivec a, ivec b) { return (ivec){a[0], a[1], b[0], b[1]}; }
+PRIMITIVE ivec ints_high64(ivec a, ivec b) { return (ivec){a[2], a[3], b[2], b[3]}; }
+PRIMITIVE ivec ints_or(ivec a, ivec b) { return a | b; }
+PRIMITIVE svec low_bytes(ivec v) { return (svec)((usvec)v << 8) >> 8; }
+PRIMITIVE ivec low_halves(ivec v) { return (ivec)((uvec)v << 16) >> 16; }
+PRIMITIVE vec dot_int8(ivec a, ivec b, int vnni) {
+    ivec low = (ivec)(low_bytes(a) * low_bytes(b)), high = (ivec)(((svec)a >> 8) * ((svec)b >> 8));
+    return __builtin_convertvector(low_halves(low) + (low >> 16) + low_halves(high) + (high >> 16), vec);
+}
+PRIMITIVE vec dot_int16(ivec a, ivec b) {
+    return __builtin_convertvector(low_halves(a), vec) * __builtin_convertvector(low_halves(b), vec)
+        + __builtin_convertvector(a >> 16, vec) * __builtin_convertvector(b >> 16, vec);
+}
+PRIMITIVE ivec int16_splat(int16_t x) { return (ivec)(svec){x, x, x, x, x, x, x, x}; }
+PRIMITIVE ivec int16_wrapped_sum(ivec a, ivec b) { return (ivec)((usvec)a + (usvec)b); }
+PRIMITIVE ivec int16_sum(ivec a, ivec b) {
+    ivec sum = int16_wrapped_sum(a, b), overflowed = (ivec)((svec)((a ^ sum) & (b ^ sum)) >> 15);
+    return (sum & ~overflowed) | ((ivec)(((svec)a >> 15) ^ INT16_MAX) & overflowed);
+}
+PRIMITIVE ivec int16_wrapped_product(ivec a, ivec b) { return (ivec)((usvec)a * (usvec)b); }
+PRIMITIVE ivec int16_product(ivec a, ivec b) {
+    int16_t x[8], y[8], high[8];
+    memcpy(x, &a, BYTES);
+    memcpy(y, &b, BYTES);
+#pragma GCC unroll 1 /* as a loop, it becomes one instruction */
+    for (int i = 0; i < 8; i++) high[i] = (int16_t)((x[i] * y[i]) >> 16);
+    usvec low = (usvec)int16_wrapped_product(a, b);
+    return (ivec)(((usvec)ints_load((const char *)high, BYTES) << 1) + (((low >> 14) + 1) >> 1));
+}
+PRIMITIVE ivec int16_abs(ivec v) { return (ivec)(((usvec)v ^ (usvec)((svec)v >> 15)) + ((usvec)v >> 15)); }
+PRIMITIVE ivec int16_shift(ivec v, int bits) { return (ivec)((svec)v >> bits); }
+PRIMITIVE ivec int16_unsigned_shift(ivec v, int bits) { return (ivec)((usvec)v >> bits); }
+PRIMITIVE ivec int16_where_nonzero(ivec test, ivec v) { return (ivec)((svec)test != 0) & v; }
+PRIMITIVE int int16_any_negative(ivec v) { return ((v[0] | v[1] | v[2] | v[3]) & 0x80008000) != 0; }
+PRIMITIVE vec vec_load_int16(const int16_t *p, int left) {
+    return __builtin_convertvector(((ivec){p[0], p[1], p[2], p[3]}), vec);
+}
+PRIMITIVE void vec_store_int16(int16_t *p, vec v, int left) {
+    ivec whole = __builtin_convertvector(v, ivec);
+    for (int i = 0; i < 4; i++) p[i] = (int16_t)whole[i];
+}
+
+#endif
+#endif
