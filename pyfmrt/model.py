@@ -11,7 +11,7 @@ from pyfmrt.data.sources import open_source
 from pyfmrt.engine._engine import Engine, ModelBase
 from pyfmrt.errors import InputError
 from pyfmrt.optimizers import AdaGrad, Optimizer, Private
-from pyfmrt.passes import explanation, scoring
+from pyfmrt.passes import erasures, explanation, scoring
 from pyfmrt.passes.epochs import Observer
 from pyfmrt.passes.scoring import Prepared
 from pyfmrt.passes.training import Trainer
@@ -175,10 +175,7 @@ class Model(ModelBase):
         """Erases the weights of a token, given as it would stand in a row. False if it had none."""
         engine = self._engine
         engine.check_writable()
-        keys = engine.schema.keys_of(field, token)
-        with engine.between_steps():
-            erased = [engine.erase(key) for key in keys]
-        return any(erased)
+        return erasures.erase(engine, engine.schema.keys_of(field, token))
 
     def freeze(self, dtype: str = "float32") -> "Model":
         """A copy that only scores, without optimiser state, in "float32", "float16" or "int8"."""

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 
+from pyfmrt.cli import outputs
 from pyfmrt.cli.terminal import note
 from pyfmrt.convert import formats
 from pyfmrt.convert.contents import Contents
@@ -13,8 +14,6 @@ from pyfmrt.model import CLASSES
 from pyfmrt.settings import LINKS
 from pyfmrt.table import layout
 from pyfmrt.util import files
-
-_DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".gz")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtype", choices=layout.STORAGE_TYPES, help="write a frozen model, which only scores")
     group = parser.add_argument_group("what another tool's file does not record")
     group.add_argument(
-        "--no-norm", dest="normalize", action="store_const", const=False, help="xLearn predicted with --no-norm"
+        "--norm", dest="normalize", action=argparse.BooleanOptionalAction, help="whether xLearn normalised rows"
     )
     group.add_argument("--config", metavar="JSON", help="the file that describes a DeepCTR-Torch model's columns")
     group.add_argument("--link", choices=LINKS, help="probit for libFM's als, identity for regression")
@@ -47,12 +46,8 @@ def _target(options: argparse.Namespace) -> formats.Target:
         if options.to not in (None, "json"):
             raise InputError(f"only JSON goes to standard output: name a file for {options.to}")
         return formats.target("-", "json", options.dtype)
-    files.check_replaceable(options.output)
-    inputs = (files.path_text(path) for path in (options.input, options.config) if path is not None)
-    if os.path.realpath(options.output) in map(os.path.realpath, inputs):
-        raise InputError(f"{files.printable(options.output)}: the output would overwrite the input")
-    if os.path.exists(options.output) and options.output.lower().endswith(_DATA_SUFFIXES):
-        raise InputError(f"{files.printable(options.output)}: OUT is named like a log, and would be overwritten")
+    outputs.check_apart(options.output, [options.input, *filter(None, [options.config])])
+    outputs.check_holds_model(options.output)
     return formats.target(options.output, options.to, options.dtype)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyfmrt.cli import outputs
 from pyfmrt.cli.terminal import one_line
 from pyfmrt.data.blocks import Floats
 from pyfmrt.data.dataset import Dataset
@@ -42,9 +43,7 @@ def check_possible(path: str, inputs: list[str]) -> None:
     """Before the rows are scored, which may take long."""
     if _format_of(path) not in _FORMATS:
         raise InputError(f"{files.printable(path)}: a plot's name ends in .png, .svg or .pdf")
-    files.check_replaceable(path)
-    if os.path.realpath(path) in map(os.path.realpath, inputs):
-        raise InputError(f"{files.printable(path)}: the plot would overwrite the model or the data")
+    outputs.check_apart(path, inputs)
     if importlib.util.find_spec("matplotlib") is None:
         raise Error(missing("plot", "--plot"))
 

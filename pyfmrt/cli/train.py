@@ -3,17 +3,15 @@
 import argparse
 import os
 
-from pyfmrt.cli import distributed, private, reading, settings
+from pyfmrt.cli import distributed, outputs, private, reading, settings
 from pyfmrt.cli.terminal import ProgressBar, note
 from pyfmrt.data.dataset import Dataset
-from pyfmrt.errors import InputError
 from pyfmrt.loading import load_model
 from pyfmrt.model import Model, trainer_for
 from pyfmrt.optimizers import Private
 from pyfmrt.passes.epochs import EPOCHS_WITH_VALID, Epoch, Observer
 from pyfmrt.privacy.training import EPOCHS
 from pyfmrt.scorer import describe, engine_of
-from pyfmrt.util import files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,10 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _check_output(path: str, datasets: list[Dataset]) -> None:
     """Before the training, whose result would otherwise be lost."""
-    files.check_replaceable(path)
-    sources = [reader.origin.path for dataset in datasets for reader in dataset._readers]
-    if os.path.realpath(path) in map(os.path.realpath, sources):
-        raise InputError(f"{files.printable(path)}: the model would overwrite the data")
+    outputs.check_apart(path, [reader.origin.path for dataset in datasets for reader in dataset._readers])
+    outputs.check_holds_model(path)
 
 
 class _Report(Observer):

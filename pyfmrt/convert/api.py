@@ -29,8 +29,9 @@ def import_model(
     `config` describes a DeepCTR-Torch model's columns, as a JSON file or a dict.
     `fields` names the numbered fields, in order. The other options give what the file does not record:
     whether rows were normalised, the link ("logistic", "probit" or "identity"), the range that a regression
-    value is clipped to, and the rates to go on learning at. What was assumed in their place is listed in
-    `model.metadata["pyfmrt.converted"]["assumed"]`. A file's AdaGrad sums are always kept, one for each weight.
+    value is clipped to, and the rates to go on learning at. A link or a normalisation that the file lacks
+    must be given, and what else was assumed is listed in `model.metadata["pyfmrt.converted"]["assumed"]`.
+    A file's AdaGrad sums are always kept, one for each weight.
     """
     if optimizer is not None and not isinstance(optimizer, AdaGrad):
         raise InputError(f"optimizer must be an AdaGrad(...), not {short_repr(optimizer)}")

@@ -59,6 +59,12 @@ def _format_of(source: Source, given: str | None) -> str:
     )
 
 
+def holds_model(path: str) -> bool:
+    """Whether the file starts as a model does in a format that can be written."""
+    with Source(path) as source:
+        return any(READERS[name].recognises(source) for name in WRITERS)
+
+
 @contextlib.contextmanager
 def opened(path: files.PathArgument, format: str | None, options: Options) -> Iterator[Contents]:
     given = None if format is None else checks.choice("format", format, READERS)

@@ -7,7 +7,7 @@ from pyfmrt.convert.blocks import Floats
 from pyfmrt.convert.contents import Contents
 from pyfmrt.convert.exported import Dense
 from pyfmrt.convert.imported import Foreign
-from pyfmrt.convert.options import Options, recorded
+from pyfmrt.convert.options import Options, recorded, required
 from pyfmrt.convert.source import Source
 from pyfmrt.convert.text import Text, quoted
 from pyfmrt.settings import Rules
@@ -22,11 +22,6 @@ def recognises(source: Source) -> bool:
 
 def _assumptions(options: Options, has_linear: bool) -> list[str]:
     assumed = []
-    if options.link is None:
-        assumed.append(
-            "the link is logistic, as for -task c -method sgd; "
-            "for -method als give --link probit, and for -task r --link identity"
-        )
     if options.link == "identity" and options.clip is None:
         assumed.append("values are not clipped; libFM clips them to the training targets' range: give --clip LOW HIGH")
     if not has_linear:
@@ -36,12 +31,10 @@ def _assumptions(options: Options, has_linear: bool) -> list[str]:
 
 def read(source: Source, options: Options) -> Contents:
     recorded("normalize", False, options.normalize)
-    link = options.link or "logistic"
     text = Text(source)
     has_bias = text.skip(_BIAS)
     bias = text.number(None) if has_bias else 0.0
     linear, ids = text.table(1, until=b"#") if text.skip(_LINEAR) else (None, 0)
-    rules = Rules(link, linear_terms=has_bias or linear is not None, keep_strays=True, clip=options.clip)
     text.blank_lines = 0
     if not text.skip(_VECTORS):
         raise text.unexpected(quoted([_VECTORS]))
@@ -56,6 +49,9 @@ def read(source: Source, options: Options) -> Contents:
         raise text.unexpected("the vectors")
     ids = lines if linear is None else ids
     text.finish(lines, ids)
+    choices = ", ".join(f"{link} for {flags}" for link, flags in _FLAGS.items())
+    link = required(options.link, "its link", f"--link or link=, with {choices}")
+    rules = Rules(link, linear_terms=has_bias or linear is not None, keep_strays=True, clip=options.clip)
     model = Foreign(
         "libFM",
         "fm",

@@ -52,5 +52,12 @@ def recorded(name: str, value: _T, given: _T | None, advice: str = "") -> _T:
     return value
 
 
+def required(given: _T | None, name: str, advice: str) -> _T:
+    """A setting that decides the scores, and that the file does not record."""
+    if given is None:
+        raise InputError(f"this file does not record {name}, which decides the scores: give {advice}")
+    return given
+
+
 def recorded_link(link: str, options: Options) -> str:
     return recorded("link", link, options.link, " (`pyfmrt score --raw` prints scores before the link)")

@@ -11,7 +11,7 @@ from pyfmrt.convert.blocks import Floats, from_blocks, padded, to_blocks
 from pyfmrt.convert.contents import Contents
 from pyfmrt.convert.exported import Dense
 from pyfmrt.convert.imported import Foreign
-from pyfmrt.convert.options import Options, recorded_link
+from pyfmrt.convert.options import Options, recorded_link, required
 from pyfmrt.convert.source import Source
 from pyfmrt.convert.text import Text, quoted
 from pyfmrt.settings import Rules
@@ -34,13 +34,10 @@ def recognises(source: Source) -> bool:
     return _is_text(source) or source.start.startswith(tuple(map(_counted, _NORM_POWERS)))
 
 
-def _rules(function: str, link: str, options: Options) -> tuple[Rules, list[str]]:
-    """And what was assumed for them."""
-    power = _NORM_POWERS[function] if options.normalize is None or options.normalize else 0
-    rules = Rules(link, power > 0, power, keep_strays=True, clip=options.clip)
-    if power and options.normalize is None:
-        return rules, ["rows are normalised, as by default; if xLearn predicted with --no-norm, give --no-norm"]
-    return rules, []
+def _rules(function: str, link: str, options: Options) -> Rules:
+    advice = "--norm (normalize=True) for xLearn's default, or --no-norm (normalize=False) if it ran with --no-norm"
+    normalizes = function != "linear" and required(options.normalize, "whether rows are normalised", advice)
+    return Rules(link, normalizes, _NORM_POWERS[function] * normalizes, keep_strays=True, clip=options.clip)
 
 
 def _read_binary(source: Source, options: Options) -> Foreign:
@@ -64,7 +61,7 @@ def _read_binary(source: Source, options: Options) -> Foreign:
     if slots not in (1, 2, 3) or floats != [ids * slots, ids * row_floats][: len(floats)]:
         raise source.refusal(f"its {header} is damaged: the counts disagree")
     imported.check_shape(source, ids, columns, k)
-    rules, assumed = _rules(function, recorded_link(link, options), options)
+    rules = _rules(function, recorded_link(link, options), options)
     linear, rows = source.floats(linear_start, slots), source.floats(vectors_start, row_floats)
     bias_slots = linear.read(slice(ids, ids + 1))[0]
     bias, bias_sum = float(bias_slots[0]), float(bias_slots[1]) if slots > 1 else 1.0
@@ -76,13 +73,11 @@ def _read_binary(source: Source, options: Options) -> Foreign:
 
     origin, kind = f"xLearn binary ({function})", "ffm" if function == "ffm" else "fm"
     # FTRL's second slot is the same sum of squared gradients as AdaGrad's.
-    return Foreign(origin, kind, ids, columns, k, rules, linear.read, vectors, slots > 1, bias, bias_sum, assumed)
+    return Foreign(origin, kind, ids, columns, k, rules, linear.read, vectors, slots > 1, bias, bias_sum)
 
 
-def _text_assumptions(function: str, k: int, options: Options) -> list[str]:
+def _text_assumptions(function: str, k: int) -> list[str]:
     assumed = []
-    if options.link is None:
-        assumed.append("the link is logistic; for a regression model (-s 3, 4 or 5), give --link identity")
     if function == "linear":
         assumed.append("the model is linear and whole: a TXT file cut before its vectors looks the same")
     if k % 4:
@@ -98,8 +93,6 @@ def _read_text(source: Source, options: Options) -> Foreign:
         raise source.refusal(f"it is cut short or padded: it ends in {quoted(text.last_words)}, and not in a weight")
     function = "ffm" if last[2] else "fm" if last[1] else "linear"
     columns = int(last[2] or 0) + 1
-    link = options.link or "logistic"
-    rules, assumed = _rules(function, link, options)
     bias = text.number(b"bias:")
     linear, ids = text.table(1, b"i_%d:", until=b"v_")
     if last[1] and int(last[1]) != ids - 1:
@@ -112,17 +105,18 @@ def _read_text(source: Source, options: Options) -> Foreign:
         text.check_last_width(k + 1)
     rows, lines = text.table(k, b"v_%d_%d:" if function == "ffm" else b"v_%d:", columns)
     text.finish(lines, 0 if function == "linear" else ids * columns)
+    link = required(options.link, "its link", "--link or link=, with logistic for -s 0 to 2, identity for -s 3 to 5")
     return Foreign(
         f"xLearn TXT ({function})",
         "ffm" if function == "ffm" else "fm",
         ids,
         columns,
         k,
-        rules,
+        _rules(function, link, options),
         linear.read,
         lambda piece: rows.read(piece).reshape(-1, columns, 1, k),
         bias=bias,
-        assumed=assumed + _text_assumptions(function, k, options),
+        assumed=_text_assumptions(function, k),
     )
 
 

@@ -18,6 +18,8 @@ from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.table import layout
 
+_SHARED_ROWS = 8
+
 
 def _check_alike(named: dict[str, Model]) -> None:
     for name, model in named.items():
@@ -47,6 +49,27 @@ def _check_networks(snapshots: list[ModelSnapshot], base: ModelSnapshot | None) 
                 )
 
 
+def _check_start(snapshots: list[ModelSnapshot], base: ModelSnapshot | None) -> None:
+    """A feature that a model has not changed since its start shows what that start was."""
+    first = Features.of(base or snapshots[0])
+    for number, snapshot in list(enumerate(snapshots))[base is None :]:
+        features = Features.of(snapshot)
+        ours, theirs = features.among(first.keys), first.among(features.keys)
+        same = ours.weights["linear"] == theirs.weights["linear"]
+        for name in ("uses", "stamp"):
+            same &= ours.state[name] == theirs.state[name]
+        if base is None:
+            # Models that began empty may have begun with the same rows, or be copies of each other.
+            if (same & (ours.state["stamp"] > _SHARED_ROWS)).any() and not same.all():
+                raise InputError(f"models[0] and models[{number}] went on from one trained model: give it as base")
+        elif snapshot.totals["rows"] < base.totals["rows"]:
+            raise InputError(f"models[{number}] did not start from this base, which has learned more rows than it")
+        elif (~same & (ours.state["stamp"] <= base.totals["rows"])).any():
+            raise InputError(
+                f"models[{number}] did not start from this base, whose weights differ from its earlier ones"
+            )
+
+
 def _renumbered(features: Features, numbers: Places) -> Features:
     """With the joined schema's field numbers, and without the features of removed fields."""
     lookup = np.full(layout.NO_FIELD + 1, layout.NO_FIELD)
@@ -59,9 +82,7 @@ def _merged(snapshots: list[ModelSnapshot], base: ModelSnapshot | None) -> Model
     settings, origin = snapshots[0].settings, base or snapshots[0]
     if settings.network:
         _check_networks(snapshots, base)
-    for number, snapshot in enumerate(snapshots):
-        if base is not None and snapshot.totals["rows"] < base.totals["rows"]:
-            raise InputError(f"models[{number}] did not start from this base, which has learned more rows than it")
+    _check_start(snapshots, base)
     start_schema = settings.new_schema([]) if base is None else base.schema
     schema, (start_numbers, *numbers) = joined_schema(start_schema, [start_schema, *(one.schema for one in snapshots)])
     start = Features.blank(np.empty(0, np.uint64), settings, 1)
@@ -83,7 +104,7 @@ def _merged(snapshots: list[ModelSnapshot], base: ModelSnapshot | None) -> Model
 def merge(models: Iterable[Model], base: Model | None = None) -> Model:
     """A new model that joins models trained apart from one start. Their ids and their fields may differ.
 
-    `base` is that start. Leave it out only if they began empty, or what it had learned counts once for each model.
+    `base` is that start. It may be left out if they began empty, and a missing or wrong one is refused.
     DeepFMs always need it. A weight is the mean over the models that changed it. Private, frozen and mapped
     models are refused.
     """

@@ -19,6 +19,7 @@ from pyfmrt.data.sources import open_source
 from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.passes.epochs import Epoch, Observer, checked_epochs, run_epochs
+from pyfmrt.passes.erasures import ErasureLog
 from pyfmrt.passes.metrics import MeanLoss
 from pyfmrt.passes.scoring import score_block
 from pyfmrt.schema import Schema
@@ -83,31 +84,34 @@ class BlockCache:
 
 
 class BestEpoch:
-    """The model as it was after its best epoch."""
+    """The model as it was after its best epoch, less what has been erased since."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._copy: ModelSnapshot | Table | None = None
+        self._erasures: ErasureLog | None = None
 
     def take(self) -> None:
         self.close()
-        engine = self._engine
+        engine, self._erasures = self._engine, ErasureLog(self._engine)
         self._copy = snapshot = ModelSnapshot(ModelParts(engine.settings, engine.schema, engine.table, {}))
         if engine.settings.max_features is not None:  # an open snapshot would keep every evicted slot from reuse
             with snapshot:
                 self._copy = snapshot.live_table()
 
     def restore(self) -> None:
-        assert self._copy is not None
+        assert self._copy is not None and self._erasures is not None
         with self._engine.between_steps():
             table = self._copy.live_table() if isinstance(self._copy, ModelSnapshot) else self._copy
             if table.ledger is not None:  # only the weights go back: what was spent stays spent
                 table.ledger = self._engine.table.ledger._replace(steps=table.ledger.steps)
-            self._engine.replace_table(table)
+            self._erasures.replace_table(table)
 
     def close(self) -> None:
         if isinstance(self._copy, ModelSnapshot):
             self._copy.close()
+        if self._erasures is not None:
+            self._erasures.close()
         self._copy = None
 
 

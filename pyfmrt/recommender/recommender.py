@@ -4,6 +4,7 @@ import contextlib
 import io
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
 from pyfmrt.errors import InputError, short_repr
@@ -212,7 +213,7 @@ class Recommender(ForkAware):
         "recall_curve", the share of the last `window` items that were in the top `n`; "recall", that curve's mean;
         "mean_percentile_rank", where 0 is best and 50 is chance; and "events".
 
-        Without `learn` the weights stay as they are, but new items are added and seen ones noted.
+        Without `learn` nothing changes: the events' new items and histories go to a copy.
         """
         self._check_learns()
         n, window = checks.whole_number("n", n, 1, _MAX_COUNT), checks.whole_number("window", window, 1, _MAX_COUNT)
@@ -221,11 +222,20 @@ class Recommender(ForkAware):
             raise InputError(f"events must be a list of (user, item, ...), not {short_repr(events)}")
         if isinstance(events, Sequence):
             self._check_all(events)
-        standings = []
+        standings, tested = [], self if learning else self._with_own_catalog()
         for number, given in enumerate(events):
             with _at_event(number):
-                standings += self._test(_unpacked(given), excluding, learning)
+                standings += tested._test(_unpacked(given), excluding, learning)
         return evaluation.figures(standings, n, window)
+
+    def _with_own_catalog(self) -> "Recommender":
+        """A copy that shares the weights, and so must not learn."""
+        with self._lock:
+            state, parts = self._state, describe(self._state.model)
+            catalog, names = Catalog(parts.table), state.catalog.names
+            catalog.put_all(item_keys(names), names, *state.catalog.side_features())
+            seen, removed = {user: set(items) for user, items in state.seen.items()}, set(state.removed)
+        return from_state(replace(state, model=from_parts(parts), catalog=catalog, seen=seen, removed=removed))
 
     def _check_all(self, events: Sequence[Any]) -> None:
         schema: Schema = engine_of(self._state.model).schema

@@ -20,7 +20,7 @@ from pyfmrt.runtime.state.state import Options
 from pyfmrt.runtime.wire import records
 from pyfmrt.runtime.wire.record_types import RecordType
 from pyfmrt.scorer import Scorer, describe, snapshot_of
-from pyfmrt.switch.switch import checked_sides
+from pyfmrt.switch.switch import check_overlap, checked_sides
 from pyfmrt.switch.switchfile import MODES, checked_horizon
 from pyfmrt.table import layout
 from pyfmrt.util import checks, files
@@ -198,6 +198,8 @@ class Runtime(Durable):
     def cut_over(self) -> None:
         """`SpaceSwitch.cut_over`, journalled. Impressions that are still waiting are learned in the new space."""
         with self._lock:
+            self._check_open()
+            check_overlap(self._state.model)
             if self._batches is not None:  # a replay would lack the overlap's rows, and cut over to an empty map
                 self.flush()
             self._change_phase(RecordType.CUT_OVER)

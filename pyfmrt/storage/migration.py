@@ -65,6 +65,8 @@ def _models_in(header: Any) -> Iterator[Any]:
 def upgrade(header: Any, version: int) -> None:
     """In place. A header that is not well formed is left for its reader to refuse, with the cause."""
     with contextlib.suppress(LookupError, TypeError, AttributeError, RecursionError):
+        if version == 1 and header.get("learning"):  # a switch did not yet note which tokens came together
+            _fill(header["learning"], pairs=0, compacted_pairs=0)
         for model in _models_in(header):
             for last_version, step in _STEPS.items():
                 if version <= last_version:

@@ -18,13 +18,14 @@ from pyfmrt.privacy.online import OnlineBatcher
 from pyfmrt.schema import Field, Schema
 from pyfmrt.settings import Settings
 from pyfmrt.storage.modelfile import ModelParts
-from pyfmrt.switch import finishing, tables
+from pyfmrt.switch import finishing, readiness, tables
 from pyfmrt.switch._hedge import Hedge
 from pyfmrt.switch._overlap import ROLE, Overlap
 from pyfmrt.switch._pair import Pair
 from pyfmrt.switch._stage import Stage
 from pyfmrt.switch._window import MAX_ROWS, Window
 from pyfmrt.switch.linking import find_links
+from pyfmrt.switch.provenance import Provenance, pairs_in
 from pyfmrt.switch.recovery import Recovery
 from pyfmrt.switch.sample import Sample
 from pyfmrt.switch.spaces import Links, Reading, Spaces, renumbering, successor
@@ -32,7 +33,6 @@ from pyfmrt.util.caching import cached_property
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-_NEVER = 2**62
 _CERTAIN = 1e100  # a lead that gives the old model all the weight
 
 
@@ -85,6 +85,7 @@ class State:
     links: Links = field(default_factory=dict)
     next_linking: int = MAX_ROWS  # in rows that the window has seen
     rows_when_frozen: int = 0
+    provenance: Provenance = field(default_factory=Provenance)
     batcher: OnlineBatcher | None = None  # of a private model that learns; never saved
 
     @property
@@ -133,13 +134,12 @@ class State:
             for member in group.retiring + group.arriving:
                 link = self.links[spaces.name(member)]
                 roles[member] = link.ridge, link.memory, spaces.new_numbers[member], number
-        due_at = _NEVER if len(self.links) == len(self.retiring) + len(self.arriving) else self.next_linking
         others = self.models["new"].table, self.models["map"].table
-        return Overlap(*common, *others, self.window, due_at, roles, spaces.origins(self.links))
+        return Overlap(*common, *others, self.window, self.next_linking, roles, spaces.origins(self.links))
 
     @_quietly
     def linked(self) -> "State":
-        """With links for the fields in the window. The first links start the running map."""
+        """With links for the fields in the window. The first links start the running map. Notes the window's pairs."""
         assert self.window is not None
         sample = self._sample()
         links = find_links(self.spaces, plain(self.models["old"]), sample, self.links)
@@ -150,7 +150,14 @@ class State:
             stage = state.stage()
             assert isinstance(stage, Overlap)
             stage.teach_map(sample.batch())
-        return state
+        pairs = pairs_in(sample, self.spaces.groups(links))
+        return replace(state, provenance=self.provenance.plus(pairs, state.models["map"].table))
+
+    @_quietly
+    def check_overlap(self) -> None:
+        """Raises if a cut-over now would lose much of what the retiring fields know."""
+        old, running = plain(self.models["old"]), self.models["map"]
+        readiness.check_overlap(self.spaces, old, running, self._sample(), self.phase_rows)
 
     @_quietly
     def cut_over(self) -> "State":
@@ -159,7 +166,8 @@ class State:
         overlap_rows = old.table.rows - self.rows_before
         recovery = Recovery(self.spaces, links, old, new, self.models["map"], sample, overlap_rows)
         models = {"old": recovery.model()._replace(settings=self.settings), "new": self.models["new"]}
-        state = replace(self, is_cut=True, models=models, links={})
+        provenance = self.provenance.plus(pairs_in(sample, self.spaces.groups(links)), models["old"].table)
+        state = replace(self, is_cut=True, models=models, links={}, provenance=provenance)
         if self.settings.private:  # the waiting rows are numbered for the old fields, so they go
             hedge = Hedge(self.hedge.selects, self.hedge.horizon, self.settings.seed, lead=_CERTAIN, rate=1)
             return replace(state, window=Window(), hedge=hedge, batcher=OnlineBatcher(self.settings))
@@ -192,14 +200,22 @@ class State:
         schemas = {role: model.schema.without(model.schema.number_of(name)) for role, model in self.models.items()}
         return replace(self._with_schemas(schemas), arriving=tuple(kept for kept in self.arriving if kept.name != name))
 
-    def forgetting(self, keys: Sequence[int]) -> "State":
-        """With these keys taken out of the window. The caller erases their features."""
+    def forgetting(self, keys: Sequence[int]) -> tuple["State", list[int]]:
+        """Without a trace of these keys in the window, and the arriving ids that were given their weights.
+
+        The caller erases the features of both.
+        """
         assert self.window is not None
-        sample = self._sample()
-        gone = np.isin(sample.entries["key"], np.array(keys, np.uint64))
-        if not gone.any():
-            return self
-        return replace(self, window=sample.where(~np.isin(sample.rows, sample.rows[gone])).window(self.window.seen))
+        sample, erased, provenance = self._sample(), np.array(keys, np.uint64), self.provenance
+        if self.links:  # or the map has learned nothing yet
+            latest = pairs_in(sample, self.spaces.groups(self.links))
+            provenance = provenance._replace(chunks=(*provenance.chunks, latest))
+        provenance, copies = provenance.without(erased)
+        state = replace(self, provenance=provenance)
+        if (gone := np.isin(sample.entries["key"], erased)).any():
+            window = sample.where(~np.isin(sample.rows, sample.rows[gone])).window(self.window.seen)
+            state = replace(state, window=window)
+        return state, copies
 
 
 @_quietly

@@ -153,9 +153,18 @@ class SpaceSwitch(SwitchBase):
         self._enter(self._state.linked())
 
     def cut_over(self) -> None:
-        """Ends the overlap. From here on the retiring fields are gone, and their values in a row are ignored."""
+        """Ends the overlap. From here on the retiring fields are gone, and their values in a row are ignored.
+
+        It is refused while so few rows have had both spaces that much of what the retiring fields know would be lost.
+        """
         self._check_free("cut_over")
+        self._check_overlap()
         self._cut_over()
+
+    def _check_overlap(self) -> None:
+        with self._changing() as state:
+            if not state.is_cut:
+                state.check_overlap()
 
     def _cut_over(self) -> None:
         with self._changing() as state:
@@ -305,17 +314,23 @@ class SpaceSwitch(SwitchBase):
                 model.table.erase_field(model.schema.numbers[name])
 
     def forget(self, field: str, token: Any) -> bool:
-        """See `Model.forget`. The token also leaves the map, and the rows that the switch keeps."""
+        """See `Model.forget`. The token also leaves the rows that the switch keeps.
+
+        A retiring token takes with it what the map has copied from it to arriving ids, also after cut-over.
+        """
         self._check_changeable()
         with self._batch_lock:
-            keys = table_keys(self._state.schema.keys_of(field, token), self._state.settings.buckets or 0)
+            keys = self._state.schema.keys_of(field, token)
+            if self._state.is_cut and field in self._state.retiring:  # its kind is no longer known
+                with contextlib.suppress(InputError):
+                    keys += Schema([Field(field, "id")]).keys_of(field, token)
+            keys = table_keys(keys, self._state.settings.buckets or 0)
             with self._changing() as state:
-                if (changed := state.forgetting(keys)) is not state:
-                    self._enter(changed)
-                engines = [
-                    Engine(*plain(model)[:3]) for model in state.models.values() if field in model.schema.numbers
-                ]
-                return any([engine.erase(key) for engine in engines for key in keys])  # noqa: C419
+                changed, copies = state.forgetting(keys)
+                self._enter(changed)
+                doomed = [(model, keys) for model in state.models.values() if field in model.schema.numbers]
+                doomed.append((state.models["old" if state.is_cut else "map"], copies))
+                return any([Engine(*plain(model)[:3]).erase(key) for model, own in doomed for key in own])  # noqa: C419
 
     def _snapshot(self, scoring_only: bool = False) -> SwitchSnapshot:
         self._check_initialised()
@@ -431,6 +446,12 @@ def begun_by_runtime(
     switch = SpaceSwitch.__new__(SpaceSwitch)
     switch._begin(model, retiring, arriving, mode, horizon)
     return switch
+
+
+def check_overlap(scorer: Scorer) -> None:
+    """For a Runtime, whose journal replays a cut-over without this check."""
+    if isinstance(scorer, SpaceSwitch):
+        scorer._check_overlap()
 
 
 def from_state(state: State) -> SpaceSwitch:

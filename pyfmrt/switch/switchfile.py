@@ -20,6 +20,7 @@ from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.switch._hedge import Hedge
 from pyfmrt.switch._window import MAX_ENTRIES, MAX_ROWS, Window
 from pyfmrt.switch.eligibility import check_settings
+from pyfmrt.switch.provenance import Provenance
 from pyfmrt.switch.spaces import Link
 from pyfmrt.switch.state import State, map_settings
 from pyfmrt.table import layout
@@ -50,11 +51,14 @@ def _learning_extents(learning: Mapping[str, Any], arriving: int) -> dict[str, E
     rows = checks.whole_number("window_rows", learning["window_rows"], 0, MAX_ROWS)
     entries = checks.whole_number("window_entries", learning["window_entries"], 0, MAX_ENTRIES)
     columns = checks.whole_number("dense_columns", learning["dense_columns"], 0, 1 << 16)
-    return {
+    extents = {
         "window/lengths": _extent(rows, 8),
         "window/entries": _extent(entries, ENTRY.itemsize),
         "dense_map": _extent((arriving + 2) * columns, 8),  # not read: the old model learns without it
     }
+    if pairs := checks.whole_number("pairs", learning["pairs"], 0, MAX_ROUNDS):
+        extents["pairs"] = Extent(pairs, 16, modelfile.chunk_rows(16))
+    return extents
 
 
 class SwitchSnapshot:
@@ -79,7 +83,10 @@ class SwitchSnapshot:
         if state.window is not None and not scoring_only:
             entries, lengths = state.window.contents()
             self._arrays = {"window/lengths": lengths, "window/entries": entries, "dense_map": np.empty(0)}
+            self._arrays["pairs"] = state.provenance.pairs()
             self._learning = {
+                "pairs": len(self._arrays["pairs"]),
+                "compacted_pairs": state.provenance.compacted,
                 "rows_before": state.rows_before,
                 "links": {name: link._asdict() for name, link in state.links.items()},
                 "next_linking": state.next_linking,
@@ -193,6 +200,8 @@ def _learning_state(state: State, models: dict[str, ModelParts], learning: Any, 
         or not (np.abs(entries["value"]) <= 2 * limits.MAX_MAGNITUDE).all()
     ):
         raise InputError("its window holds rows that no switch can have")
+    pairs = [reader.rows("pairs", 0, learning["pairs"]).view(np.uint64)] if learning["pairs"] else []
+    compacted = checks.whole_number("compacted_pairs", learning["compacted_pairs"], 0, MAX_ROUNDS)
     window = Window()
     window.extend(entries.view(np.uint8), lengths)
     window.seen = checks.whole_number("window_seen", learning["window_seen"], 0, MAX_ROUNDS // 2)
@@ -200,6 +209,7 @@ def _learning_state(state: State, models: dict[str, ModelParts], learning: Any, 
         state,
         models=models,
         window=window,
+        provenance=Provenance(tuple(pairs), compacted),
         rows_before=checks.whole_number("rows_before", learning["rows_before"], 0, MAX_ROUNDS),
         links={name: _link(link, len(models["old"].schema)) for name, link in learning["links"].items()},
         next_linking=checks.whole_number("next_linking", learning["next_linking"], 0, MAX_ROUNDS),

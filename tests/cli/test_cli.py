@@ -206,7 +206,7 @@ def test_inspect_shows_a_network_and_buckets():
         ("train log.csv -o out --epochs 0", "epochs must be"),
         ("train log.csv -o out --threads 0", "threads must be"),
         ("train log.csv -o out --learning-rate nan", "learning_rate must be"),
-        ("train log.csv -o log.csv", "would overwrite the data"),
+        ("train log.csv -o log.csv", "would overwrite the input"),
         ("train log.csv -o none/out", "folder does not exist"),
         ("train log.csv -o .", "not a regular file"),
         ("train log.csv -o out --resume m.fmrt -k 9", "its k is 2, not 9"),
@@ -276,5 +276,15 @@ def test_a_full_disk_gets_one_line():
 def test_convert_does_not_overwrite_a_log(tmp_path):
     MODEL.save(tmp_path / "model.fmrt")
     (tmp_path / "log.csv").write_text("label,site\n1,a\n")
-    assert "named like a log" in refusal("convert", tmp_path / "model.fmrt", tmp_path / "log.csv")
+    assert "is no model" in refusal("convert", tmp_path / "model.fmrt", tmp_path / "log.csv")
     assert (tmp_path / "log.csv").read_text() == "label,site\n1,a\n"
+
+
+@pytest.mark.parametrize("name", ["day-1.csv", "day-1.txt", "part-00000"])
+def test_train_does_not_overwrite_a_log(tmp_path, name):
+    for log in (name, "day-2.csv"):
+        (tmp_path / log).write_text("label,site\n1,a\n0,b\n")
+    (tmp_path / "link.fmrt").hardlink_to(tmp_path / name)
+    assert "is no model" in refusal("train", "-o", tmp_path / name, tmp_path / "day-2.csv")
+    assert "would overwrite the input" in refusal("train", tmp_path / name, "-o", tmp_path / "link.fmrt")
+    assert (tmp_path / name).read_text() == "label,site\n1,a\n0,b\n"

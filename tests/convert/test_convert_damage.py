@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import pyfmrt
-from pyfmrt.convert import export_model, import_model
+from pyfmrt.convert import export_model
 from support.commands import refusal
 from support.helpers import run_python
-from support.peer_files import generated, rows_within
+from support.peer_files import generated, import_told, rows_within
 
 FILES = {
     "libffm": generated("libffm", 3, ids=2).libffm_binary(),
@@ -31,7 +31,7 @@ def test_a_file_cut_at_any_length_is_refused(tmp_path, name):
     for size in range(len(data) - data.endswith(b" \n")):  # after a space, the last number is plainly whole
         path.write_bytes(data[:size])
         try:
-            accepted.append(import_model(path))
+            accepted.append(import_told(path))
         except pyfmrt.ModelFileError as error:
             assert str(error).startswith(str(path))
     # Cut at the end of a line before its vectors, xLearn's TXT is a whole linear model. The user is told.
@@ -41,12 +41,12 @@ def test_a_file_cut_at_any_length_is_refused(tmp_path, name):
 
 def test_cut_json_is_refused(tmp_path):
     (path := tmp_path / "m").write_bytes(FILES["libfm"])
-    export_model(import_model(path), path, "json")
+    export_model(import_told(path), path, "json")
     data = path.read_bytes().rstrip()
     for size in [*range(0, len(data), 7), *(at + 1 for at, byte in enumerate(data[:-1]) if byte in b"}]")]:
         path.write_bytes(data[:size])
         with pytest.raises(pyfmrt.ModelFileError):
-            import_model(path)
+            import_told(path)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -64,7 +64,7 @@ def test_any_changed_byte_gives_our_error_or_finite_scores(tmp_path, name):
     for at in range(len(data)):
         path.write_bytes(data[:at] + bytes([data[at] ^ (0xFF, 0x01, 0x7F)[at % 3]]) + data[at + 1 :])
         try:
-            model = import_model(path)
+            model = import_told(path)
         except pyfmrt.Error:
             refused += 1
         else:
@@ -96,7 +96,7 @@ def test_a_diverged_model_is_refused_by_id_and_the_old_output_stays(tmp_path, fo
 def test_a_bad_line_is_named(tmp_path, old, new, cause):
     (tmp_path / "in").write_bytes(generated("libffm").libffm_text().replace(old, new))
     with pytest.raises(pyfmrt.ModelFileError, match=cause):
-        import_model(tmp_path / "in")
+        import_told(tmp_path / "in")
 
 
 @pytest.mark.parametrize(

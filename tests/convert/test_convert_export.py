@@ -10,7 +10,7 @@ import pyfmrt
 from pyfmrt.convert import export_model, import_model
 from support.commands import refusal, succeeds
 from support.helpers import bytes_of, file_of
-from support.peer_files import ODD_ROWS, from_libffm, from_libfm, from_xlearn, generated, rows_within
+from support.peer_files import ODD_ROWS, from_libffm, from_libfm, from_xlearn, generated, import_told, rows_within, told
 
 # Ids have gaps between them, and some in the rows were never learned.
 LEARNED = [[(field, 3 * id + 1, x) for field, id, x in row] for row in rows_within()]
@@ -35,7 +35,7 @@ def named(kind=pyfmrt.FFM, **options):
 
 def imported(tmp_path, data, **options):
     (tmp_path / "peer").write_bytes(data)
-    return import_model(tmp_path / "peer", **options)
+    return import_told(tmp_path / "peer", **options)
 
 
 def private(kind, optimizer, **options):
@@ -109,7 +109,7 @@ def test_there_and_back_gives_the_peers_file(tmp_path, function, tool):
     peer = generated(function, 6)
     data = {"libffm": peer.libffm_binary, "xlearn": peer.xlearn_binary, "libfm": peer.libfm_text}[tool]()
     (tmp_path / "peer").write_bytes(data)
-    succeeds("convert", tmp_path / "peer", tmp_path / "ours")
+    succeeds("convert", tmp_path / "peer", tmp_path / "ours", *told(tmp_path / "peer"))
     succeeds("convert", tmp_path / "ours", tmp_path / "back", "--to", tool)
     back = (tmp_path / "back").read_bytes()
     if tool == "libfm":

@@ -19,7 +19,7 @@ from pyfmrt.scorer import describe
 from support.helpers import file_of
 from support.mutation import ROUNDS, in_capped_process, mutated, with_odd_value
 from support.peer_deepctr import COLUMNS, generated_deep
-from support.peer_files import generated, rows_within
+from support.peer_files import generated, import_told, rows_within
 
 ROWS = rows_within(ids=3, count=4)
 PEER = generated_deep(COLUMNS[:6], COLUMNS[4:], dnn_use_bn=True, dnn_activation="prelu")
@@ -56,7 +56,7 @@ def _check_usable(model, rows):
 def _fuzz(samples, count, folder, rows, damage=mutated):
     def use(data):
         (folder / "model").write_bytes(data)
-        _check_usable(import_model(folder / "model"), rows)
+        _check_usable(import_told(folder / "model"), rows)
 
     chances = {name: random.Random(name) for name in samples}
     return {

@@ -167,3 +167,19 @@ class Noised(pyfmrt.AdaGrad):
 def test_refusals_name_the_cause(models, base, message):
     with pytest.raises(pyfmrt.InputError, match=message):
         pyfmrt.merge(models, base)
+
+
+def test_a_missing_or_wrong_base_is_refused():
+    def taught(model, users, label=1):
+        model = copy.deepcopy(model)
+        model.learn_many([{"user": user} for user in users], [label] * len(users))
+        return model
+
+    empty = pyfmrt.FM(["user"])
+    base = taught(empty, range(50))
+    models = [taught(base, range(20)), taught(base, range(60, 80))]
+    with pytest.raises(pyfmrt.InputError, match="give it as base"):
+        pyfmrt.merge(models)
+    with pytest.raises(pyfmrt.InputError, match="did not start from this base"):
+        pyfmrt.merge(models, taught(empty, range(50), label=0))
+    assert pyfmrt.merge(models, base).stats()["rows"] == 90

@@ -351,3 +351,15 @@ def test_threads_and_forks_meet_a_whole_recommender(method):
         thread.join()
     assert (failures, statuses) == ([], [0] * 8)
     assert copy.deepcopy(recommender).recommend("u1") == recommender.recommend("u1")
+
+
+def test_evaluating_without_learning_changes_nothing():
+    rec = pyfmrt.Recommender(k=4)
+    for number in range(60):
+        rec.learn(number % 5, number % 12)
+    before, events = (
+        bytes_of(rec),
+        [(1, 3), (9, "new", {"hour": 3}, {"genre": "x"}), (1, 4), (2, 3, None, {"genre": "y"})],
+    )
+    first, second = (rec.evaluate(events, n=3, learn=False) for _ in range(2))
+    assert bytes_of(rec) == before and first["events"] == 4 and first["recall"] == second["recall"]

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+import pyfmrt
+
 
 def _up_to_four(k):
     return (k + 3) // 4 * 4
@@ -158,3 +160,23 @@ ODD_ROWS = [
     [(0, 9000, 1.0), (1, 9001, 1.0)],
     [(0, 1, 1.0), (1, 2, 0.0), (2, 3, 1.0)],
 ]
+
+
+def unrecorded(data):
+    """What the importer must be told of a generated file, as a user of the tool's defaults would give it."""
+    start = data[:200].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \n")
+    if start.startswith((b"#", b"bias")):
+        return {"link": "logistic"} | ({} if start.startswith(b"#") else {"normalize": True})
+    return {"normalize": True} if start.startswith((b"\x02fm", b"\x03ffm")) else {}
+
+
+def told(path):
+    """`unrecorded`, as the command's flags."""
+    return [
+        "--norm" if name == "normalize" else f"--{name}={value}"
+        for name, value in unrecorded(path.read_bytes()).items()
+    ]
+
+
+def import_told(path, *format, **options):
+    return pyfmrt.convert.import_model(path, *format, **unrecorded(path.read_bytes()) | options)

@@ -432,3 +432,45 @@ def test_the_demo_shows_a_switch_that_beats_carrying_on():
 def test_a_cut_over_that_carries_nothing_is_logged(overlap, caplog):
     switch_in("cut_over", overlap=overlap)
     assert ("nothing is carried over" in caplog.text) == (overlap == 0)
+
+
+def _users(count, seed, *names):
+    users = np.random.default_rng(seed).integers(300, size=count).tolist()
+    return [{"ad": user % 4, **{name: f"{name}{user}" for name in names}} for user in users], [
+        u % 3 == 0 for u in users
+    ]
+
+
+def _switch_of_users():
+    model = pyfmrt.FFM(["cookie", "ad"])
+    model.learn_many(*_users(15_000, 0, "cookie"))
+    return pyfmrt.SpaceSwitch(model, ["cookie"], ["uid"])
+
+
+def test_a_cut_over_is_refused_until_the_overlap_has_met_most_ids():
+    switch = _switch_of_users()
+    for seed, count in enumerate((0, 5, 200)):
+        switch.learn_many(*_users(count, seed, "cookie", "uid"))
+        before = bytes_of(switch)
+        with pytest.raises(pyfmrt.InputError, match="too little overlap"):
+            switch.cut_over()
+        assert bytes_of(switch) == before
+    switch.learn_many(*_users(1000, 9, "cookie", "uid"))
+    switch.cut_over()
+    assert pyfmrt.evaluate(switch, *_users(500, 10, "uid"))["auc"] > 0.99
+
+
+@pytest.mark.parametrize("later_rows", [0, 9000], ids=["in the window", "out of it"])
+@pytest.mark.parametrize("phase", ["overlap", "cut_over"])
+def test_an_erased_tokens_weights_do_not_come_back_under_its_new_id(phase, later_rows):
+    switch, (rows, labels) = _switch_of_users(), _users(later_rows, 2, "cookie", "uid")
+    switch.learn_many(*_users(2000, 1, "cookie", "uid"))
+    switch.learn_many(rows, labels, [float(row["uid"] not in ("uid0", "uid12")) for row in rows])
+    switch = copy.deepcopy(switch)
+    if phase == "cut_over":
+        switch.cut_over()
+    assert switch.forget("cookie", "cookie0")
+    if phase == "overlap":
+        switch.cut_over()
+    erased, kept, unseen = (one_model(switch, "old").score({"uid": uid, "ad": 0}) for uid in ("uid0", "uid12", "new"))
+    assert erased == pytest.approx(unseen, abs=0.02) and kept > unseen + 0.2

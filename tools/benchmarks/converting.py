@@ -68,7 +68,9 @@ def conversions(folder: Path, size: int) -> Iterator[list[str]]:
     for name, pieces in (("libffm binary", _libffm_binary), ("libFM text", _libfm_text), ("xLearn fm", _xlearn_fm)):
         with open(source, "wb") as file:
             file.writelines(pieces(size))
-        yield _measured(f"{name} to pyfmrt", _COMMAND, source, ours)
+        yield _measured(
+            f"{name} to pyfmrt", _COMMAND, source, ours, "--link=logistic", *["--norm"] * (pieces is _xlearn_fm)
+        )
         if pieces is _libffm_binary:
             yield _measured("and back to libffm", _COMMAND, ours, back, "--to=libffm")
             yield _measured("libffm binary to a live model, by `import_model`", _IMPORT, source)

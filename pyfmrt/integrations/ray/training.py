@@ -1,5 +1,6 @@
 """The driver's side of training: it holds the model, hands out rows of it, and mixes what comes back."""
 
+import contextlib
 import math
 import warnings
 from typing import Any
@@ -20,6 +21,7 @@ from pyfmrt.merging.fields import joined_schema
 from pyfmrt.merging.mixture import Mixture
 from pyfmrt.model import Model
 from pyfmrt.passes.epochs import Epoch, Observer, checked_epochs, run_epochs
+from pyfmrt.passes.erasures import ErasureLog
 from pyfmrt.passes.metrics import MeanLoss
 from pyfmrt.passes.scoring import scored_blocks
 from pyfmrt.passes.training import label_need, open_valid
@@ -117,7 +119,7 @@ def observed_fit(
     if isinstance(valid, ray.data.Dataset):
         raise InputError("valid is scored in this process, so it is a pyfmrt Dataset or a table, and no Ray dataset")
     held_out = open_valid(valid, labels, weights, label_need(engine.settings))
-    with on_cluster():
+    with on_cluster(), contextlib.closing(ErasureLog(engine)) as erasures:
         cpus = int(ray.cluster_resources().get("CPU", 0))
         if threads > (widest := max(int(node["Resources"].get("CPU", 0)) for node in ray.nodes())) > 0:
             warnings.warn(
@@ -130,12 +132,12 @@ def observed_fit(
         with model_snapshot(model) as snapshot:
             rounds = _Rounds(model, Features.of(snapshot), groups, held_out, threads)
         history = run_epochs(rounds.run, epochs, rounds, observer)
-    table = rounds.features.table(engine.settings)
-    if table.sightings is not None and snapshot.sightings is not None:
-        table.sightings[:] = snapshot.sightings
-    if not engine.replace_schema(before, rounds.schema):
-        raise InputError("the model's fields were changed while it was training on Ray")
-    engine.replace_table(table)
+        table = rounds.features.table(engine.settings)
+        if table.sightings is not None and snapshot.sightings is not None:
+            table.sightings[:] = snapshot.sightings
+        if not engine.replace_schema(before, rounds.schema):
+            raise InputError("the model's fields were changed while it was training on Ray")
+        erasures.replace_table(table)
     return history
 
 
