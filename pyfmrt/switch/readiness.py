@@ -72,7 +72,7 @@ def check_overlap(spaces: Spaces, old: ModelParts, running: ModelParts, sample: 
         by_row = _worth(spaces, old, sample.renumbered(renumbering(spaces.both, spaces.old)))
         worth, loss = by_row.mean(), (by_row * unmet).mean()
     else:  # buckets and imported ids have no field, so nothing tells what would be lost
-        worth = loss = old.table.count > 0
+        worth = loss = old.table.rows >= _LONG_OVERLAP
     if loss > _TOLERATED_LOSS and loss > _TOLERATED_SHARES[seen >= _LONG_OVERLAP] * worth:
         raise InputError(
             f"too little overlap: after {seen:,} rows with both spaces, a cut-over would lose about {loss / worth:.0%} "
