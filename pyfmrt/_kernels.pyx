@@ -9,7 +9,7 @@ Kernels allocate nothing and cannot fail.
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY, fabs, pow, sqrt, sqrtf
 from libc.stdint cimport INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from pyfmrt.kernels._types cimport (
     ACCUMULATE, BLOCK, FIELD_BLOCKS, FLOAT16, FLOAT32, INT8, INT16, MAX_INPUTS, FeatureRows, FeatureState, FeatureSums,

@@ -45,10 +45,13 @@ class Contents:
         return slices(self.header.features, state_record(self.header).itemsize + weight_record(self.header).itemsize)
 
     def frozen(self, dtype: str) -> "Contents":
-        header = self.header._replace(dtype=dtype, has_state=False)
-        return replace(
-            self, header=header, weights=lambda piece: layout.stored_as(self.weights(piece), dtype), sightings=None
-        )
+        counted = dtype == "int8" and self.header.has_state and not self.header.settings.private
+
+        def weights(piece: slice) -> Records:
+            tiers = layout.tiers_for(self.state(piece)["uses"]) if counted else None
+            return layout.stored_as(self.weights(piece), dtype, tiers)
+
+        return replace(self, header=self.header._replace(dtype=dtype, has_state=False), weights=weights, sightings=None)
 
     def named(self, names: list[Field]) -> "Contents":
         """With new names for the id fields. No key changes, because an id is its own key."""

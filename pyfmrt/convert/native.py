@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyfmrt.convert.contents import Contents, state_record, weight_record
 from pyfmrt.convert.options import Options
-from pyfmrt.convert.source import Source, scratch_file
+from pyfmrt.convert.source import FileArray, Source, scratch_file
 from pyfmrt.errors import ModelFileError
 from pyfmrt.model import Model, from_parts
 from pyfmrt.storage import container, modelfile
@@ -24,6 +25,13 @@ def recognises(source: Source) -> bool:
     return container.is_container(source.start)
 
 
+def _runs(rows: NDArray[np.intp]) -> Iterator[tuple[int, NDArray[np.intp]]]:
+    """Each stretch of consecutive rows: its first, and its places in `rows`. Our own order gives a few long ones."""
+    order = np.argsort(rows)
+    for places in np.split(order, np.flatnonzero(np.diff(rows[order]) != 1) + 1) if len(rows) else ():
+        yield int(rows[places[0]]), places
+
+
 def read(source: Source, options: Options) -> Contents:
     options.refuse_all_but_fields()
     with source.blamed():
@@ -32,10 +40,22 @@ def read(source: Source, options: Options) -> Contents:
         counters = header.settings.sighting_count if header.has_state else 0
         sightings = reader.rows("sightings", 0, counters).view(np.uint32)[:, 0] if counters else None
 
+    order = np.argsort(keys) if (keys[1:] < keys[:-1]).any() else None
+
+    def stored(array: str, record: np.dtype[np.void], piece: slice) -> layout.Bytes:
+        if order is None:
+            return reader.rows(array, piece.start, piece.stop - piece.start)
+        gathered = np.empty((len(order[piece]), record.itemsize), np.uint8)
+        for first, places in _runs(order[piece]):
+            gathered[places] = reader.rows(array, first, len(places))
+        return gathered
+
     def records(array: str, record: np.dtype[np.void], piece: slice) -> Records:
         with source.blamed():
-            return modelfile.check_numbers(reader.rows(array, piece.start, piece.stop - piece.start).view(record)[:, 0])
+            return modelfile.check_numbers(stored(array, record, piece).view(record)[:, 0])
 
+    if order is not None:
+        keys, fields = keys[order], fields[order]
     return Contents(
         header,
         lambda piece: (keys[piece], fields[piece]),
@@ -46,17 +66,40 @@ def read(source: Source, options: Options) -> Contents:
     )
 
 
-def _index(contents: Contents) -> Iterator[layout.Bytes]:
-    index = layout.page_memory(index_buckets(contents.header.features) * layout.BUCKET.itemsize)
-    for piece in contents.pieces():
-        fill_index(*contents.features(piece), index, piece.start)
+def _index(contents: Contents, order: NDArray[np.intp] | None) -> Iterator[layout.Bytes]:
+    count = contents.header.features
+    index = layout.page_memory(index_buckets(count) * layout.BUCKET.itemsize)
+    if order is None:
+        for piece in contents.pieces():
+            fill_index(*contents.features(piece), index, piece.start)
+    else:
+        keys, fields = contents.features(slice(0, count))
+        fill_index(keys[order], fields[order], index)
     yield index
 
 
+def _weights(contents: Contents, order: NDArray[np.intp] | None) -> Iterator[layout.Bytes]:
+    if order is None:
+        yield from (layout.as_bytes(contents.weights(piece)) for piece in contents.pieces())
+        return
+    size, rows = weight_record(contents.header).itemsize, np.argsort(order)
+    with scratch_file() as file:  # they are put in order there, as they need not fit in memory
+        for piece in contents.pieces():
+            weights = layout.as_bytes(contents.weights(piece))
+            with files.reporting(tempfile.gettempdir(), ModelFileError):
+                for first, places in _runs(rows[piece]):
+                    file.seek(first * size)
+                    file.write(weights[places].data)
+        yield from map(FileArray(tempfile.gettempdir(), file, 0, np.dtype((np.uint8, size))).read, contents.pieces())
+
+
 def write(file: BinaryIO, contents: Contents) -> list[str]:
+    order = None
+    if contents.header.dtype == "int8" and contents.header.features:
+        order = layout.frequent_first(np.concatenate([layout.tiers_of(contents.weights(p)) for p in contents.pieces()]))
     pieces: dict[str, Iterable[layout.Bytes]] = {
-        "index": _index(contents),
-        "weights": (layout.as_bytes(contents.weights(piece)) for piece in contents.pieces()),
+        "index": _index(contents, order),
+        "weights": _weights(contents, order),
         "state": (layout.as_bytes(contents.state(piece)) for piece in contents.pieces()),
         "sightings": [] if contents.sightings is None else [contents.sightings.view(np.uint8)],
     }

@@ -121,6 +121,7 @@ cdef inline bint _integer_pairs(
     cdef const char** rows = <const char**>scratch.rows
     cdef const char* zeros = <const char*>scratch.zeros
     cdef float* factors = scratch.totals  # each field's value times its scale, for each 4 bytes of a vector
+    cdef char* widened = <char*>scratch.partners
     cdef int32_t loose[MAX_LOOSE]
     cdef vec total = vec_splat(0)
     cdef const Term* term
@@ -133,7 +134,7 @@ cdef inline bint _integer_pairs(
         vec_store(factors + i * LANES, vec_splat(0), LANES)
     for t in range(count):
         term = &terms[t]
-        if rows[term.column] != zeros or term.columns < columns:
+        if rows[term.column] != zeros:
             if loose_count == MAX_LOOSE:
                 return False
             loose[loose_count] = t
@@ -142,6 +143,10 @@ cdef inline bint _integer_pairs(
         for i in range(words):
             factors[term.column * words + i] = _integer_factor(term, size)
         rows[term.column] = term.weights
+        if term.columns < columns:  # made before a field was added
+            rows[term.column] = <char*>memcpy(widened, term.weights, term.columns * size)
+            memset(widened + term.columns * size, 0, (columns - term.columns) * size)
+            widened += columns * size
     first = columns % span  # the odd fields come first, where they have the fewest to meet
     if first > 1:
         total = _against_earlier(rows, factors, 0, first, min(columns * size, BYTES), size, storage, vnni)

@@ -81,8 +81,10 @@ def read_features(reader: Reader, header: Header) -> tuple[NDArray[np.uint64], N
         rows = buckets["mark"] - 1
         keys[rows], fields[rows], seen[rows] = buckets["key"], buckets["field"], True
         used += len(rows)
-    if used != count or not seen.all() or (keys[1:] <= keys[:-1]).any():
-        raise ModelFileError("its index does not give each row one key, in rising order")
+    by_key = header.dtype != "int8"
+    rising = keys if by_key else np.sort(keys)
+    if used != count or not seen.all() or (rising[1:] <= rising[:-1]).any():
+        raise ModelFileError("its index does not give each row one key" + ", in rising order" * by_key)
     if not np.isin(fields, [*header.schema.numbers.values(), layout.NO_FIELD]).all():
         raise ModelFileError("its index names a field that it does not have")
     return keys, fields.astype(np.uint16)

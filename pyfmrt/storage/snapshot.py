@@ -104,7 +104,19 @@ class ModelSnapshot:
         rows = self._snapshot.rows(self._features[2][piece], self.columns, False)
         weights = rows.view(self.weight_record(self.dtype))[:, 0]
         weights["vectors"][:, self._removed_columns] = 0
-        return layout.stored_as(weights, dtype)
+        return layout.stored_as(weights, dtype, self._tiers(piece) if dtype == "int8" != self.dtype else None)
+
+    def _tiers(self, piece: slice | NDArray[np.intp]) -> Bytes:
+        """All 0 where the uses are not known, or are private."""
+        slots = self._features[2][piece]
+        if self.dtype == "int8":
+            return layout.tiers_of(self.weights(piece, "int8"))
+        if not self.has_state or self.settings.private:
+            return np.zeros(len(slots), np.uint8)
+        return layout.tiers_for(self._snapshot.uses(slots))
+
+    def _frequent_first(self) -> NDArray[np.intp]:
+        return layout.frequent_first(np.concatenate([np.empty(0, np.uint8), *map(self._tiers, self.pieces())]))
 
     def state(self, piece: slice) -> Records:
         state = self._snapshot.rows(self._features[2][piece], self.columns, True).view(self.state_record())[:, 0]
@@ -112,8 +124,8 @@ class ModelSnapshot:
             state[name][:, self._removed_columns] = not rule.has_moments
         return state
 
-    def index(self) -> Bytes:
-        return _flat_index(self.keys, self.fields, index_buckets(len(self.keys)))
+    def _index(self, order: slice | NDArray[np.intp]) -> Bytes:
+        return _flat_index(self.keys[order], self.fields[order], index_buckets(len(self.keys)))
 
     @property
     def scoring(self) -> Mapping[str, "ModelSnapshot"]:
@@ -127,9 +139,11 @@ class ModelSnapshot:
 
     def arrays(self, header: Header) -> dict[str, Iterable[Bytes]]:
         """The bytes of each array of a file, made as they are asked for."""
+        order = self._frequent_first() if header.dtype == "int8" and self._since is None else None
+        pieces = (piece if order is None else order[piece] for piece in self.pieces())
         return {
-            "index": (self.index() for _ in range(1)),
-            "weights": (layout.as_bytes(self.weights(piece, header.dtype)) for piece in self.pieces()),
+            "index": (self._index(slice(None) if order is None else order) for _ in range(1)),
+            "weights": (layout.as_bytes(self.weights(piece, header.dtype)) for piece in pieces),
             "state": (layout.as_bytes(self.state(piece)) for piece in self.pieces()),
             "sightings": (counters.view(np.uint8) for counters in [self.sightings] if counters is not None),
         }
@@ -151,14 +165,11 @@ class ModelSnapshot:
         return table
 
     def frozen_table(self, dtype: str) -> Table:
-        row_bytes = self.weight_record(dtype).itemsize
+        row_bytes, order = self.weight_record(dtype).itemsize, self._frequent_first()
         rows = layout.page_memory(len(self.keys) * row_bytes).reshape(-1, row_bytes)
         for piece in self.pieces():
-            rows[piece] = layout.as_bytes(self.weights(piece, dtype))
-        step = chunk_rows(row_bytes)
-        chunks = chunks_of(rows, step)
-        table = Table.flat(
-            self.settings.padded_k, self.columns, layout.STORAGE_TYPES[dtype].number, self.index(), chunks, step
-        )
+            rows[piece] = layout.as_bytes(self.weights(order[piece], dtype))
+        storage, step, index = layout.STORAGE_TYPES[dtype].number, chunk_rows(row_bytes), self._index(order)
+        table = Table.flat(self.settings.padded_k, self.columns, storage, index, chunks_of(rows, step), step)
         table.totals = self.totals
         return table

@@ -165,6 +165,19 @@ cdef class TableSnapshot:
         unique, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
         return unique[(added[firsts] == 0) & (counts % 2 == 1)]  # a key's additions and erasures alternate
 
+    def uses(self, const uint32_t[::1] slots):
+        """How many rows each of those slots' features has been learned from."""
+        cdef Store* store = &self.table.store
+        cdef uint64_t[::1] uses = np.zeros(slots.shape[0], np.uint64)
+        cdef int64_t i
+        if store.read_only:
+            raise ValueError("a read-only table has no state")
+        with nogil:
+            for i in range(slots.shape[0]):
+                if is_slot(store, slots[i]):
+                    uses[i] = feature_state_in(store, state_of(store, slots[i]), chunk_of(store, slots[i]).columns).uses
+        return np.asarray(uses)
+
     def rows(self, const uint32_t[::1] slots, int columns, bint state):
         """Those slots' weights, or their state, as rows of bytes of this width."""
         cdef Store* store = &self.table.store

@@ -16,7 +16,8 @@ Bytes = NDArray[np.uint8]
 NO_FIELD = 0xFFFF  # the field of an imported id: such files do not say
 BUCKET = np.dtype([("key", "<u8"), ("mark", "<u4"), ("field", "<u4")])
 ENTRY = np.dtype([("key", "<u8"), ("value", "<f4"), ("field", "<u2"), ("flags", "<u2")])
-_PIECE_BYTES = 1 << 21
+_PIECE_BYTES = _HUGE_PAGE = 1 << 21
+_TIER_BITS = np.uint32(15)
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -77,8 +78,8 @@ def vectors_of(weights: Records) -> NDArray[np.float32]:
     return np.clip(scaled, -FLOAT32_MAX, FLOAT32_MAX, out=scaled)
 
 
-def stored_as(weights: Records, dtype: str) -> Records:
-    """The rows in another storage. Each row's largest number sets its scale."""
+def stored_as(weights: Records, dtype: str, tiers: Bytes | None = None) -> Records:
+    """The rows in another storage. Each row's largest number sets its scale. `tiers` is for int8."""
     if weights["vectors"].dtype == dtype:
         return weights
     vectors = vectors_of(weights)
@@ -90,13 +91,33 @@ def stored_as(weights: Records, dtype: str) -> Records:
     stored["scale"] = np.abs(vectors).max(axis=(1, 2), initial=np.float32(1e-30)) / peak
     scaled = vectors / stored["scale"][:, None, None]
     stored["vectors"] = np.rint(scaled) if np.dtype(dtype).kind == "i" else scaled
+    if dtype == "int8":
+        bits = stored["scale"].view(np.uint32)
+        bits[:] = bits & ~_TIER_BITS | (0 if tiers is None else tiers)
     return stored
+
+
+def tiers_for(uses: NDArray[np.uint64]) -> Bytes:
+    """How often features were used, coarsely: the number of digits in base 4, up to 15."""
+    return np.minimum((np.frexp(uses.astype(np.float32))[1] + 1) // 2, _TIER_BITS).astype(np.uint8)
+
+
+def tiers_of(weights: Records) -> Bytes:
+    """An int8 row carries its tier in the lowest bits of its scale, so that it also does through deltas and JSON."""
+    return (weights["scale"].view(np.uint32) & _TIER_BITS).astype(np.uint8)
+
+
+def frequent_first(tiers: Bytes) -> NDArray[np.intp]:
+    """Frequent ids then share cache lines and pages, and get the buckets where their searches start."""
+    return np.argsort(~tiers, kind="stable")
 
 
 def page_memory(size: int) -> Bytes:
     """Zeroed and aligned bytes, on huge pages where the system has them."""
+    slack = _HUGE_PAGE if size >= _HUGE_PAGE else 0  # only an aligned stretch can be a huge page
+    whole = -(-size // _HUGE_PAGE) * _HUGE_PAGE if slack else max(size, 1)
     try:
-        area = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE)
+        area = mmap.mmap(-1, whole + slack, flags=mmap.MAP_PRIVATE)
     except OSError:
         raise CapacityError(f"out of memory: the model needs {size:,} bytes more") from None
     if hasattr(mmap, "MADV_HUGEPAGE"):
@@ -104,4 +125,6 @@ def page_memory(size: int) -> Bytes:
             area.madvise(mmap.MADV_HUGEPAGE)
         except OSError:  # the kernel was built without them
             pass
-    return np.frombuffer(area, np.uint8, size)
+    memory = np.frombuffer(area, np.uint8)
+    start = -memory.ctypes.data % _HUGE_PAGE if slack else 0
+    return memory[start : start + size]
