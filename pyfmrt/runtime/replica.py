@@ -4,12 +4,11 @@ import logging
 import os
 import threading
 import time as system_time
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 from pyfmrt.errors import Error, InputError, ModelFileError
-from pyfmrt.runtime import served, system
+from pyfmrt.runtime import background, served, system
 from pyfmrt.runtime.events import open_sink
 from pyfmrt.runtime.events.event import Event
 from pyfmrt.runtime.fault_log import FaultLog
@@ -26,8 +25,8 @@ class Replica(ScoringCalls):
     """Scores with the newest version in the folder `feed`, which `Runtime.publish` writes.
 
     `events` is the folder through which impressions and clicks reach the learner; it may grow to
-    `max_event_bytes`. With `refresh_every`, in seconds, a thread follows the feed. `clock` dates the
-    events that are given no time.
+    `max_event_bytes`. A thread follows the feed every `refresh_every` seconds; with None, only `refresh` does.
+    `clock` dates the events that are given no time.
 
     Any number of threads may use a replica, and so may a forked child. While the feed is still empty,
     `version` is None and scoring raises.
@@ -38,7 +37,7 @@ class Replica(ScoringCalls):
         feed: files.PathArgument,
         *,
         events: files.PathArgument | None = None,
-        refresh_every: float | None = None,
+        refresh_every: float | None = 1.0,
         max_event_bytes: int = 256 << 20,
         clock: Callable[[], float] = system_time.time,
     ) -> None:
@@ -55,24 +54,18 @@ class Replica(ScoringCalls):
         self._withhold(f"{files.printable(self._feed)}: no version has been read from this feed yet")
         if not os.path.isdir(self._feed):
             logging.getLogger("pyfmrt").warning("%s: there is no such feed yet", files.printable(self._feed))
+        self._moved = False  # since the last call to `refresh`
         self.refresh()
         self._start_refreshing()
         forks.register(self)  # so that a child follows the feed before its first call
 
     def _start_refreshing(self) -> None:
-        self._stop_refreshing: weakref.finalize[Any, Any] | None = None
+        self._refresher: background.Repeater | None = None
         if self._interval is not None and not self._closed:
-            stop = threading.Event()
-            arguments = (weakref.ref(self), stop, self._interval)
-            thread = threading.Thread(target=_keep_fresh, args=arguments, name="pyfmrt-refresh", daemon=True)
-            thread.start()
-            # Also runs at exit: a daemon thread that Python ends inside NumPy aborts the process.
-            self._stop_refreshing = weakref.finalize(self, _halt, stop, thread)
+            self._refresher = background.Repeater("pyfmrt-refresh", Replica._refresh_unless_held, self, self._interval)
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
-        if self._stop_refreshing is not None:
-            self._stop_refreshing.detach()
         self._start_refreshing()
 
     @property
@@ -83,20 +76,22 @@ class Replica(ScoringCalls):
         return None if current is None else current.number
 
     def refresh(self, version: int | None = None) -> bool:
-        """Goes to the newest version that can be read, and says whether it moved. `stats()` reports bad files.
+        """Goes to the newest version that can be read, and says whether it has moved since the last call.
 
         With `version` it goes to that one, or raises, and is held there until `refresh` is next called.
+        `stats()` reports bad files.
         """
         if version is not None:
             version = checks.whole_number("version", version, 1, listing.MAX_VERSION)
         self._check_fork()
-        with self._lock:
+        with background.uninterrupted(), self._lock:
             entries = self._entries()
             if version is None:
-                moved = self._move_to(self._follower.newest(entries, self._current))
+                self._move_to(self._follower.newest(entries, self._current))
             else:
-                moved = self._move_to(self._follower.exactly(version, entries, self._current))
+                self._move_to(self._follower.exactly(version, entries, self._current))
             self._held = version is not None
+            moved, self._moved = self._moved, False
             return moved
 
     def _entries(self) -> list[listing.FeedFile]:
@@ -107,26 +102,25 @@ class Replica(ScoringCalls):
             self._faults.report("feed_errors", error)
             return []
 
-    def _move_to(self, version: Version | None) -> bool:
+    def _move_to(self, version: Version | None) -> None:
         if version is None or version is self._current:
-            return False
+            return
         model = version.model()
         if self._current is not None:
             engine_of(model).take_counts_from(engine_of(self.model))
         self._serve(model)
-        self._current = version
-        return True
+        self._current, self._moved = version, True
 
-    def _refresh_unless_held(self) -> None:
-        if not (lock := self._lock).acquire(blocking=False):  # its holder may be waiting for this thread to end
-            return
-        try:
-            if not self._held and not self._closed:
-                self.refresh()
-        except Exception as error:  # out of memory, say: the next round may fare better
-            self._faults.report("feed_errors", error)
-        finally:
-            lock.release()
+    def _refresh_unless_held(self) -> bool:
+        if (lock := self._lock).acquire(blocking=False):  # its holder may be waiting for this thread to end
+            try:
+                if not self._held and not self._closed:
+                    self._move_to(self._follower.newest(self._entries(), self._current))
+            except Exception as error:  # out of memory, say: the next round may fare better
+                self._faults.report("feed_errors", error)
+            finally:
+                lock.release()
+        return True
 
     def impression(self, impression_id: str | bytes | int, row: Any, time: float | None = None) -> None:
         """Hands an impression to the learner, without waiting for it or for the disk."""
@@ -169,8 +163,8 @@ class Replica(ScoringCalls):
         """Writes the queued events and stops refreshing in the background. Scoring goes on working."""
         self._check_fork()
         self._closed = True
-        if self._stop_refreshing is not None:
-            self._stop_refreshing()
+        if self._refresher is not None:
+            self._refresher.stop()
         if self._sink is not None:
             self._sink.close()
 
@@ -182,16 +176,3 @@ class Replica(ScoringCalls):
 
     def __repr__(self) -> str:
         return f"<Replica of {self._feed!r} at version {self.version}>"
-
-
-def _halt(stop: threading.Event, thread: threading.Thread) -> None:
-    stop.set()
-    if thread is not threading.current_thread():
-        thread.join()
-
-
-def _keep_fresh(reference: "weakref.ref[Replica]", stop: threading.Event, interval: float) -> None:
-    """Holds the replica only while it works, so that one that is dropped is freed."""
-    while not stop.wait(interval) and (replica := reference()) is not None:
-        replica._refresh_unless_held()
-        del replica

@@ -249,7 +249,7 @@ def test_a_wrong_delta_is_reported_or_gives_a_replica_that_scores(tmp_path, kind
         return header
 
     feed, dice, versions = make_feed(tmp_path, new_model(kind), dtype, switching), random.Random(3), set()
-    path, replica = max(feed.glob("delta-*")), Replica(feed)
+    path, replica = max(feed.glob("delta-*")), Replica(feed, refresh_every=None)
     sound = path.read_bytes()
     for _ in range(120 * SCALE):
         replica.refresh(version=2)

@@ -190,7 +190,7 @@ def test_files_may_arrive_in_any_order(runtime, feed, tmp_path):
 def test_a_file_cut_or_changed_at_any_byte_leaves_the_old_model_serving(tmp_path, feed, snapshot, no_syncing):
     with Runtime(tmp_path / "state", pyfmrt.FM(["ad"], k=1)) as runtime:
         runtime.publish(feed)
-        replica = Replica(feed)
+        replica = Replica(feed, refresh_every=None)
         runtime.learn({"ad": 1}, 1)
         runtime.publish(feed, snapshot=snapshot)
     path = file_of(feed, 2)
@@ -288,6 +288,16 @@ def test_it_refreshes_in_the_background_unless_held(runtime, feed):
         expected = advance(runtime, feed)
         wait_until(lambda: held.version == 5)
     assert scores(held) == expected
+
+
+@pytest.mark.slow
+def test_it_follows_its_feed_unless_told_not_to(runtime, feed):
+    advance(runtime, feed)
+    with Replica(feed) as following, Replica(feed, refresh_every=None) as still:
+        expected = advance(runtime, feed)
+        wait_until(lambda: following.version == 2)
+        assert (scores(following), still.version) == (expected, 1)
+        assert following.refresh() and not following.refresh()
 
 
 def test_a_dropped_replica_leaves_no_thread_and_no_copy(runtime, feed, copies):
