@@ -7,12 +7,12 @@ Kernels allocate nothing and cannot fail.
 """
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, fabs, pow, sqrt, sqrtf
+from libc.math cimport INFINITY, fabs, fabsf, pow, sqrt, sqrtf
 from libc.stdint cimport INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from pyfmrt.kernels._types cimport (
-    ACCUMULATE, BLOCK, FIELD_BLOCKS, FLOAT16, FLOAT32, INT8, INT16, MAX_INPUTS, FeatureRows, FeatureState, FeatureSums,
+    ACCUMULATE, BLOCK, FIELD_BLOCKS, FLOAT16, FLOAT32, INT16, INT8, MAX_INPUTS, FeatureRows, FeatureState, FeatureSums,
     Kernels, Layer, Network, NetworkBuffers, NoisedStep, Offers, Part, PresentField, Rule, Scratch, Shape, Step, Term,
     Update, WeightBlock, is_one, partner_stride, plain_shape, prefetch_next, tail_bytes, tail_of, vector_bytes,
 )
@@ -187,7 +187,7 @@ cdef void list_kernels(Kernels* kernels, bint vnni) noexcept nogil:
         kernels.pair_sum = pair_sum_with_vnni
     kernels.step_vectors = step_vectors
     kernels.step_linear = step_linear
-    kernels.step_bias = step_bias
+    kernels.bias_change = bias_change
     kernels.rate_scale = rate_scale
     kernels.context_partners = context_partners
     kernels.cross_terms = cross_terms

@@ -229,6 +229,7 @@ class Settings(Structure, Hyperparameters):
             **asdict(self.optimizer),
             "adaptive_l2": self.adaptive_l2,
             "init_reach": reach,
+            "textbook": False,
             "is_private": self.private,
             "k": self.k,
             "seed": self.seed,

@@ -10,6 +10,7 @@ import pytest
 
 import pyfmrt
 from support.helpers import ROOT
+from support.reference import Reference
 
 STORED = ROOT / "models" / "stored"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -40,8 +41,13 @@ def test_models_and_switches_score_and_learn_on(name):
         assert_scores(pyfmrt.load(STORED / name, mmap=True), name)
     scorer, case = opened(name), EXPECTED[name][0]
     assert_scores(scorer, name)
+    reference = Reference(scorer) if isinstance(scorer, pyfmrt.Model) else None
     assert scorer.learn(case["row"], 1) == exactly(case["score"])
-    assert scorer.score(case["row"]) == pytest.approx(case["after_a_click"], abs=1e-5)  # a step's rsqrt is approximate
+    # It learns by today's rule, from the stored state: so about as far as the release that stored it went.
+    assert 0.5 < (scorer.score(case["row"]) - case["score"]) / (case["after_a_click"] - case["score"]) < 2
+    if reference is not None and name != "capped.fmrt":  # which lacks some of the row's ids
+        reference.learn(case["row"], 1)
+        assert scorer.score(case["row"]) == pytest.approx(reference.score(case["row"]), abs=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")  # scikit-learn's own version may have moved on
@@ -96,7 +102,8 @@ def test_recommenders(name):
 def test_a_state_folder_and_its_events(tmp_path):
     folder = shutil.copytree(STORED / "runtime", tmp_path / "runtime")
     with pyfmrt.Runtime(folder / "state", events=folder / "events", clock=lambda: 1000.0) as runtime:
-        assert_scores(runtime, "runtime")
+        for case in EXPECTED["runtime"]:  # the journal's 30 rows are learned again, by today's rule
+            assert runtime.score(case["row"]) == pytest.approx(case["score"], abs=0.01)
         assert (runtime.position, runtime.stats()["rows"]) == (1234, 130)
         runtime.poll()
         runtime.poll(time=2000.0)

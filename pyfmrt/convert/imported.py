@@ -15,6 +15,7 @@ from pyfmrt.optimizers import AdaGrad
 from pyfmrt.schema import Field, Schema
 from pyfmrt.settings import Rules, Settings
 from pyfmrt.storage.header import Header
+from pyfmrt.storage.migration import inherited_statistics
 from pyfmrt.table import layout
 from pyfmrt.table.layout import Records
 from pyfmrt.util import checks
@@ -82,7 +83,15 @@ def checked_header(
     settings: Settings, schema: Schema, totals: dict[str, Any], features: int, origin: str, assumed: list[str]
 ) -> Header:
     metadata = {METADATA_KEY: {"from": origin, "assumed": assumed}}
-    unchecked = Header(settings, schema, settings.new_table().totals | totals, "float32", True, features, metadata)
+    unchecked = Header(
+        settings,
+        schema,
+        settings.new_table().totals | {"running": inherited_statistics()} | totals,
+        "float32",
+        True,
+        features,
+        metadata,
+    )
     header = Header.from_map(unchecked.to_map())
     # As a live model holds them, so that the command and `import_model` lead to the same bytes.
     table = settings.new_table()

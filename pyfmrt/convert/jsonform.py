@@ -114,7 +114,7 @@ def _document(source: Source) -> dict[str, Any]:
     ):
         raise source.refusal("this is not the JSON form of a pyfmrt model")
     with source.blamed():
-        migration.upgrade(document["header"], migration.check_version(document.get("version")))
+        migration.upgrade_json(document)
     for name, value in document.items():
         if name not in _HEAD + _ARRAYS:
             raise source.refusal(f"it has the unknown member {short_repr(name)}")

@@ -89,6 +89,9 @@ cdef class Engine:
         """For an engine that takes another's place: the unknown fields that it has counted, and warned about."""
         self.warned, self.unknown_count = earlier.warned, earlier.unknown_count
 
+    def use_textbook_steps(self) -> None:
+        self.params.textbook = True
+
     def between_steps(self):
         """A private step works on all the features at once, so others wait for it."""
         return contextlib.nullcontext() if self.batcher is None else self.batcher.lock

@@ -50,6 +50,7 @@ cdef struct RowBuffers:  # one thread's memory for one row
     Probe* probes
     uint32_t* slots
     Term* terms
+    float* units  # for a step
     Scratch scratch
     int term_count
     NextRow next_row

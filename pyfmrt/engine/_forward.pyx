@@ -58,6 +58,7 @@ cdef int64_t _lay_out(RowBuffers* work, char* area) noexcept nogil:
     work.probes = <Probe*>_carve(&at, work.capacity * sizeof(Probe))
     work.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
     work.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
+    work.units = <float*>_carve(&at, work.capacity * sizeof(float))
     work.next_row.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
     work.next_row.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
     work.scratch.upcoming.count = 0

@@ -13,6 +13,7 @@ cdef struct OptimizerParams:  # see optimizers.py
     float factor_l2
     bint adaptive_l2
     bint is_private
+    bint textbook  # for methods with a loss of their own: the optimiser's step, with no scales, bounds or centring
     float init_reach
     int k  # before padding
     uint64_t seed

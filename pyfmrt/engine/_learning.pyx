@@ -1,6 +1,6 @@
 """One gradient step on one row. Learners take no lock on the weights, and are readers of the table."""
 
-from libc.math cimport fabs, sqrtf
+from libc.math cimport fabs, sqrt, sqrtf
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -8,7 +8,9 @@ from pyfmrt.engine._forward cimport (
     IDENTITY, ModelView, RowBuffers, Sums, advance_row, bucket_key, fetch, fill_term, linear_scale, linked,
     look_up_next, output, pair_scale, raw_score, run_network, with_terms,
 )
-from pyfmrt.kernels._types cimport NO_FIELD, RAW_ID, Entry, FeatureState, Step, Term
+from pyfmrt.engine._loss cimport Loss, binary_loss, click_share, squared_loss
+from pyfmrt.engine._scales cimport follow_values, observe, size_of
+from pyfmrt.kernels._types cimport NO_FIELD, RAW_ID, Entry, FeatureState, Scale, Step, Term, is_one, plain_step
 from pyfmrt.table._admission cimport evict_for, seen_enough
 from pyfmrt.table._index cimport NO_SLOT, find, mix64
 from pyfmrt.table._network cimport start_fields
@@ -20,8 +22,14 @@ from pyfmrt.util._platform cimport add_ordered, prefetch
 from pyfmrt.util._sync cimport Pin, pin, unpin
 
 
-cdef double GRADIENT_LIMIT = 100  # times the row's weight and label, where those are above 1
-cdef double MAX_GRADIENT = 1e12  # AdaGrad's sums of squares then stay finite for ever
+cdef double GRADIENT_LIMIT = 100  # on one weight's gradient, in units of the scales
+# AdaGrad's sums stop here, so that a model of any age keeps following.
+cdef float MAX_LINEAR_SUM = 3e4
+cdef float MAX_FACTOR_SUM = 100
+cdef float MAX_NETWORK_SUM = 1e4
+cdef float L2_FLOOR = 0.02  # a tenth of a new vector's numbers
+cdef double VALUE_WINDOW = 1e4
+cdef double OUTLIER = 8  # times a feature's scale
 # A step without L2 is much quicker, so L2 below this share a step is taken sixteenfold, on one row in 16.
 cdef float WEAK_L2 = 1e-4
 cdef double MAX_L2 = 1000  # as in optimizers.py
@@ -48,6 +56,7 @@ cdef void _start_feature(
     )
     memset(weights + drawn, 0, (columns * k + 1 - drawn) * sizeof(float))
     copy_state(view.store, NULL, 0, state_of(view.store, slot), columns)
+    feature_state_in(view.store, state_of(view.store, slot), columns).scale.reference = 1
 
 
 cdef inline FeatureState* _feature_state(const Store* store, uint32_t slot) noexcept nogil:
@@ -158,10 +167,51 @@ cdef inline bint _are_ready(const ModelView* view, Example example, const RowBuf
     return ready
 
 
-cdef inline void _step_bias(const ModelView* view, Step step, bint warms_up) noexcept nogil:
+cdef void _rescale(const Term* term, int64_t k, float factor) noexcept nogil:
+    cdef int64_t i
+    for i in range(term.columns * k + 1):
+        (<float*>term.weights)[i] *= factor
+
+
+cdef double _follow_scales(const ModelView* view, RowBuffers* work, Step* step, bint* rescaled) noexcept nogil:
+    """Sets the step's units. Returns the row's share of its weight, which is less if one feature would swamp it."""
+    cdef const Term* terms = work.terms
+    cdef float* units = work.units
+    cdef FeatureState* feature
+    cdef Scale* scale
+    cdef int64_t i, repeats = 0
+    cdef float factor, size
+    cdef double largest = OUTLIER
+    cdef bint plain = True
+    for i in range(work.term_count):
+        scale = &feature_state_in(view.store, terms[i].state, terms[i].columns).scale
+        plain &= is_one(&terms[i].value) & (scale.count == 0)
+    if plain and work.term_count <= view.fields:
+        return 1
+    for i in range(work.term_count):
+        feature = feature_state_in(view.store, terms[i].state, terms[i].columns)
+        scale, units[i] = &feature.scale, 1
+        repeats = repeats + 1 if i and terms[i].weights == terms[i - 1].weights else 1
+        largest = max(largest, 2.0 * repeats)
+        if is_one(&terms[i].value) and scale.count == 0:
+            continue
+        if scale.count == 0 and scale.reference:  # its values so far were all 1
+            scale.mean_square, scale.count = feature.uses > 0, min(feature.uses, VALUE_WINDOW)
+        if scale.count:
+            largest = max(largest, fabs(terms[i].value) / max(size_of(scale), 1e-15))
+        size = observe(scale, terms[i].value, VALUE_WINDOW)
+        units[i], factor = 1 / size, follow_values(scale, size, VALUE_WINDOW)
+        if factor != 1:
+            _rescale(&terms[i], view.shape.k, factor)
+            rescaled[0] = True
+    step.terms, step.units = terms, NULL if plain else units
+    return (OUTLIER / largest) ** 2
+
+
+cdef inline void _step_bias(const ModelView* view, Step step) noexcept nogil:
     cdef Totals* totals = &view.store.totals
-    view.kernels.step_bias(
-        &totals.bias, &totals.bias_moments[0] if step.rule.has_moments else &totals.bias_sum, step, warms_up
+    totals.bias -= view.kernels.bias_change(
+        &totals.bias_moments[0] if step.rule.has_moments else &totals.bias_sum, &totals.running.bias_drift, step
     )
 
 
@@ -188,7 +238,7 @@ cdef inline void _keep_as_previous(const Term* term, int64_t k) noexcept nogil:
 
 
 cdef void _step_adapting_l2(
-    const ModelView* view, const OptimizerParams* params, RowBuffers* work, Step step, double error, double squares,
+    const ModelView* view, const OptimizerParams* params, RowBuffers* work, Step step, Loss loss, double squares,
     int64_t stamp,
 ) noexcept nogil:
     """An FM's step under adaptive L2 (Kitazawa 2016): first the strengths, and then the weights by the new ones.
@@ -199,7 +249,8 @@ cdef void _step_adapting_l2(
     cdef const Term* terms = work.terms
     cdef float* by_factor = work.scratch.totals
     cdef int64_t i, k = view.shape.k, count = work.term_count
-    cdef double previous_linear = 0, linear_error = error * linear_scale(view, squares)
+    cdef float slowed = step.rate / params.factor_rate if params.factor_rate else 1
+    cdef double previous_linear = 0, linear_error = loss.centered_grad * linear_scale(view, squares)
     for i in range(count):
         if _previous_of(&terms[i], k).row != <uint32_t>(stamp - 1) or (
             <FeatureState*>_previous_of(&terms[i], k)
@@ -217,12 +268,12 @@ cdef void _step_adapting_l2(
         _previous_of(&terms[i], k).row = <uint32_t>stamp
     step.l2 = 0
     view.kernels.step_by_factor(k, terms, count, step, by_factor, &work.scratch)
-    step.rate = params.learning_rate
+    step.rate = params.learning_rate * slowed
     if view.rules.linear_terms:
-        l2.bias = _tuned(l2.bias, step.rate, error * l2.previous_bias, step.limit)
-        l2.linear = _tuned(l2.linear, step.rate, linear_error * previous_linear, step.limit)
-        l2.previous_bias, step.l2, step.grad = view.store.totals.bias, <float>l2.bias, error
-        _step_bias(view, step, False)
+        l2.bias = _tuned(l2.bias, step.rate, loss.grad * l2.previous_bias / loss.scale, step.limit)
+        l2.linear = _tuned(l2.linear, step.rate, linear_error * previous_linear / loss.scale, step.limit)
+        l2.previous_bias, step.grad = view.store.totals.bias, loss.grad + l2.bias * view.store.totals.bias / loss.scale
+        _step_bias(view, step)
     step.l2, step.grad = <float>l2.linear, linear_error
     _step_linear(view, work, step, stamp)
 
@@ -234,7 +285,10 @@ cdef double pair_scale_for(const ModelView* view, int tokens) noexcept nogil:
 
 cdef inline double _damping(const ModelView* view, int tokens) noexcept nogil:
     """A row far longer than the scale was set for learns as under a scale of its own. Imported models have 1."""
-    cdef double scale = view.store.totals.pair_scale, most = 2 * pair_scale_for(view, max(tokens, 1))
+    cdef const Totals* totals = &view.store.totals
+    cdef double scale = totals.pair_scale / (
+        totals.running.labels.reference or 1
+    ), most = 2 * pair_scale_for(view, max(tokens, 1))
     return most / scale if most < scale < 1 and not view.rules.pair_norm_power else 1
 
 
@@ -250,8 +304,66 @@ cdef void _step_deep(
     view.kernels.step_embeddings(
         view.shape.k, view.store.network, work.terms, work.term_count, min(pair_grad, 1e30), step, &work.scratch
     )
-    step.rate = network_rate
+    step.rate, step.max_sum = network_rate, max(step.max_sum, MAX_NETWORK_SUM)
     view.kernels.step_network(view.store.network, &work.scratch.network, step)
+
+
+cdef inline Loss _loss_of(
+    const ModelView* view, const OptimizerParams* params, Example example, double raw, uint64_t draw
+) noexcept nogil:
+    cdef Totals* totals = &view.store.totals
+    cdef double score = linked(view.rules, raw), grad
+    cdef bint steps_bias = view.rules.linear_terms and params.learning_rate > 0
+    cdef Loss loss
+    if params.textbook:
+        grad = example.weight * max(-1e100, min(score - example.label, 1e100))
+        loss.grad, loss.centered_grad, loss.deviation, loss.curvature, loss.scale = grad, grad, fabs(grad), 0, 1
+        return loss
+    if view.rules.link == IDENTITY:
+        return squared_loss(totals, score, example.label, example.weight, steps_bias)
+    return binary_loss(totals, score, example.label, example.weight, steps_bias, view.store.rule.has_moments, draw)
+
+
+cdef void _step_row(
+    const ModelView* view, const OptimizerParams* params, Example example, RowBuffers* work, double raw, double squares,
+    double damping, bint has_run,
+) noexcept nogil:
+    """Steps every weight of the writable terms in `work`."""
+    cdef Totals* totals = &view.store.totals
+    cdef int64_t stamp = add_ordered(&totals.rows, 1)
+    cdef uint64_t draw = mix64(mix64(stamp))
+    cdef Step step = plain_step(view.store.rule, params.factor_rate, params.factor_l2, GRADIENT_LIMIT)
+    cdef bint rescaled = False
+    if not params.textbook:
+        example.weight *= _follow_scales(view, work, &step, &rescaled)
+        step.max_sum, step.l2_floor, step.dither = MAX_FACTOR_SUM, L2_FLOOR, draw & 0x1FFFFFFF
+    cdef Loss loss = _loss_of(view, params, example, raw, draw)
+    cdef double by_linear = linear_scale(view, squares), by_pairs = pair_scale(view, squares) * damping
+    cdef double by_score = (1 if view.shape.units else by_pairs) / loss.scale
+    # Rows tell less at a low click rate, and L2 must not outweigh them there.
+    cdef float l2_scale = 1 if params.textbook or view.rules.link == IDENTITY else sqrt(click_share(&totals.running))
+    cdef float rate_scale = view.kernels.rate_scale(
+        step.rule, stamp, loss.curvature * params.learning_rate * (1 + work.term_count * by_linear * by_linear)
+    )
+    step.grad, step.deviation, step.output_scale = loss.centered_grad * by_score, loss.deviation * by_score, loss.scale
+    step.share = <float>1 / max(view.shape.columns * params.k, 1)
+    if not step.rule.state_per_weight and step.rate * step.l2 < WEAK_L2:
+        step.l2 *= 16 if mix64(stamp) >> 60 == 0 else 0
+    step.rate, step.l2 = step.rate * rate_scale, step.l2 * l2_scale
+    if params.adaptive_l2:
+        _step_adapting_l2(view, params, work, step, loss, squares, stamp)
+        return
+    if view.shape.units:
+        _step_deep(view, work, step, params.network_rate * rate_scale, by_pairs, squares, has_run and not rescaled)
+    else:
+        view.kernels.step_vectors(&view.shape, work.terms, work.term_count, step, &work.scratch)
+    step.rate, step.l2 = params.learning_rate * rate_scale, params.l2 * l2_scale
+    step.max_sum = max(step.max_sum, MAX_LINEAR_SUM)
+    step.grad, step.deviation = loss.grad, loss.deviation
+    if view.rules.linear_terms:
+        _step_bias(view, step)
+    step.grad, step.deviation = loss.centered_grad * by_linear, loss.deviation * by_linear
+    _step_linear(view, work, step, stamp)
 
 
 cdef Status _learn_looked_up(
@@ -278,34 +390,7 @@ cdef Status _learn_looked_up(
         return DONE
     if store.totals.pair_scale == 0 and work.term_count:
         store.totals.pair_scale = pair_scale_for(view, max(view.fields, example.count, 2))
-    cdef int64_t stamp = add_ordered(&store.totals.rows, 1)
-    cdef double error = example.weight * max(-1e100, min(linked(view.rules, raw[0]) - example.label, 1e100))
-    cdef Step step
-    step.grad, step.rule = error * pair_scale(view, sums.squares) * damping, store.rule
-    step.rate, step.l2 = params.factor_rate, params.factor_l2
-    step.limit = <float>min(GRADIENT_LIMIT * max(example.weight, 1) * max(fabs(example.label), 1), MAX_GRADIENT)
-    step.share = <float>1 / max(view.shape.columns * params.k, 1)
-    if params.adaptive_l2:
-        _step_adapting_l2(view, params, work, step, error, sums.squares, stamp)
-        note_change(store)
-        return DONE
-    if not step.rule.state_per_weight and step.rate * step.l2 < WEAK_L2:
-        step.l2 *= 16 if mix64(stamp) >> 60 == 0 else 0
-    cdef float rate_scale = view.kernels.rate_scale(step.rule, stamp)
-    step.rate *= rate_scale
-    if view.shape.units:
-        step.grad = error
-        _step_deep(
-            view, work, step, params.network_rate * rate_scale, pair_scale(view, sums.squares) * damping, sums.squares,
-            ready,
-        )
-    else:
-        view.kernels.step_vectors(&view.shape, work.terms, work.term_count, step, &work.scratch)
-    step.rate, step.l2, step.grad = params.learning_rate * rate_scale, 0, error
-    if view.rules.linear_terms:
-        _step_bias(view, step, view.rules.link != IDENTITY)
-    step.l2, step.grad = params.l2, error * linear_scale(view, sums.squares)
-    _step_linear(view, work, step, stamp)
+    _step_row(view, params, example, work, raw[0], sums.squares, damping, ready)
     note_change(store)
     return DONE
 

@@ -38,11 +38,18 @@ cdef struct Term:  # an entry, joined to its feature's weights
     uint16_t column  # the column that other features keep for this one's field; its field in a DeepFM; else 0
     uint16_t columns  # a row made before a field was added is narrower than the model
 
+cdef struct Scale:  # of a feature's values, or of a regression's labels: see engine/_scales.pxd
+    float mean_square
+    float reference  # the size of value that the weights suit; 0 if they came from elsewhere, and it is not known
+    float count  # of the values in the mean, up to a window
+
 cdef struct FeatureState:  # ends each state row, after what the optimiser keeps for each weight of the vectors
     float factor_sum  # under a rule with moments, these two are the linear weight's
     float linear_sum
     uint64_t uses
     uint64_t stamp  # how many rows the model had learned when this feature last changed
+    Scale scale
+    float drift  # the sum of the linear weight's recent gradients
 
 cdef struct Rule:  # UpdateRule in optimizers.py
     int number
@@ -128,6 +135,13 @@ cdef struct Scratch:  # working memory; `_lay_out` in _forward.pyx gives the siz
 
 cdef struct Step:  # one gradient step
     double grad  # of the loss, by the sum of the pair terms, or in a DeepFM by the raw score; kernels only
+    double deviation  # stands for `grad` in an optimiser's squares
+    const Term* terms
+    const float* units  # for each of `terms`, 1 over the scale of its values; NULL if all are 1
+    float output_scale  # that of the labels, which multiplies the steps of weights that are added to the score
+    float max_sum  # of AdaGrad
+    float l2_floor  # L2 leaves smaller weights alone
+    uint32_t dither  # 29 random bits, for stochastic rounding
     float rate
     float l2
     float limit  # on a gradient, or on the root mean square of a feature's gradients
@@ -164,8 +178,8 @@ cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
     float (*pair_sum)(const Shape*, const Term*, int, Scratch*) noexcept nogil
     void (*step_vectors)(const Shape*, const Term*, int, Step, Scratch*) noexcept nogil
     void (*step_linear)(int64_t, const Term*, int, Step, int64_t) noexcept nogil
-    void (*step_bias)(float*, float*, Step, bint) noexcept nogil
-    float (*rate_scale)(Rule, int64_t) noexcept nogil
+    double (*bias_change)(float*, float*, Step) noexcept nogil
+    float (*rate_scale)(Rule, int64_t, double) noexcept nogil
     void (*context_partners)(const Shape*, const Term*, int, const int32_t*, int, Scratch*) noexcept nogil
     void (*cross_terms)(const Shape*, const Term*, int64_t, const Offers*, FeatureSums*) noexcept nogil
     void (*randomize)(float*, int, int, int, uint64_t, float) noexcept nogil
@@ -190,6 +204,15 @@ cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
 
 cdef inline Shape plain_shape(int k, int columns, int storage) noexcept nogil:
     return Shape(k=k, columns=columns, storage=storage, inputs=0, units=0)
+
+
+cdef inline Step plain_step(Rule rule, float rate, float l2, float limit) noexcept nogil:
+    """With no scales and no bounds. The caller sets `grad` and `deviation`."""
+    cdef Step step
+    step.rule, step.rate, step.l2, step.limit = rule, rate, l2, limit
+    step.terms, step.units, step.output_scale, step.max_sum, step.l2_floor, step.dither = NULL, NULL, 1, 1e30, 0, 0
+    step.grad = step.deviation = step.share = 1
+    return step
 
 
 cdef inline bint is_one(const float* value) noexcept nogil:

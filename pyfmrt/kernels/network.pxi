@@ -242,16 +242,18 @@ cdef void step_network(const Network* network, const NetworkBuffers* buffers, St
     cdef Term whole
     cdef Update update
     cdef int64_t b, i, at
-    whole.value, step.share, step.l2 = 1, 1, 0
+    cdef float unit
+    whole.value, step.share, step.l2, step.terms, step.units = 1, 1, 0, &whole, &unit
     for b in range(buffers.block_count):
         block = &buffers.blocks[b]
+        unit = step.output_scale if block.number == 0 else 1
         if step.rule.has_moments:
             for i in range(block.rows):
                 at = block.at + i * block.width
                 if fabs(block.inputs[i]) > 0:
                     _step_weights(
                         network.weights + at, network.state + at, network.room, block.grads, block.width,
-                        step.grad * block.inputs[i], &step, NULL,
+                        block.inputs[i], unit, &step, NULL,
                     )
         elif block.rows:
             whole.state = <char*>(network.state + block.number)

@@ -4,9 +4,13 @@ cdef inline float _squares(const float* numbers, int64_t size) noexcept nogil:
     return _long_dot(numbers, <const char*>numbers, FLOAT32, size)
 
 
-cdef inline void _update_lanes(float* weights, const float* partners, int left, vec scale, vec decay) noexcept nogil:
+cdef inline void _update_lanes(
+    float* weights, const float* partners, int left, vec scale, vec decay, vec floor
+) noexcept nogil:
     cdef vec partner = vec_load(partners, left), weight = vec_load(weights, left)
-    vec_store(weights, weight - _if_partnered(partner, vec_fma(scale, partner, decay * weight)), left)
+    vec_store(
+        weights, weight - _if_partnered(partner, vec_fma(scale, partner, decay * _penalized(weight, floor))), left
+    )
 
 
 cdef inline void _axpy_lanes(float* weights, vec partner, int left, vec alpha) noexcept nogil:
@@ -24,19 +28,23 @@ cdef inline void _axpy_row(float* weights, const float* partners, int64_t size, 
         i += LANES
 
 
-cdef inline void _update_row(float* weights, const float* partners, int64_t size, Update update) noexcept nogil:
-    cdef vec scale = vec_splat(update.scale), decay = vec_splat(update.decay)
+cdef inline void _update_row(
+    const Term* term, const float* partners, int64_t size, Update update, const Step* step
+) noexcept nogil:
+    cdef float* weights = <float*>term.weights
+    cdef vec floor, scale = vec_splat(update.scale), decay = vec_splat(update.decay)
     cdef int64_t q, i = 0
     if update.decay <= 0:
         if update.decay == 0:  # below that, the partners overflowed
             _axpy_row(weights, partners, size, vec_splat(-update.scale))
         return
+    floor = vec_splat(step.l2_floor * _unit_of(term, step))
     while i + BLOCK <= size:
         for q in range(BLOCK // LANES):
-            _update_lanes(weights + i + q * LANES, partners + i + q * LANES, LANES, scale, decay)
+            _update_lanes(weights + i + q * LANES, partners + i + q * LANES, LANES, scale, decay, floor)
         i += BLOCK
     while i < size:
-        _update_lanes(weights + i, partners + i, size - i, scale, decay)
+        _update_lanes(weights + i, partners + i, size - i, scale, decay, floor)
         i += LANES
 
 
@@ -44,8 +52,8 @@ cdef inline void _step_each_weight(
     const Term* term, int64_t k, const float* partners, int64_t size, const Step* step, const Term* later
 ) noexcept nogil:
     _step_weights(
-        <float*>term.weights, <float*>term.state, term.columns * k, partners, size, step.grad * term.value, step,
-        <const float*>later.state,
+        <float*>term.weights, <float*>term.state, term.columns * k, partners, size, term.value, _unit_of(term, step),
+        step, <const float*>later.state,
     )
 
 
@@ -81,7 +89,7 @@ cdef inline void _fm_step(
     for t in range(count):
         updates[t] = _update_for(&terms[t], updates[t].scale, step)
     for t in range(count):
-        _update_row(<float*>terms[t].weights, peers + t * k, k, updates[t])
+        _update_row(&terms[t], peers + t * k, k, updates[t], step)
 
 
 cdef inline void _step_fm(
@@ -124,7 +132,7 @@ cdef inline void _step_ffm(
             updates[t] = _update_for(&terms[t], updates[t].scale, step)
         for t in reversed(range(count)):  # the last partners are still in the nearest cache
             prefetch_next(&scratch.upcoming, 1)
-            _update_row(<float*>terms[t].weights, rows[terms[t].column], size, updates[t])
+            _update_row(&terms[t], rows[terms[t].column], size, updates[t], step)
         return
     for t in range(count):
         term, partners = &terms[t], <float*>rows[terms[t].column]
@@ -134,7 +142,7 @@ cdef inline void _step_ffm(
         if step.rule.state_per_weight:
             _step_each_weight(term, k, partners, size, step, &terms[min(t + ROWS_AHEAD, count - 1)])
         else:
-            _update_row(<float*>term.weights, partners, size, _update_for(term, _squares(partners, size), step))
+            _update_row(term, partners, size, _update_for(term, _squares(partners, size), step), step)
 
 
 cdef void step_vectors(
@@ -158,21 +166,41 @@ cdef void step_vectors(
         _step_fm(shape.k, terms, count, step, scratch)
 
 
-cdef void step_linear(int64_t k, const Term* terms, int count, Step step, int64_t stamp) noexcept nogil:
-    """Also counts the use. With a negative rate it only counts, for a model that has no linear terms."""
+cdef inline void _step_linear(
+    int rule, bint scaled, int64_t k, const Term* terms, int count, const Step* step, int64_t stamp
+) noexcept nogil:
     cdef int64_t i, before = k * step.rule.state_per_weight
+    cdef float limit = step.limit, grad = <float>_bounded(step.grad, 1e15), size = <float>min(step.deviation, 1e15)
+    cdef float gradient, deviation, change, value, unit = 1
     cdef FeatureState* feature
+    cdef float* weight
     cdef Term term
     for i in range(count):
         term = terms[i]  # a copy, which the stores cannot change
-        feature = <FeatureState*>(<float*>term.state + term.columns * before)
+        feature, weight = <FeatureState*>(<float*>term.state + term.columns * before), <float*>term.weights
         feature.uses += 1
         feature.stamp = stamp
-        if step.rate >= 0:
-            _step_scalar(
-                <float*>term.weights + term.columns * k,
-                &feature.factor_sum if step.rule.has_moments else &feature.linear_sum, step.grad * term.value, &step,
-            )
+        if step.rate < 0:
+            continue
+        value, weight = term.value, weight + term.columns * k
+        if scaled:
+            unit = _unit_of(&terms[i], step)
+            value, unit = value * unit, unit * step.output_scale
+        gradient = max(-limit, min(grad * value + step.l2 * weight[0] / unit, limit))
+        deviation = min(fabsf(size * value), limit)
+        change = _scalar_change(
+            rule, &feature.factor_sum if step.rule.has_moments else &feature.linear_sum, &feature.drift,
+            &feature.factor_sum, gradient, deviation * deviation, step,
+        )
+        weight[0] = _rounded(<double>weight[0] - change * unit, step.dither)
+
+
+cdef void step_linear(int64_t k, const Term* terms, int count, Step step, int64_t stamp) noexcept nogil:
+    """Also counts the use. With a negative rate it only counts, for a model that has no linear terms."""
+    if step.rule.number == ADAGRAD and step.units == NULL and step.output_scale == 1:  # the usual case, unrolled
+        _step_linear(ADAGRAD, False, k, terms, count, &step, stamp)
+    else:
+        _step_linear(step.rule.number, True, k, terms, count, &step, stamp)
 
 
 cdef void l2_grads(int64_t k, const Term* terms, int count, float* grads, Scratch* scratch) noexcept nogil:
@@ -201,5 +229,7 @@ cdef void step_by_factor(
         weights, peers, i = <float*>terms[t].weights, scratch.peers + t * k, 0
         update = _update_for(&terms[t], _squares(peers, k), &step)
         while i < k and update.decay >= 0:
-            _update_lanes(weights + i, peers + i, k - i, vec_splat(update.scale), vec_load(decays + i, k - i))
+            _update_lanes(
+                weights + i, peers + i, k - i, vec_splat(update.scale), vec_load(decays + i, k - i), vec_splat(0)
+            )
             i += LANES

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pyfmrt.merging.features import Features, Keys, Places, blended, find
 from pyfmrt.merging.networks import NetworkMixture
 from pyfmrt.settings import Settings
-from pyfmrt.table.layout import piece_rows
+from pyfmrt.table.layout import RUNNING_STATE, piece_rows
 
 
 class Mixture:
@@ -60,6 +60,13 @@ class Mixture:
         ours["bias"] = blended(ours["bias"], theirs["bias"], share)
         if "bias_moments" in ours:
             ours["bias_moments"] = blended(np.array(ours["bias_moments"]), np.array(theirs["bias_moments"]), share)
+        gained = max(theirs["running"]["information"] - start["running"]["information"], 0)
+        if share >= 0.5 or not ours["pair_scale"]:
+            labels = theirs["running"]["labels"]
+            if ours["pair_scale"] and theirs["pair_scale"] and labels["reference"]:  # it goes with the pair scale
+                labels = {**labels, "reference": labels["reference"] * ours["pair_scale"] / theirs["pair_scale"]}
+            ours["running"] = {**theirs["running"], "information": ours["running"]["information"], "labels": labels}
+        ours["running"] = {**ours["running"], "information": ours["running"]["information"] + gained}
         ours["pair_scale"] = ours["pair_scale"] or theirs["pair_scale"]
 
     def _add_piece(self, piece: Features, targets: Places) -> None:
@@ -85,7 +92,7 @@ class Mixture:
             by_column = state[name].ndim > 1
             place, share = (cells, shares) if by_column else (rows, linear_shares)
             theirs = piece.state[name][:, sources] if by_column else piece.state[name]
-            if self._settings.update_rule.has_moments:
+            if self._settings.update_rule.has_moments or name in RUNNING_STATE:
                 state[name][place] = blended(state[name][place], theirs, share)
             else:
                 state[name][place] += np.maximum(theirs.astype(np.float64) - start[name][place], 0)
@@ -110,7 +117,7 @@ class Mixture:
             places = np.searchsorted(mixed.keys, erased)
             kept[places] = changed[places] if self._settings.max_features else False
         # As a table holds them, so that a round is the same with or without one.
-        for name in mixed.totals.keys() & {"bias", "bias_sum", "bias_moments"}:
+        for name in mixed.totals.keys() & {"bias_sum", "bias_moments"}:
             mixed.totals[name] = np.array(mixed.totals[name], np.float32).tolist()
         if self._network is not None:
             mixed.totals["network"] = self._network.result()

@@ -15,7 +15,7 @@ from pyfmrt.engine._forward cimport (
     raw_score, reserve, with_terms,
 )
 from pyfmrt.engine._learning cimport claim, pair_scale_for
-from pyfmrt.kernels._types cimport ACCUMULATE, BLOCK, Entry, FeatureState, Network, NoisedStep, Rule, Step
+from pyfmrt.kernels._types cimport ACCUMULATE, BLOCK, Entry, FeatureState, Network, NoisedStep, Rule, Step, plain_step
 from pyfmrt.rows._batch cimport Batch
 from pyfmrt.table._network cimport start_fields
 from pyfmrt.table._table cimport (
@@ -248,9 +248,8 @@ cdef class Gradient:
         cdef double error = weight * (linked(view.rules, raw_score(view, sums)) - label)
         cdef double scale = linear_scale(view, sums.squares), gain = self._gain, squares = 1  # the bias's slope
         cdef int64_t i, width = self.width, distinct = self._merge_terms(entries, count, scale, work)
-        cdef Step step = Step(
-            grad=pair_scale(view, sums.squares), rate=0, l2=0, limit=0, share=0, rule=Rule(ACCUMULATE, 1, False)
-        )
+        cdef Step step = plain_step(Rule(ACCUMULATE, 1, False), 0, 0, 0)
+        step.grad = pair_scale(view, sums.squares)
         if distinct < 0:
             return
         if network == NULL:
@@ -345,8 +344,10 @@ cdef class Gradient:
             for i in range(size):
                 _shrink(weights[i], moments[i] if store.rule.has_moments else NULL, shrinkage, linear)
             first += size
-        weights[0], moments[0] = &store.totals.bias, store.totals.bias_moments
+        cdef float own = store.totals.bias
+        weights[0], moments[0] = &own, store.totals.bias_moments
         _step_scattered(&self._core, weights, moments, noised + self._bias_at, 1, bias)
+        store.totals.bias = own
 
 
 cdef inline void _shrink(float* weight, const float* moments, float amount, const NoisedStep* step) noexcept nogil:

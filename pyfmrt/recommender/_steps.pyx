@@ -4,14 +4,14 @@ All of an event's features get their slots before any weight moves, so an event 
 """
 
 cimport cython
-from libc.math cimport exp, sqrt
+from libc.math cimport exp, fabs, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from pyfmrt.engine._engine cimport Engine, borrow, give_back, view_of
 from pyfmrt.engine._forward cimport ModelView, RowBuffers, Workspace, reserve
 from pyfmrt.engine._learning cimport Example, OptimizerParams, claim_row, learn_row
-from pyfmrt.kernels._types cimport Entry, Step, Term
+from pyfmrt.kernels._types cimport Entry, Step, Term, plain_step
 from pyfmrt.recommender._catalog cimport ITEM, USER, Catalog
 from pyfmrt.recommender._item_vectors cimport Buffer
 from pyfmrt.rows._batch cimport Batch
@@ -85,7 +85,7 @@ cdef inline Step _with_rate(Step step, float rate_scale) noexcept nogil:
 
 
 cdef void _start_shared_at_zero(const ModelView* view, Batch row, RowBuffers* work) noexcept:
-    """At their low learning rate, a random start would stay in the scores as noise. The ids' starts break the symmetry."""
+    """At their low rate, a random start would stay in the scores as noise. The ids' starts break the symmetry."""
     cdef int64_t i
     for i in range(row.size):
         if work.slots[i] == NO_SLOT and row.entries[i].field > ITEM:
@@ -105,7 +105,7 @@ cdef void _move_item(
     view.kernels.step_against(
         k, terms + 1, count - 1, vectors.other, True, _with_rate(factors, SHARED_RATE_SCALE), &work.scratch
     )
-    linear.grad = factors.grad
+    linear.grad, linear.deviation = factors.grad, factors.deviation
     view.kernels.step_linear(k, terms, 1, linear, stamp)
     view.kernels.step_linear(k, terms + 1, count - 1, _with_rate(linear, SHARED_RATE_SCALE), stamp)
 
@@ -124,7 +124,7 @@ cdef class EventStepper:
     def __cinit__(self, Engine engine not None, Catalog catalog not None, int negatives, double deviation):
         self._engine, self._catalog, self._negatives = engine, catalog, negatives
         self._params = engine.params
-        self._params.init_reach = deviation * sqrt(3)
+        self._params.init_reach, self._params.textbook = deviation * sqrt(3), True
         self._items, self._sums = Buffer(), Buffer()
         self._items.reserve((negatives + 1) * sizeof(RankedItem))
         self._sums.reserve(4 * catalog.ids.k * sizeof(float))
@@ -155,9 +155,10 @@ cdef class EventStepper:
         cdef float* sums = <float*>self._sums.data
         cdef Vectors vectors = Vectors(query=sums, query_grad=sums + k, item=sums + 2 * k, other=sums + 3 * k)
         cdef const Term* terms = work.terms
-        cdef Step factors
-        factors.grad, factors.rate, factors.l2 = 1, self._params.factor_rate, self._params.factor_l2
-        factors.limit, factors.share, factors.rule = GRADIENT_LIMIT, <float>1 / self._params.k, view.store.rule
+        cdef Step factors = plain_step(
+            view.store.rule, self._params.factor_rate, self._params.factor_l2, GRADIENT_LIMIT
+        )
+        factors.share = <float>1 / self._params.k
         cdef Step linear = factors
         linear.rate, linear.l2 = self._params.learning_rate, self._params.l2
         view.store.totals.rows += 1
@@ -173,7 +174,7 @@ cdef class EventStepper:
             ), &work.scratch
         )
         for i in range(count):
-            factors.grad = items[i].grad
+            factors.grad, factors.deviation = items[i].grad, fabs(items[i].grad)
             _move_item(view, terms + items[i].first, items[i].count, factors, linear, vectors, work)
         note_change(view.store)
 

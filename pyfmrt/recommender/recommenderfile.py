@@ -18,9 +18,8 @@ from pyfmrt.recommender.state import State
 from pyfmrt.schema import Field, Schema, named_field
 from pyfmrt.scorer import describe, model_snapshot
 from pyfmrt.storage import container, modelfile
-from pyfmrt.storage.container import Extent, Reader
+from pyfmrt.storage.container import Extent, Reader, chunk_rows
 from pyfmrt.storage.header import RECOMMENDER, Header, check_requirements, field_from_map, field_to_map
-from pyfmrt.storage.modelfile import chunk_rows
 from pyfmrt.table.layout import ENTRY, Bytes
 from pyfmrt.util import checks
 

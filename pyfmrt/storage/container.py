@@ -4,6 +4,7 @@ The bytes between the arrays follow from the header, so the reader makes them as
 compares. It never has to trust a length that it finds there.
 """
 
+import contextlib
 import copy
 import io
 import zlib
@@ -15,13 +16,15 @@ import numpy as np
 
 from pyfmrt import limits
 from pyfmrt.errors import InputError, ModelFileError
-from pyfmrt.storage.migration import VERSION, check_version, upgrade
+from pyfmrt.storage.migration import VERSION, check_version, stored_width, upgrade
 from pyfmrt.table.layout import Bytes
 
 _ALIGNMENT = 64
 _MAGIC = b"\x86" + msgpack.packb("format") + msgpack.packb("pyfmrt") + msgpack.packb("version")
 _MAX_VERSION_BYTES = 32
 _CHECKSUM_BYTES = 5
+_CHUNK_BYTES = 1 << 30
+_CHUNK_ROWS = 1 << 22
 _READ_BYTES = 1 << 20
 
 
@@ -38,6 +41,11 @@ class ArrayChunk(NamedTuple):
     array: str
     start: int
     size: int
+
+
+def chunk_rows(row_bytes: int) -> int:
+    """How many rows of a file's array share one msgpack bin: a power of two."""
+    return min(_CHUNK_ROWS, 1 << ((_CHUNK_BYTES // row_bytes).bit_length() - 1))
 
 
 def is_container(start: bytes) -> bool:
@@ -105,6 +113,9 @@ class Reader:
         upgrade(self.header, self.version)
         self.chunks: list[ArrayChunk] = []
         self._extents: Mapping[str, Extent] = {}
+        self._widths: Mapping[
+            str, int
+        ] = {}  # of the rows that are asked for, which an older file has only the start of
 
     def _read_at(self, start: int, size: int) -> bytes:
         self.file.seek(start)
@@ -134,8 +145,15 @@ class Reader:
         except (msgpack.UnpackException, ValueError, TypeError, OverflowError):
             raise ModelFileError("the header is damaged or cut short") from None
 
+    def _as_stored(self, name: str, extent: Extent) -> Extent:
+        width = stored_width(self.version, name, self.header["arrays"][name]["row_bytes"], extent.row_bytes)
+        return extent if width == extent.row_bytes else Extent(extent.rows, width, chunk_rows(width))
+
     def expect(self, extents: Mapping[str, Extent]) -> None:
         """Checks that the file holds exactly these arrays, without reading them."""
+        self._widths = {name: extent.row_bytes for name, extent in extents.items()}
+        with contextlib.suppress(LookupError, TypeError):
+            extents = {name: self._as_stored(name, extent) for name, extent in extents.items()}
         if self.header.get("arrays") != {name: extent._asdict() for name, extent in extents.items()}:
             raise ModelFileError("its arrays do not fit its settings")
         if (least := sum(extent.rows * extent.row_bytes for extent in extents.values())) > self.size:
@@ -164,6 +182,7 @@ class Reader:
         part._extents = {
             name.removeprefix(prefix): extent for name, extent in self._extents.items() if name.startswith(prefix)
         }
+        part._widths = {name: self._widths[prefix + name] for name in part._extents}
         part.chunks = [
             chunk._replace(array=chunk.array.removeprefix(prefix))
             for chunk in self.chunks
@@ -191,4 +210,5 @@ class Reader:
                 self.read_into(
                     chunk.start + (low - number * step) * row_bytes, out[low - first : high - first].reshape(-1)
                 )
-        return out
+        missing = self._widths[array] - row_bytes
+        return np.pad(out, ((0, 0), (0, missing))) if missing else out

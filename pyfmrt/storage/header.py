@@ -94,6 +94,7 @@ def _totals_to_map(totals: dict[str, Any], settings: Settings, has_state: bool) 
         stored["ledger"] = stored["ledger"]._asdict()
     if not has_state:
         stored.pop("bias_moments", None)
+        stored.pop("running", None)
     return stored
 
 
@@ -108,16 +109,28 @@ def _penalties_from_map(stored: Any, k: int) -> dict[str, Any]:
     return {"previous_bias": previous_bias, "bias": bias, "linear": linear, "factors": factors}
 
 
+def _running_from_map(stored: Any) -> dict[str, Any]:
+    bounds = {"information": (1, 1e15), "carried_error": (-1e100, 1e100), "dispersion": (1, 1e15), "variance": (0, 1e4)}
+    running: dict[str, Any] = {name: checks.number(name, stored[name], *bounds[name]) for name in bounds}
+    running["labels"] = {
+        name: checks.number(f"the labels' {name}", stored["labels"][name], 0, 1e32)
+        for name in ("mean_square", "reference", "count")
+    }
+    return {**running, "bias_drift": checks.number("bias_drift", stored["bias_drift"], -FLOAT32_MAX, FLOAT32_MAX)}
+
+
 def _totals_from_map(stored: Any, settings: Settings, schema: Schema, has_state: bool) -> dict[str, Any]:
     totals: dict[str, Any] = {
         "bias": checks.number("bias", stored["bias"], -FLOAT32_MAX, FLOAT32_MAX),
         "bias_sum": checks.number("bias_sum", stored["bias_sum"], 1e-30, FLOAT32_MAX),
-        "pair_scale": checks.number("pair_scale", stored["pair_scale"], 0, limits.MAX_MAGNITUDE),
+        "pair_scale": checks.number("pair_scale", stored["pair_scale"], 0, 1e30),
         "rows": checks.whole_number("rows", stored["rows"], 0, 2**62),
         "evictions": checks.whole_number("evictions", stored["evictions"], 0, 2**62),
     }
     if settings.adaptive_l2:
         totals["penalties"] = _penalties_from_map(stored["penalties"], settings.k)
+    if has_state:
+        totals["running"] = _running_from_map(stored["running"])
     if has_state and settings.update_rule.has_moments:
         mean, square = stored["bias_moments"]
         totals["bias_moments"] = [

@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pyfmrt.errors import ModelFileError, short_repr
+from pyfmrt.table.layout import RUNNING_STATE
 
 VERSION = 2  # of model files and deltas, and of the JSON form
 
+_LEARNED = 1000.0
+_ADDED_STATE = 16  # bytes that version 2 added to the end of a state row. They read as zero
 _RATES = ("learning_rate", "factor_rate", "l2", "factor_l2", "network_rate")
 _PRIVATE_1: dict[str, Any] = {
     "clip": None,
@@ -31,8 +34,19 @@ def _fill(stored: dict[str, Any], **defaults: Any) -> None:
         stored.setdefault(name, value)
 
 
+def inherited_statistics(information: float = _LEARNED) -> dict[str, Any]:
+    """For weights that were learned elsewhere: the bias is taken as known, and the labels' scale is not."""
+    labels = {"mean_square": 0.0, "reference": 0.0, "count": 0.0}
+    shared = {"information": min(max(information, 1), 1e15), "carried_error": 0.0, "dispersion": 1.0, "variance": 0.25}
+    return {**shared, "labels": labels, "bias_drift": 0.0}
+
+
 def _from_version_1(model: dict[str, Any]) -> None:
-    """In version 1 a setting could be left out, and then had its default."""
+    """A setting could be left out, and then had its default. No scales or running statistics were kept."""
+    totals = model["totals"]
+    is_new = not model["features"] and not totals["rows"]
+    _fill(totals, running=inherited_statistics(1 if is_new else max(totals["bias_sum"], _LEARNED)))
+    totals["running"]["labels"]["reference"] = float(is_new)
     settings = model["settings"]
     _fill(settings, seed=0, on_unknown_field="warn", negative_rate=1, max_features=None, min_count=1)
     _fill(settings, buckets=None, network=None)
@@ -71,3 +85,17 @@ def upgrade(header: Any, version: int) -> None:
             for last_version, step in _STEPS.items():
                 if version <= last_version:
                     step(model)
+
+
+def stored_width(version: int, array: str, stored: Any, expected: int) -> int:
+    """The bytes that a file has of each row, which are the first of today's `expected`."""
+    grew = version == 1 and array.rpartition("/")[2] == "state" and type(stored) is int
+    return int(stored) if grew and expected - _ADDED_STATE - 64 < stored <= expected and stored > 0 else expected
+
+
+def upgrade_json(document: dict[str, Any]) -> None:
+    version = check_version(document.get("version"))
+    upgrade(document["header"], version)
+    with contextlib.suppress(LookupError, TypeError, AttributeError):
+        for feature in document["features"] if version == 1 and document["header"]["has_state"] else ():
+            _fill(feature, **dict.fromkeys(RUNNING_STATE, 0))

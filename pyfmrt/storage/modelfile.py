@@ -13,16 +13,13 @@ from pyfmrt.errors import InputError, ModelFileError, short_repr
 from pyfmrt.schema import Schema
 from pyfmrt.settings import Settings
 from pyfmrt.storage import container
-from pyfmrt.storage.container import Extent, Reader
+from pyfmrt.storage.container import Extent, Reader, chunk_rows
 from pyfmrt.storage.header import Header
 from pyfmrt.storage.mapping import Mappable
 from pyfmrt.table import layout
 from pyfmrt.table._table import Table
 from pyfmrt.table.layout import Records, piece_rows
 from pyfmrt.util import files
-
-_CHUNK_BYTES = 1 << 30
-_CHUNK_ROWS = 1 << 22
 
 
 class ModelParts(NamedTuple):
@@ -32,11 +29,6 @@ class ModelParts(NamedTuple):
     schema: Schema
     table: Table
     metadata: dict[str, Any]
-
-
-def chunk_rows(row_bytes: int) -> int:
-    """How many rows of a file's array share one msgpack bin: a power of two."""
-    return min(_CHUNK_ROWS, 1 << ((_CHUNK_BYTES // row_bytes).bit_length() - 1))
 
 
 def index_buckets(features: int) -> int:
@@ -97,7 +89,13 @@ def check_numbers(records: Records) -> Records:
         if numbers.dtype.kind != "f" or numbers.size == 0:
             continue
         low, high = numbers.min(), numbers.max()
-        least = 1e-30 if name.endswith(("_sum", "_sums")) else 0 if name.endswith(("_square", "_squares")) else low
+        least = (
+            1e-30
+            if name.endswith(("_sum", "_sums"))
+            else 0
+            if name.endswith(("_square", "_squares", "_reference", "_count"))
+            else low
+        )
         if not (np.isfinite(low) and np.isfinite(high)) or low < least:
             raise ModelFileError(f"it holds {name.replace('_', ' ')} from {low} to {high}, which no model can have")
     return records

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.storage import modelfile
+from pyfmrt.storage.container import chunk_rows
 from pyfmrt.storage.header import Header, plain_metadata
-from pyfmrt.storage.modelfile import ModelParts, chunk_rows, index_buckets
+from pyfmrt.storage.modelfile import ModelParts, index_buckets
 from pyfmrt.table import layout
 from pyfmrt.table._snapshot import TableSnapshot, fill_index
 from pyfmrt.table._table import Table

@@ -70,7 +70,7 @@ cdef class Overlap(Stage):
         self._map, self._map_view = running_map, view_of(self, running_map, origins.shape[1], True)
         self._map_rules = self.rules
         self._map_rules.buckets, self._map_view.rules = 0, &self._map_rules
-        self._no_steps.k = self.params.k
+        self._no_steps.k, self._no_steps.textbook = self.params.k, True
         self._window, self._due_at, self._roles, self._origins = window, due_at, roles, origins
         self._linked = (np.asarray(roles)["group"] >= 0).any()
         self._residual = np.zeros(self._map_view.shape.columns * self._map_view.shape.k + 1, np.float32)

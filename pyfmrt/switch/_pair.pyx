@@ -18,10 +18,9 @@ cdef double _loss(const Rules* rules, double raw, double label) noexcept nogil:
     raw = max(-MAX_SCORE, min(raw, MAX_SCORE))
     if rules.link == IDENTITY:
         return (linked(rules, raw) - label) ** 2
-    cdef double margin = raw if label else -raw
     if rules.link == LOGISTIC:
-        return (max(-margin, 0) + log1p(exp(-fabs(margin)))) / M_LN2
-    return -log(max(linked(rules, margin), 1e-300)) / M_LN2
+        return (max(raw, 0) - label * raw + log1p(exp(-fabs(raw)))) / M_LN2
+    return -(label * log(max(linked(rules, raw), 1e-300)) + (1 - label) * log(max(linked(rules, -raw), 1e-300))) / M_LN2
 
 
 @cython.final

@@ -54,6 +54,7 @@ def _fit_pairs(model: ModelParts, sample: Sample, scores: Floats) -> None:
     held_out = ridge.held_out_rows(sample.height)
     engine, batch, order = Engine(*student[:3]), sample.batch(), np.argsort(held_out, kind="stable").astype(np.int64)
     targets, taught = np.clip(scores, -limits.MAX_MAGNITUDE, limits.MAX_MAGNITUDE), int((~held_out).sum())
+    engine.use_textbook_steps()
     least, setbacks = ((sample.raw_scores(student) - scores)[held_out] ** 2).mean(), 0
     for _ in range(_MAX_PASSES):
         if setbacks > 2 or least <= _CLOSE_ENOUGH * scores.var():

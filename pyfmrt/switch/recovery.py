@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.data.blocks import Floats
-from pyfmrt.optimizers import AdaGrad
 from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import distillation, networks, ridge, tables
 from pyfmrt.switch.linking import group_targets
@@ -60,13 +59,13 @@ class Recovery(NamedTuple):
             has_room, kept = room[: len(carried_keys)], kept & room[len(carried_keys) :]
             carried_keys, carried_fields = carried_keys[has_room], carried_fields[has_room]
         tables.carry_over(self.old, carried_keys, carried_fields, recovered, origins)
-        scales, shares = self._squared_scales(groups), self._arriving_shares(keys)
+        shares = self._arriving_shares(keys)
         for piece in tables.pieces(recovered, len(keys)):
             numbers, is_fitted = flattened(stored(self.running, keys[piece]).weights), firsts[piece] < len(fitted)
             numbers[is_fitted] = fitted[firsts[piece][is_fitted]]
             weights = self._as_weights(groups, keys[piece], fields[piece], numbers)
             own, mixed = np.flatnonzero(kept[piece]), np.flatnonzero(shared[piece])
-            self._add_arriving(recovered, scales, keys[piece][own], fields[piece][own], weights.take(own))
+            self._add_arriving(recovered, keys[piece][own], fields[piece][own], weights.take(own))
             _blend(recovered, keys[piece][mixed], weights.take(mixed), shares[piece][mixed])
         if spaces.settings.network:
             networks.recover(spaces, groups, self.old, recovered, self.sample)
@@ -99,19 +98,6 @@ class Recovery(NamedTuple):
         """How many times longer than the overlap the old model has been learning."""
         return float(max(self.old.table.rows / max(self.overlap_rows, 1), 1))
 
-    def _squared_scales(self, groups: list[Group]) -> Floats:
-        """How much larger each new field's values are than those it stands for: AdaGrad's steps must make up for it."""
-        scales = np.ones(len(self.spaces.new))
-        if not isinstance(self.spaces.settings.optimizer, AdaGrad):
-            return scales
-        entries = self.sample.entries
-        squares = np.bincount(entries["field"], entries["value"].astype(float) ** 2, len(self.spaces.both))
-        for group in groups:
-            if self.spaces.all_numeric(group.arriving) and all(squares[side].sum() for side in group):
-                ratio = squares[group.arriving].sum() / squares[group.retiring].sum()
-                scales[self.spaces.new_numbers[group.arriving]] = np.clip(ratio, 1, 1e15)
-        return scales
-
     def _arriving_shares(self, keys: Keys) -> Floats:
         """Of each bucket's uses in the window, retiring fields aside. The keys rise."""
         entries, spaces = self.sample.entries, self.spaces
@@ -133,9 +119,7 @@ class Recovery(NamedTuple):
                 weights["vectors"][np.ix_(fields == member, members[members != member])] = 0
         return weights
 
-    def _add_arriving(
-        self, recovered: ModelParts, scales: Floats, keys: Keys, fields: Fields, weights: Records
-    ) -> None:
+    def _add_arriving(self, recovered: ModelParts, keys: Keys, fields: Fields, weights: Records) -> None:
         settings, (_, state, admitted) = self.spaces.settings, stored(self.new, keys)
         kept = admitted | flattened(weights).any(axis=1)
         # The weights sum up the old model's whole life, so they get the small steps of one that has lived it.
@@ -145,8 +129,7 @@ class Recovery(NamedTuple):
         rule = settings.update_rule
         for name in () if rule.has_moments else (*rule.per_weight, *dict(rule.per_feature)):
             shape = (-1, 1, 1) if name in rule.per_weight else (-1,)
-            scale = scales[fields].reshape(shape)
-            state[name] = np.clip(scale * (scale + (state[name] - 1) * longer.reshape(shape)), 1, 1e30)
+            state[name] = np.clip(1 + (state[name] - 1) * longer.reshape(shape), 1, 1e30)
         state["uses"] = np.minimum(seen * longer, 2**62)
         state["stamp"][~admitted] = self.old.table.rows
         places = np.flatnonzero(kept)

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
-from pyfmrt.kernels._types cimport FeatureState, Network, Rule
+from pyfmrt.kernels._types cimport FeatureState, Network, Rule, Scale
 from pyfmrt.table._index cimport NO_SLOT, Index, find
 from pyfmrt.table._network cimport NetworkMemory
 from pyfmrt.util._platform cimport add_ordered
@@ -55,9 +55,18 @@ cdef struct KeyEvent:
     uint64_t key
     uint64_t added  # or else erased
 
+cdef struct Running:  # what engine/_loss.pxd keeps of the rows so far
+    double information  # about the bias: roughly the clicks, or a regression's rows
+    double carried_error  # the sum of the gradients that the features have yet to give back
+    double dispersion
+    double variance  # the mean of p (1 - p), or of a regression's squared errors over the labels' scale
+    Scale labels
+    float bias_drift
+
 cdef struct Totals:
     Penalties penalties
-    float bias
+    Running running
+    double bias
     float bias_sum
     float bias_moments[2]  # Adam's mean and square
     double pair_scale  # 0 until the first row is learned

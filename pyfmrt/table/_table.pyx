@@ -71,7 +71,8 @@ cdef void copy_state(const Store* store, const char* source, int had, char* targ
         for i in range(kept, columns * store.k):
             numbers[i] = fresh
     if source == NULL:
-        feature[0] = FeatureState(factor_sum=fresh, linear_sum=fresh, uses=0, stamp=0)
+        memset(feature, 0, sizeof(FeatureState))
+        feature.factor_sum = feature.linear_sum = fresh
     else:
         memcpy(feature, feature_state_in(store, source, had), sizeof(FeatureState))
 
@@ -259,6 +260,8 @@ cdef class Table:
         self.store.chunk_bits, self.store.generation, self.store.max_ids = CHUNK_BITS, 1, limits.MAX_IDS
         self.store.retired.first = self.store.waiting.first = self.store.free.first = NO_SLOT
         self.store.totals.bias_sum, self.store.serial = 1, add_ordered(&_tables_made, 1)
+        cdef Running* running = &self.store.totals.running
+        running.information = running.dispersion = running.variance = running.labels.reference = 1
         self.store.chunks = <Chunk*>calloc(MAX_CHUNKS + 1, sizeof(Chunk))  # the last stays empty, for bad slots
         self.store.abandoned = <uint32_t*>calloc(MAX_CHUNKS, sizeof(uint32_t))
         self.store.removed = <uint8_t*>calloc(NO_FIELD + 1, 1)
@@ -479,6 +482,7 @@ cdef class Table:
 
     cdef dict totals_with(self, Totals* own):
         totals = _scalars_of(own)
+        totals["running"] = own.running
         if own.penalties.in_use:
             totals["penalties"] = own.penalties
         if self.store.rule.has_moments:
@@ -507,6 +511,8 @@ cdef class Table:
         own.bias_moments[0], own.bias_moments[1] = totals.get("bias_moments", own.bias_moments)
         own.bias, own.bias_sum, own.pair_scale = totals["bias"], totals["bias_sum"], totals["pair_scale"]
         own.rows, own.evictions = totals["rows"], totals["evictions"]
+        if "running" in totals:
+            own.running = totals["running"]
         if penalties := totals.get("penalties"):
             factors = [*penalties["factors"], *[0] * MAX_FACTORS][:MAX_FACTORS]
             own.penalties = {"in_use": True, **penalties, "factors": factors}

@@ -18,6 +18,7 @@ BUCKET = np.dtype([("key", "<u8"), ("mark", "<u4"), ("field", "<u4")])
 ENTRY = np.dtype([("key", "<u8"), ("value", "<f4"), ("field", "<u2"), ("flags", "<u2")])
 _PIECE_BYTES = _HUGE_PAGE = 1 << 21
 _TIER_BITS = np.uint32(15)
+RUNNING_STATE = ("value_square", "value_reference", "value_count", "drift")  # ends each state row
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -51,7 +52,7 @@ def weight_record(columns: int, padded_k: int, dtype: str = "float32") -> np.dty
 
 def state_record(columns: int, padded_k: int, rule: UpdateRule) -> np.dtype[np.void]:
     parts: list[tuple[Any, ...]] = [(name, "<f4", (columns, padded_k)) for name in rule.per_weight]
-    parts += [*rule.per_feature, ("uses", "<u8"), ("stamp", "<u8")]
+    parts += [*rule.per_feature, ("uses", "<u8"), ("stamp", "<u8"), *((name, "<f4") for name in RUNNING_STATE)]
     return _record(parts, state_stride(columns * padded_k, len(rule.per_weight)))
 
 

@@ -39,6 +39,7 @@ def test_the_strengths_step_down_the_slope_of_the_next_rows_loss():
     """The public code of the method climbs it."""
     first, second, start = {"a": 1, "b": 1, "c": {2: 2}}, {"a": 1, "b": 1, "c": {2: -1}}, Reference(trained())
     start.totals["penalties"] |= {"bias": 0.5, "linear": 0.5, "factors": [0.5] * 6}
+    start.totals["running"] |= {"information": 1e5, "carried_error": 0}  # so that centring changes no gradient
 
     def after_first(name="bias", nudge=0):
         model = copy.deepcopy(start)

@@ -7,6 +7,7 @@ import pytest
 
 import pyfmrt
 from pyfmrt.kernels._dispatch import available
+from pyfmrt.scorer import engine_of
 from support.helpers import run
 from support.models import deep, imported, rows_of
 from support.portable import mix64
@@ -110,10 +111,11 @@ def test_steps_under_adaptive_l2(k, options):
 
 @pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM])
 @pytest.mark.parametrize("optimizer", ["adagrad", "per_weight"])
-def test_large_gradients_are_clipped(kind, optimizer):
+def test_a_row_with_outliers_counts_for_less(kind, optimizer):
     model, _, _ = warmed(kind, 4, 2, optimizer=OPTIMIZERS[optimizer], task="regression")
+    before = Reference(model).linear_sums
     assert_same_step(model, {"f0": {"a": 300}, "f1": {"a": 200}}, 0)
-    assert Reference(model).linear_sums.max() == pytest.approx(100**2, rel=0.01)
+    assert 0 < (Reference(model).linear_sums - before).max() < 100**2
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -161,6 +163,7 @@ def test_a_step_follows_the_finite_differences_of_the_loss(kind, normalize):
     row = {"f0": "a", "f1": {"a": 0.5, "b": -2}, "f2": "c", "f3": {"b": 1, "c": 0.3}}
     model, _, _ = warmed(kind, 4, 4, optimizer=pyfmrt.SGD(0.1, 0.1, 0, 0, network_rate=0.1), normalize=normalize)
     before = Reference(model)
+    engine_of(model).use_textbook_steps()
     model.learn(row, 1)
     after, loss = Reference(model), -np.log(before.score(row))
     for name in ("vectors", "linear", *["weights"] * bool(before.network)):

@@ -62,7 +62,7 @@ def test_arrays_are_aligned_for_mapping():
 
 
 def test_arrays_of_several_chunks(monkeypatch, path):
-    monkeypatch.setattr("pyfmrt.storage.modelfile._CHUNK_ROWS", 16)
+    monkeypatch.setattr("pyfmrt.storage.container._CHUNK_ROWS", 16)
     model = trained(KINDS["ffm"])
     model.save(path)
     assert len(msgpack.unpackb(path.read_bytes())["data"]["weights"]) > 4

@@ -7,9 +7,25 @@ import numpy as np
 from support.helpers import file_of
 from support.portable import PortableModel, mix64
 
+LIMIT = 100
+
+
+def _size(square, count):
+    return math.sqrt(square) if count >= 16 or square > 1 else 1
+
+
+def _observed(square, count, value, window):
+    """The mean square and the count of a scale, after one more value."""
+    own = max(value**2, 1e-30)
+    if count == 0 or (count == 1 and own < 1e-12 * square):
+        return own, count + 1
+    return min(
+        square + (own - square) * max(3 / (count + 3), 1 / window), square * (16 if count < 16 else 4)
+    ), count + 1
+
 
 class Reference(PortableModel):
-    """A copy of a model that holds all the ids of the rows that it will learn."""
+    """A copy of a model that holds all the ids of the rows that it will learn, and is too young for bounds."""
 
     def __init__(self, model):
         super().__init__(file_of(model))
@@ -27,10 +43,12 @@ class Reference(PortableModel):
         if self.optimizer.get("per_weight"):
             self.vector_sums, usage = self.split(usage, np.dtype("<f4"))
         if self.optimizer.get("adaptive_l2"):
-            self._read_previous(*self.split(usage, np.dtype("<f4")))
-            self.factor_sums, self.linear_sums = np.ones((2, len(usage)))
-            return
-        self.factor_sums, self.linear_sums = usage[:, :8].copy().view("<f4").astype(np.float64).T
+            previous, usage = self.split(usage, np.dtype("<f4"))
+            self._read_previous(previous, usage)
+        sums = np.ones((len(usage), 2)) if self.optimizer.get("adaptive_l2") else usage[:, :8].copy().view("<f4")
+        self.factor_sums, self.linear_sums = sums.astype(np.float64).T
+        self.uses = usage[:, 8:16].copy().view("<u8")[:, 0]
+        self.value_scales = usage[:, 24:36].copy().view("<f4").astype(np.float64)
 
     def gradient(self, row):
         """The slopes of the raw score: by each term's vectors, and by each block of the network's weights."""
@@ -61,110 +79,189 @@ class Reference(PortableModel):
         return partners
 
     def _damping(self, terms):
-        stored, most = self.totals["pair_scale"], 2 * (1 if self.field_aware else 0.3) / max(len(terms), 1)
+        stored = self.totals["pair_scale"] / (self.totals["running"]["labels"]["reference"] or 1)
+        most = 2 * (1 if self.field_aware else 0.3) / max(len(terms), 1)
         damped = most < stored < 1 and not self.settings["rules"]["pair_norm_power"]
         return most / stored if damped and "epsilon" not in self.optimizer else 1
 
-    def _adam(self, gradient, moments, rate, limit):
-        """The change of weights whose means and squares are `moments`, which are moved. NaN means no gradient."""
-        steps, used = self.totals["rows"] + 1, ~np.isnan(gradient)
-        gradient = np.clip(np.nan_to_num(gradient), -limit, limit)
-        moments[0] += used * 0.1 * (gradient - moments[0])
-        moments[1] += used * 0.001 * (gradient**2 - moments[1])
-        rate *= math.sqrt(1 - 0.999**steps) / (1 - 0.9**steps)
-        return used * rate * moments[0] / np.sqrt(moments[1] + 1e-16)
+    def _change(self, gradient, deviation, state, rate):
+        """The change of weights that each have a sum or two moments in `state`, which is moved. NaN is no gradient."""
+        used = ~np.isnan(gradient)
+        gradient, square = np.clip(np.nan_to_num(gradient), -LIMIT, LIMIT), np.minimum(deviation**2, LIMIT**2)
+        if self.has_moments:
+            state[0] += used * 0.1 * (gradient - state[0])
+            state[1] += used * 0.001 * (square - state[1])
+            return used * rate * state[0] / np.sqrt(state[1] + 0.001 * state[0] ** 2 + 1e-16)
+        if self.optimizer["name"] == "adagrad":
+            state[0] += square
+            return rate * gradient / np.sqrt(state[0])
+        return rate * gradient
 
-    def _step_network(self, by_block, error, limit):
-        blocks, rate = self.blocks(self.weights), self.optimizer["network_rate"]
+    def _step_network(self, by_block, error, deviation, label_scale, rate):
+        blocks = self.blocks(self.weights)
         for number, slopes in by_block.items():
+            unit = label_scale if number == 0 else 1
+            slopes = slopes * unit
             if self.has_moments:
                 moments = [self.blocks(plane)[number] for plane in np.split(self.network_state, 2)]
-                blocks[number] -= self._adam(np.where(slopes == 0, np.nan, error * slopes), moments, rate, limit)
+                gradient = np.where(slopes == 0, np.nan, error * slopes)
+                blocks[number] -= unit * self._change(gradient, deviation * slopes, moments, rate)
                 continue
-            gradient = error * slopes * limit / max(np.linalg.norm(error * slopes), limit)
-            self.network_state[number] += (self.optimizer["name"] == "adagrad") * np.sum(gradient**2)
-            blocks[number] -= rate * gradient / math.sqrt(self.network_state[number])
+            gradient = error * slopes * LIMIT / max(np.linalg.norm(error * slopes), LIMIT)
+            square = min(np.sum((deviation * slopes) ** 2), LIMIT**2)
+            self.network_state[number] += (self.optimizer["name"] == "adagrad") * square
+            blocks[number] -= unit * rate * gradient / math.sqrt(self.network_state[number])
 
     def _read_previous(self, vectors, usage):
         """All weights as they were before the last row."""
-        moved = usage[:, :4].copy().view("<u4")[:, 0] == self.totals["rows"]
+        self.moved = moved = usage[:, :4].copy().view("<u4")[:, 0] == self.totals["rows"]
         self.previous_vectors = np.where(moved[:, None, None], vectors, self.vectors)
         self.previous_linear = np.where(moved, usage[:, 4:8].copy().view("<f4")[:, 0], self.linear)
 
-    def _tune_l2(self, terms, partners, error, linear_scale, limit):
+    def _tune_l2(self, terms, partners, bias_error, error, linear_scale, slowed):
         """The strengths for the bias, the linear weights and the factors, after their step."""
         l2, linear_slope, factor_slopes = self.totals["penalties"], 0, np.zeros(self.k)
         for (_, at, x), partner in zip(terms, partners, strict=True):
             linear_slope += error * linear_scale * x * self.previous_linear[at]
             factor_slopes += error * x * partner[0] * self.previous_vectors[at, 0]
         for name, slope in [
-            ("bias", error * l2["previous_bias"]),
+            ("bias", bias_error * l2["previous_bias"]),
             ("linear", linear_slope),
             ("factors", factor_slopes),
         ]:
-            rate = self.optimizer["factor_rate" if name == "factors" else "learning_rate"]
-            l2[name] = np.clip(l2[name] + rate**2 * np.clip(slope, -limit, limit), 0, min(1000, 1 / rate))
+            rate = slowed * self.optimizer["factor_rate" if name == "factors" else "learning_rate"]
+            l2[name] = np.clip(l2[name] + rate**2 * np.clip(slope, -LIMIT, LIMIT), 0, min(1000, 1 / rate))
         l2["previous_bias"] = self.totals["bias"]
         self.previous_vectors, self.previous_linear = self.vectors.copy(), self.linear.copy()
+        self.moved = np.isin(np.arange(len(self.moved)), [at for _, at, _ in terms])
         return l2["bias"], l2["linear"], l2["factors"]
 
-    def _step(self, gradient, total, rate, limit):
-        """The change of a weight with an AdaGrad sum of its own, and that sum afterwards."""
-        gradient = np.clip(gradient, -limit, limit)
-        if self.optimizer["name"] == "sgd":
-            return rate * gradient, total
-        return rate * gradient / np.sqrt(total + gradient**2), total + gradient**2
-
-    def _step_vectors(self, at, partners, slope, limit, l2):
-        rate, partnered = self.optimizer["factor_rate"], np.abs(partners) > 1e-12
-        if self.has_moments:
-            gradient = np.where(partnered, slope * partners + l2 * self.vectors[at], np.nan)
-            self.vectors[at] -= self._adam(gradient, self.vector_moments[at], rate, limit)
-            return
-        if self.vector_sums is not None:
-            gradient = partnered * (slope * partners + l2 * self.vectors[at])
-            change, self.vector_sums[at] = self._step(gradient, self.vector_sums[at], rate, limit)
-            self.vectors[at] -= change
+    def _step_vectors(self, at, partners, slope, deviation, unit, rate, l2):
+        """`slope` and `deviation` are for the value in units of its scale."""
+        partnered, vectors = np.abs(partners) > 1e-12, self.vectors[at]
+        penalized = vectors * (np.abs(vectors) > (0 if np.ndim(l2) else 0.02 * unit))
+        if self.has_moments or self.vector_sums is not None:
+            state = self.vector_moments[at] if self.has_moments else self.vector_sums[at][None]
+            gradient = np.where(partnered, slope * partners + l2 * penalized / unit, np.nan)
+            vectors -= unit * self._change(gradient, deviation * partners, state, rate)
             return
         gradient = slope * partners
-        gradient *= limit / max(math.sqrt(np.mean(gradient**2)), limit)
+        gradient *= LIMIT / max(math.sqrt(np.mean(gradient**2)), LIMIT)
         if self.optimizer["name"] == "adagrad":
-            self.factor_sums[at] += np.mean(gradient**2)
+            self.factor_sums[at] += min(np.mean((deviation * partners) ** 2), LIMIT**2)
             rate /= math.sqrt(self.factor_sums[at])
-        self.vectors[at] -= partnered * (rate * gradient + np.minimum(rate * l2, 1) * self.vectors[at])
+        vectors -= partnered * (rate * gradient * unit + np.minimum(rate * l2, 1) * penalized)
+
+    def _follow_scales(self, terms):
+        """Each term's unit, and the share of its weight that the row keeps."""
+        units, largest, repeats = [], 8, 0
+        for i, (_, at, x) in enumerate(terms):
+            square, reference, count = self.value_scales[at]
+            repeats = repeats + 1 if i and at == terms[i - 1][1] else 1
+            largest = max(largest, 2 * repeats)
+            if x == 1 and count == 0:
+                units.append(1)
+                continue
+            if count == 0 and reference:
+                square, count = 1, int(self.uses[at])
+            largest = max(largest, abs(x) / _size(square, count) if count else 0)
+            square, count = _observed(square, count, x, 1e4)
+            size = _size(square, count)
+            if reference and (count <= 16 or size > 4 * reference):
+                self.vectors[at] *= reference / size
+                self.linear[at] *= reference / size
+                if self.optimizer.get("adaptive_l2") and not self.moved[at]:
+                    self.previous_vectors[at], self.previous_linear[at] = self.vectors[at], self.linear[at]
+                reference = size
+            self.value_scales[at] = square, reference, count
+            units.append(1 / size)
+        return units, (8 / largest) ** 2
+
+    def _weighted(self, weight, error, variance):
+        running = self.totals["running"]
+        limit = 4 * math.sqrt(self._window())
+        own = min(weight / running["dispersion"], limit / max(abs(error), 1e-300), limit**2 / max(variance, 1e-300))
+        excess = (own * error) ** 2 * (1 - 1 / max(weight, 1)) - own * variance * (1 - 1 / running["dispersion"])
+        running["dispersion"] = max(1, running["dispersion"] * max(1 + excess / self._window(), 0.5))
+        return own
+
+    def _window(self):
+        return max(1, min(self.totals["running"]["information"] / 4, 2000))
+
+    def _loss(self, raw, label, weight):
+        """The gradient, its centred form, its deviation, the curvature, and the labels' scale. Moves the bias."""
+        totals, running, rows = self.totals, self.totals["running"], self.totals["rows"] + 1
+        known, scale, moves = running["information"], 1, self.optimizer["learning_rate"] > 0
+        if self.settings["rules"]["link"] == "logistic":
+            score = (1 + math.tanh(raw / 2)) / 2
+            error, variance = score - label, score * (1 - score)
+            weight = self._weighted(weight, error, variance)
+            curvature, share = weight * variance, min(10 * running["variance"], 1) ** 2
+            expected = curvature * min(weight, 1)
+            if expected < 0.125:
+                expected = 0.125 * (self.has_moments or (mix64(mix64(rows)) >> 11) * 0.125 < expected * 2**53)
+            square = share * (weight * error) ** 2 + (1 - share) * (expected + max((weight * error) ** 2 - 9, 0))
+            odds = (known + 2 * weight * label * (1 - score)) / (known + 2 * weight * score * (1 - label))
+            totals["bias"] += moves * math.log(odds)
+            gained = weight * label * (1 - label) + min(weight, 2) * error**2
+            running["variance"] += (variance - running["variance"]) * max(3 / (rows + 2), 1e-4)
+        else:
+            labels = running["labels"]
+            square, count = _observed(labels["mean_square"], labels["count"], label - totals["bias"], 1e5)
+            scale, reference = math.sqrt(square), labels["reference"]
+            labels.update(mean_square=square, count=count)
+            if reference and (count <= 16 or not reference / 4 < scale < 4 * reference):
+                totals["pair_scale"] *= scale / reference
+                labels["reference"] = scale
+            error = (raw - label) / scale
+            running["variance"] += min(weight, 1) * (min(error**2, 1e4) - running["variance"]) * 3 / (rows + 2)
+            gained = curvature = weight = self._weighted(weight, error, running["variance"])
+            square = weight * min(weight, 1) * running["variance"] + max((weight * error) ** 2 - 9, 0)
+            totals["bias"] -= moves * error * scale * min(2 * weight / (known + weight), 1)
+        returned = running["carried_error"] * min(curvature / self._window(), 1)
+        running["carried_error"] += weight * error - returned
+        running["information"] += gained
+        return weight * error, weight * error - returned, math.sqrt(square), curvature, scale
+
+    def _rate_scale(self, gain):
+        steps = self.totals["rows"] + 1
+        if self.has_moments:
+            return math.sqrt(1 - 0.999**steps) / (1 - 0.9**steps)
+        return 1 / max(gain, 1) if self.optimizer["name"] == "sgd" else 1
 
     def learn(self, row, label, weight=1.0):
-        terms, norm = self.terms(row)
-        linear_scale = self.scales(norm)[0]
+        options, totals, (terms, norm) = self.optimizer, self.totals, self.terms(row)
+        linear_scale, damping = self.scales(norm)[0], self._damping(terms)
         raw = self.raw(row) - math.log(self.settings["negative_rate"])
-        error = weight * (
-            ((1 + math.tanh(raw / 2)) / 2 if self.settings["rules"]["link"] == "logistic" else raw) - label
-        )
-        limit, rate = 100 * max(weight, 1) * max(abs(label), 1), self.optimizer["learning_rate"]
+        units, share = self._follow_scales(terms)
+        error, centred, deviation, curvature, scale = self._loss(raw, label, weight * share)
+        self._damping = lambda _: damping  # as it was before the labels' scale moved
         partners, by_block = self.gradient(row)
+        del self._damping
+        slowed = self._rate_scale(curvature * options["learning_rate"] * (1 + len(terms) * linear_scale**2))
+        rate, factor_rate = slowed * options["learning_rate"], slowed * options["factor_rate"]
         if self.network:
-            self._step_network(by_block, error, limit)
-        bias_l2, l2, factor_l2 = 0, self.optimizer["l2"], self.optimizer["factor_l2"]
-        if self.optimizer.get("adaptive_l2"):
-            bias_l2, l2, factor_l2 = self._tune_l2(terms, partners, error, linear_scale, limit)
-        elif self.vector_sums is None and not self.has_moments and self.optimizer["factor_rate"] * factor_l2 < 1e-4:
-            factor_l2 *= 16 * (mix64(self.totals["rows"] + 1) >> 60 == 0)
-        eager = self.optimizer["name"] == "adagrad" and self.settings["rules"]["link"] != "identity"
-        bias_rate = rate * (1 + eager * 30 / math.sqrt(self.totals["bias_sum"]))
-        gradient = error + bias_l2 * self.totals["bias"]
-        if self.has_moments:
-            change = self._adam(gradient, self.totals["bias_moments"], rate, limit)
-        else:
-            change, self.totals["bias_sum"] = self._step(gradient, self.totals["bias_sum"], bias_rate, limit)
-        self.totals["bias"] -= change
-        for i, (_, at, x) in enumerate(terms):
+            self._step_network(by_block, centred / scale, deviation / scale, scale, slowed * options["network_rate"])
+        binary = self.settings["rules"]["link"] != "identity"
+        l2_scale = math.sqrt(min(10 * totals["running"]["variance"], 1)) if binary else 1
+        bias_l2, l2, factor_l2 = 0, options["l2"] * l2_scale, options["factor_l2"] * l2_scale
+        if options.get("adaptive_l2"):
+            bias_l2, l2, factor_l2 = self._tune_l2(
+                terms, partners, error / scale, centred / scale, linear_scale, slowed
+            )
+        elif self.vector_sums is None and not self.has_moments and options["factor_rate"] * options["factor_l2"] < 1e-4:
+            factor_l2 *= 16 * (mix64(totals["rows"] + 1) >> 60 == 0)
+        state = totals["bias_moments"] if self.has_moments else [totals["bias_sum"]]
+        totals["bias"] -= scale * self._change(error + bias_l2 * totals["bias"] / scale, deviation, state, rate)
+        for (_, at, x), partner, unit in zip(terms, partners, units, strict=True):
             if self.k:
-                self._step_vectors(at, partners[i], error * x, limit, factor_l2)
-            gradient = error * linear_scale * x + l2 * self.linear[at]
+                by_value = x * unit / scale
+                self._step_vectors(at, partner, centred * by_value, deviation * by_value, unit, factor_rate, factor_l2)
+            gradient = centred * linear_scale * x * unit + l2 * self.linear[at] / (unit * scale)
+            state = [self.factor_sums[at], self.linear_sums[at]] if self.has_moments else [self.linear_sums[at]]
+            self.linear[at] -= unit * scale * self._change(gradient, deviation * linear_scale * x * unit, state, rate)
+            self.linear_sums[at] = state[-1]
             if self.has_moments:
-                moments = [self.factor_sums[at], self.linear_sums[at]]
-                change = self._adam(gradient, moments, rate, limit)
-                self.factor_sums[at], self.linear_sums[at] = moments
-            else:
-                change, self.linear_sums[at] = self._step(gradient, self.linear_sums[at], rate, limit)
-            self.linear[at] -= change
+                self.factor_sums[at] = state[0]
+            self.uses[at] += 1
+        totals["rows"] += 1

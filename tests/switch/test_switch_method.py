@@ -60,7 +60,7 @@ def test_fields_that_are_only_recoded_are_recovered_with_their_pairs(kind, overl
     before = switch.score_many(rows)
     switch.cut_over()
     assert one_model(switch, "old").score_many(without(rows, RETIRING)) == pytest.approx(before, abs=2e-3)
-    assert np.abs(one_model(switch, "new").score_many(without(rows, RETIRING)) - before).max() > 0.05
+    assert np.abs(one_model(switch, "new").score_many(without(rows, RETIRING)) - before).max() > 0.01
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from pyfmrt import limits
 from pyfmrt.errors import InputError, ModelFileError
 from pyfmrt.storage import container, modelfile
-from pyfmrt.storage.container import Extent, Reader
+from pyfmrt.storage.container import Extent, Reader, chunk_rows
 from pyfmrt.storage.header import Header
 from pyfmrt.storage.migration import check_version
-from pyfmrt.storage.modelfile import chunk_rows
 from pyfmrt.storage.snapshot import SOLE, ModelSnapshot
 from pyfmrt.table import layout
 from pyfmrt.table.layout import Bytes, Records
