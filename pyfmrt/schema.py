@@ -1,50 +1,22 @@
 """A model's fields: their names, kinds and numbers."""
 
-import itertools
-import re
-import sys
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any, NamedTuple
 
 from pyfmrt import limits
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
 from pyfmrt.rows._codec import Codec
-from pyfmrt.util import checks
+from pyfmrt.rows.kinds import Binned as Binned
+from pyfmrt.rows.kinds import FieldKind as FieldKind
+from pyfmrt.rows.kinds import Parts, parts_of, public_kind, stored_kind
 
-KIND_NAMES = ("categorical", "numeric", "binned", "id")
-# The kinds that imported networks need. docs/converting.md says what they mean.
-_LIST_KIND = re.compile(
-    r"(?P<pool>sum|mean)(:(?P<length>.+))?|vector:(?P<size>[1-9][0-9]{0,4})(/(?P<width>[1-9][0-9]{0,4}))?"
-    r"|length|continued",
-    re.DOTALL,
-)
-
-
-@dataclass(frozen=True, init=False)
-class Binned:
-    """A field kind for prices and rates. A value's token is the number of edges at or below it."""
-
-    edges: tuple[float, ...]
-
-    def __init__(self, edges: Iterable[float]) -> None:
-        if isinstance(edges, str | bytes) or not isinstance(edges, Iterable):
-            raise InputError(f"edges must be a sequence of numbers, not {short_repr(edges)}")
-        largest = sys.float_info.max
-        checked = tuple(checks.number("an edge", edge, -largest, largest) for edge in edges)
-        if not checked or any(low >= high for low, high in itertools.pairwise(checked)):
-            raise InputError(f"edges must be one or more numbers in rising order, not {short_repr(checked)}")
-        object.__setattr__(self, "edges", checked)
-
-
-FieldKind = str | Binned
 FieldsArgument = Mapping[str, FieldKind] | Iterable[str] | None
 
 
 class Field(NamedTuple):
     name: str | None  # None once removed: numbers are never reused, so encoded rows stay right
-    kind: FieldKind
+    kind: FieldKind  # as stored, which `Schema.kinds` turns into what users know
 
 
 class _Listing(NamedTuple):
@@ -56,21 +28,6 @@ class _Listing(NamedTuple):
     width: int = 0
 
 
-def _list_kind(kind: object) -> re.Match[str] | None:
-    return _LIST_KIND.fullmatch(kind) if isinstance(kind, str) and kind not in KIND_NAMES else None
-
-
-def takes_list(kind: FieldKind) -> bool:
-    """Whether the kind is a padded list or a vector."""
-    return kind not in ("length", "continued") and _list_kind(kind) is not None
-
-
-def _for_codec(field: Field, listing: _Listing) -> tuple[str | None, str, tuple[float, ...]]:
-    if isinstance(field.kind, Binned):
-        return field.name, "edges", field.kind.edges
-    return field.name, {"plain": field.kind, "vector": "vector", "continued": "vector"}.get(listing.role, "id"), ()
-
-
 def named_field(name: object, kind: object) -> Field:
     if not isinstance(name, str) or not name:
         raise InputError(f"a field's name must be text and not empty, not {short_repr(name)}")
@@ -78,11 +35,7 @@ def named_field(name: object, kind: object) -> Field:
         plain_name = str.encode(name).decode()
     except UnicodeEncodeError:
         raise InputError(f"the field name {short_repr(name)} cannot be written as UTF-8") from None
-    if isinstance(kind, Binned):
-        return Field(plain_name, kind)
-    if match := _list_kind(kind):
-        return Field(plain_name, match[0])
-    return Field(plain_name, checks.choice(f"the kind of field {short_repr(name)}", kind, KIND_NAMES))
+    return Field(plain_name, stored_kind(kind, f"the kind of field {short_repr(name)}"))
 
 
 def parse_fields(fields: FieldsArgument) -> list[Field]:
@@ -110,43 +63,46 @@ class Schema:
         field_aware: bool = False,
         grows: bool = False,
         has_network: bool = False,
+        private: bool = False,
+        base: "Schema | None" = None,
     ) -> None:
-        self.fields = tuple(fields)
-        self.grows, self._options = grows, (most, field_aware, grows, has_network)
+        """It has the fields of `base`, which are not compiled again, and then `fields`."""
+        added = tuple(fields)
+        self.fields: tuple[Field, ...] = added if base is None else base.fields + added
+        self.grows, self.private, self._options = grows, private, (most, field_aware, grows, has_network, private)
         self._check_count(len(self.fields))
-        self.numbers: dict[str, int] = {}
-        for number, (name, _) in enumerate(self.fields):
-            if name is not None and self.numbers.setdefault(name, number) != number:
-                raise InputError(f"there is already a field {short_repr(name)}")
-        self.id_count = sum(kind == "id" for _, kind in self.fields)
+        self.id_count: int = sum(kind == "id" for _, kind in added)
+        self.id_count += 0 if base is None else base.id_count
         takes_numbered = grows or self.id_count > 0 or not self.fields
         takes_pairs = not (field_aware or (has_network and self.id_count > 1))
         self.signature = (self.fields, takes_numbered, takes_pairs)  # equal where rows are encoded alike
-        self._listings = list(map(self._listing, range(len(self.fields))))
-        self.codec = Codec(
-            list(map(_for_codec, self.fields, self._listings)),
-            self._listings if any(listing.role != "plain" for listing in self._listings) else (),
-            takes_numbered=takes_numbered,
-            takes_pairs=takes_pairs,
+        first, parts = len(self.fields) - len(added), [parts_of(kind) for _, kind in added]
+        self._listings: list[_Listing] = [] if base is None else base._listings  # empty while all are plain
+        if self._listings or any(part.role != "plain" for part in parts):
+            listings = [self._listing(number, part) for number, part in enumerate(parts, first)]
+            self._listings = (self._listings or [_Listing()] * first) + listings
+        self.codec: Codec = Codec(
+            [(name, part) for (name, _), part in zip(added, parts, strict=True)],
+            self._listings,
+            takes_numbered,
+            takes_pairs,
+            grows,
+            None if base is None else base.codec,
         )
+        self.numbers = self.codec.numbers
 
-    def _listing(self, number: int) -> _Listing:
-        name, kind = self.fields[number]
-        if (match := _list_kind(kind)) is None:
-            return _Listing()
-        if (length := match["length"]) is not None:
-            if length not in self.numbers or self.fields[self.numbers[length]].kind != "length":
+    def _listing(self, number: int, parts: Parts) -> _Listing:
+        name = self.fields[number].name
+        if parts.length is not None:
+            if (parts.length, "length") not in self.fields:
                 raise InputError(
-                    f'the field {short_repr(name)} needs the field {short_repr(length)}, of the kind "length"'
+                    f'the field {short_repr(name)} needs the field {short_repr(parts.length)}, of the kind "length"'
                 )
-            return _Listing(match["pool"], self.numbers[length])
-        if match["size"] is None:
-            return _Listing(match[0])
-        size, width = int(match["size"]), int(match["width"] or match["size"])
-        more = (size - 1) // width
+            return _Listing(parts.role, self.fields.index(Field(parts.length, "length")))
+        more = (parts.size - 1) // parts.width if parts.size else 0
         if [field.kind for field in self.fields[number + 1 : number + 1 + more]] != ["continued"] * more:
             raise InputError(f'the field {short_repr(name)} needs the {more:,} after it, of the kind "continued"')
-        return _Listing("vector", size=size, width=width)
+        return _Listing(parts.role, size=parts.size, width=parts.width)
 
     def _check_count(self, count: int) -> None:
         if count > self._options[0]:
@@ -156,7 +112,7 @@ class Schema:
         return len(self.fields)
 
     def kinds(self) -> dict[str, FieldKind]:
-        return {name: kind for name, kind in self.fields if name is not None}
+        return {name: public_kind(kind) for name, kind in self.fields if name is not None}
 
     def removed(self) -> list[int]:
         return [number for number, field in enumerate(self.fields) if field.name is None]
@@ -169,10 +125,10 @@ class Schema:
     def keys_of(self, name: str, token: Any) -> list[int]:
         """The keys of a token, given as it would stand in a row. A field of numbers gives all its keys."""
         number, batch = self.number_of(name), Batch()
-        listing = self._listings[number]
+        listing = self._listings[number] if self._listings else _Listing()
         row = {name: 1 if self.fields[number].kind == "numeric" else token}
         if listing.role == "vector":
-            row[name] = [1] * listing.size
+            row[name] = [1] * (listing.size or (len(token) if isinstance(token, Sized) else 1))
         if listing.length_field < 0:
             self.codec.encode([row], batch)
         else:  # without the length, every index counts, as it does in a categorical field
@@ -180,7 +136,11 @@ class Schema:
         return [key for _, key, _, _ in batch.row(0)]
 
     def plus(self, fields: Iterable[Field]) -> "Schema":
-        return Schema([*self.fields, *fields], *self._options)
+        return Schema(fields, *self._options, base=self)
+
+    def with_kinds(self, kinds: Mapping[str, FieldKind]) -> "Schema":
+        """For a change of stored kinds that keeps the fields' keys, such as a splitter."""
+        return Schema([Field(name, kinds.get(str(name), kind)) for name, kind in self.fields], *self._options)
 
     def without(self, number: int) -> "Schema":
         fields = list(self.fields)

@@ -197,7 +197,9 @@ class Settings(Structure, Hyperparameters):
         most = limits.MAX_FIELDS if self.network_plan is None else self.network_plan.max_fields
         if self.field_aware:
             most = min(limits.MAX_WEIGHTED_FIELDS, limits.MAX_ROW_FLOATS // self.padded_k)
-        return Schema(fields, most, self.field_aware, self.on_unknown_field == "add", self.network is not None)
+        return Schema(
+            fields, most, self.field_aware, self.on_unknown_field == "add", self.network is not None, self.private
+        )
 
     def new_table(self) -> Table:
         table = Table(self.padded_k, rule=self.update_rule)

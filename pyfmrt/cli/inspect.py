@@ -12,6 +12,7 @@ from pyfmrt.ledger import Ledger
 from pyfmrt.model import CLASSES
 from pyfmrt.optimizers import Private
 from pyfmrt.recommender import recommenderfile
+from pyfmrt.rows.kinds import described
 from pyfmrt.storage import container, modelfile
 from pyfmrt.storage.container import Reader
 from pyfmrt.storage.header import Header, holds_recommender, holds_switch
@@ -75,7 +76,7 @@ def _facts(header: Header, reader: Reader, id_counts: list[int]) -> Facts:
         yield f"metadata {name}", value
     yield "fields", len(header.schema.numbers)
     for name, number in header.schema.numbers.items():
-        kind = header.schema.fields[number].kind
+        kind = described(header.schema.fields[number].kind)
         uncounted = settings.buckets or (id_counts[layout.NO_FIELD] and kind == "id")  # such features have no field
         yield f"  {name}", kind if uncounted else f"{kind}, {id_counts[number]:,} ids"
 

@@ -8,8 +8,8 @@ from pyfmrt.kernels._types cimport Entry
 from pyfmrt.rows._batch cimport Batch
 from pyfmrt.rows._codec cimport Codec
 from pyfmrt.rows._tokens cimport (
-    MISSING, NUMERIC, TOKEN, Field, TokenStatus, check_value, from_bool, from_float, from_integer, from_signed,
-    from_text, status_message,
+    MISSING, NUMERIC, TOKEN, Field, TokenStatus, as_item, check_value, from_bool, from_float, from_integer,
+    from_signed, from_text, status_message,
 )
 
 from pyfmrt.errors import InputError
@@ -57,20 +57,26 @@ cdef int _refuse(Codec codec, const View* view, int64_t at, TokenStatus status) 
 
 cdef int _add_object(Codec codec, const View* view, int64_t at, Batch batch) except -1 with gil:
     value = <object>(<PyObject**>view.values)[at]
-    return codec.add_value(view.field, value, batch)
+    return codec.add_value(view.field, value if view.list_ends == NULL else [value], batch)
 
 
 cdef inline int _add_cell(Codec codec, const View* view, int64_t at, Batch batch) except -1 nogil:
-    cdef TokenStatus status
+    cdef const Field* field = &codec.fields[view.field]
+    cdef TokenStatus status = MISSING
     if view.codes != NULL:
         at = view.codes[at]
-    if at < 0 or view.missing != NULL and view.missing[at]:
-        return 0
-    if view.form == c'O':
-        return _add_object(codec, view, at, batch)
     if batch.size == batch.capacity:
         batch.reserve(1)
-    status = _from_cell(&codec.fields[view.field], view, at, &batch.entries[batch.size])
+    if at >= 0 and (view.missing == NULL or not view.missing[at]):
+        if view.form == c'O':
+            return _add_object(codec, view, at, batch)
+        if field.splitter and view.form == c'T' and view.list_ends == NULL:
+            return codec.add_items(
+                field, view.values + view.text_ends[at], view.text_ends[at + 1] - view.text_ends[at], c'.', batch
+            )
+        status = _from_cell(field, view, at, &batch.entries[batch.size])
+    if view.list_ends != NULL:
+        status = as_item(field, status, &batch.entries[batch.size])
     if status != TOKEN and status != MISSING:
         _refuse(codec, view, at, status)
     batch.size += status == TOKEN

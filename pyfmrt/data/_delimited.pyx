@@ -8,8 +8,8 @@ from libc.string cimport memchr, memcmp, memcpy
 from pyfmrt.data._text cimport Parser, Text, decoded, is_gap, refuse
 from pyfmrt.kernels._types cimport Entry
 from pyfmrt.rows._tokens cimport (
-    CATEGORICAL, ID, MISSING, NOT_A_NUMBER, TOKEN, Field, TokenStatus, from_numeric_text, from_text, is_digit,
-    parse_number, small_count, status_message,
+    CATEGORICAL, ID, MISSING, NOT_A_NUMBER, TIME, TOKEN, Field, TokenStatus, from_numeric_text, from_text,
+    is_digit, parse_number, small_count, status_message,
 )
 
 import re
@@ -267,6 +267,8 @@ cdef class DelimitedParser(Parser):
 
     cdef object _value_of(self, const Field* field, Text text):
         cdef double number
+        if field.splitter or field.kind == TIME:
+            return decoded(text) or None
         if field.kind == CATEGORICAL or field.kind == ID:
             return decoded(self._with_point(text) if self._comma_tokens else text) or None
         return number if parse_number(text.start, text.size, self._mark_for(text), &number) == TOKEN else None
@@ -317,6 +319,11 @@ cdef class DelimitedParser(Parser):
         for i in range(self._use_count):
             use = &self._uses[i]
             rest = self._cells[use.column]
+            if self.codec.fields[use.field].splitter and not use.splitter:
+                self.codec.add_items(
+                    &self.codec.fields[use.field], rest.start, rest.size, self._mark or c'.', self.batch
+                )
+                continue
             while rest.size:
                 self._add_token(&self.codec.fields[use.field], self._next_token(&rest, use.splitter))
         self.codec.end_named_row(self.batch, first)

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pyfmrt.errors import InputError, short_repr
-from pyfmrt.schema import FieldKind, Schema, takes_list
+from pyfmrt.rows.kinds import takes_list
+from pyfmrt.schema import FieldKind, Schema
 
 LABEL_NAMES = ("label", "click", "clicked", "is_click", "target", "y")
 SPLITTER = "|"
@@ -117,7 +118,7 @@ class Roles:
 
     def splitters(self, schema: Schema) -> dict[str, str]:
         """What parts the items in a cell of text, for each column that has several."""
-        kinds = schema.kinds()
+        kinds = dict(schema.fields)
         lists = (column for column, name in self.match(schema).items() if name in kinds and takes_list(kinds[name]))
         return {**dict.fromkeys(lists, SPLITTER), **self.multi}
 

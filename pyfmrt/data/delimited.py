@@ -14,6 +14,7 @@ from pyfmrt.data.origins import Origin
 from pyfmrt.data.readers import Reader, parsed
 from pyfmrt.data.streams import first_chunk
 from pyfmrt.errors import InputError, short_repr
+from pyfmrt.rows.kinds import parts_of
 from pyfmrt.schema import Schema
 
 CRITEO_COUNTS = [f"I{number}" for number in range(1, 14)]
@@ -47,7 +48,9 @@ class _Delimited(Reader):
             -1 if name is None or name in matched else places[name] for name in (roles.label, roles.weight)
         )
         numbers = {label, weight} | {
-            place for place, number, splitter in uses if schema.fields[number].kind != "categorical" and not splitter
+            place
+            for place, number, splitter in uses
+            if parts_of(schema.fields[number].kind).tokens != "categorical" and not splitter
         }
         parser = DelimitedParser(
             layout,

@@ -22,6 +22,7 @@ _NOT_READ = {
     rb"\xd0\xcf\x11\xe0": "a spreadsheet: save it as CSV",
     rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive: unpack it, and give the folder",
     rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|\x82SNAPPY": "packed in a way that is not read: unpack it",
+    rb"[\x80-\x8f]\xa6format\xa6pyfmrt": "a model, and not a text file of rows",
     rb"Obj\x01|ORC[\x00-\x1f]|ARROW1\x00": "Avro, ORC or Arrow: save it as Parquet",
     rb"PAR1\x15": "Parquet, which is read only as the format parquet, and not from inside gzip or its like",
 }

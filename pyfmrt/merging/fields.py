@@ -6,6 +6,7 @@ import numpy as np
 
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.merging.features import Places
+from pyfmrt.rows.kinds import described
 from pyfmrt.schema import Schema
 
 
@@ -27,7 +28,7 @@ def joined_schema(start: Schema, schemas: Sequence[Schema]) -> tuple[Schema, lis
     for schema in schemas:
         # A removed id field keeps its place, since numbered rows count it.
         places = joined.id_count - sum(kind == "id" for _, kind in schema.fields[: len(start)])
-        added, kinds = [], joined.kinds()
+        added, kinds = [], dict(joined.fields)
         for field in schema.fields[len(start) :]:
             places -= field.kind == "id"
             if field.name is None:
@@ -35,7 +36,9 @@ def joined_schema(start: Schema, schemas: Sequence[Schema]) -> tuple[Schema, lis
             elif field.name not in kinds:
                 added.append(field)
             elif kinds[field.name] != field.kind:
-                raise InputError(f"the field {short_repr(field.name)} is {kinds[field.name]} and also {field.kind}")
+                one, other = described(kinds[field.name]), described(field.kind)
+                cause = f"{one} and also {other}" if one != other else "tokenised as in 0.1.0 in one model only"
+                raise InputError(f"the field {short_repr(field.name)} is {cause}")
         joined = joined.plus(added)
         numbers = [-1 if name is None else number for number, (name, _) in enumerate(joined.fields[: len(start)])]
         numbers += [-1 if name is None else joined.numbers[name] for name, _ in schema.fields[len(start) :]]

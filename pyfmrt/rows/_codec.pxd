@@ -20,7 +20,10 @@ cdef class Codec:
     cdef Field* fields
     cdef readonly int count
     cdef readonly tuple names
-    cdef dict _numbers
+    cdef readonly dict numbers
+    cdef readonly dict records  # for each start of a dotted name: the next part, to the name that far
+    cdef tuple _tables  # own what the fields point to
+    cdef bint _grows
     cdef Recent _recent[1 << RECENT_BITS]
     cdef uint16_t* _id_fields
     cdef int _id_count
@@ -34,8 +37,12 @@ cdef class Codec:
     cdef int add_row(self, object row, Batch batch) except -1
     cdef int end_named_row(self, Batch batch, int64_t first) except -1 nogil
     cdef int add_value(self, int number, object value, Batch batch) except -1
+    cdef int add_items(
+        self, const Field* field, const char* text, Py_ssize_t size, char mark, Batch batch
+    ) except -1 nogil
+    cdef int _add_record(self, object name, object value, Batch batch, int depth) except -1
     cdef int _add_other(self, int number, object value, Batch batch) except -1
-    cdef int _add_named(self, object name, object value, Batch batch) except -1
+    cdef int _add_named(self, object name, object value, Batch batch, int depth) except -1
     cdef int _add_numbered_item(self, object item, Batch batch) except -1
     cpdef int check_numbered(self, bint pairs) except -1
     cdef int add_id(self, int64_t position, uint64_t key, float value, Batch batch) except -1 nogil

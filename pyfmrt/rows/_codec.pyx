@@ -10,16 +10,18 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_CheckExact
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_Check, PyUnicode_CheckExact
-from libc.stdint cimport int64_t, uint16_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy
 
 from pyfmrt.kernels._types cimport NO_FIELD, RAW_ID, Entry
 from pyfmrt.rows._batch cimport Batch
 from pyfmrt.rows._hash cimport xxh64
 from pyfmrt.rows._lists cimport PLAIN, Lists
 from pyfmrt.rows._tokens cimport (
-    CATEGORICAL, ID, MISSING, NOT_AN_ID, NUMERIC, TOKEN, TOO_LARGE, Field, TokenKind, TokenStatus, check_value,
-    from_bool, from_float, from_integer, from_signed, from_text, open_field, status_message,
+    BINNED, CATEGORICAL, ID, MISSING, NOT_AN_ID, NUMERIC, SMALL_BINS, SMALL_COUNTS, TOKEN, TOO_LARGE, Field, Items,
+    TokenKind, TokenStatus, as_item, check_value, fill_small_bins, from_bool, from_float, from_integer,
+    from_numeric_text, from_signed, from_text, items_of, next_item, open_binned, status_message,
 )
 from pyfmrt.util._platform cimport prefetch
 
@@ -28,7 +30,9 @@ from numbers import Number
 
 import numpy as np
 
+from pyfmrt import limits
 from pyfmrt.errors import InputError, short_repr
+from pyfmrt.rows.values import as_text, could_be_weights, is_nested
 
 
 cdef extern from "Python.h":
@@ -45,12 +49,14 @@ cdef extern from "rows/_dicts.h":
 
 cdef enum:
     BORROWED = 512
-    UNUSABLE = 100  # beyond the verdicts: the value's type means nothing to the field
+    UNUSABLE = 100  # beyond the statuses: the value's type means nothing to the field
 
-KINDS = ("categorical", "numeric", "binned", "edges", "id", "vector")  # in the order of Kind
+KINDS = ("categorical", "numeric", "binned", "edges", "id", "vector", "time")  # in the order of TokenKind
 
 cdef Field _ID_FIELD
 _ID_FIELD.kind = ID
+cdef uint8_t _SMALL_BINS[SMALL_COUNTS]
+fill_small_bins(_SMALL_BINS)
 
 
 cdef int _from_str(const Field* field, object text, Entry* entry) except -1:
@@ -81,7 +87,7 @@ cdef int _from_int(const Field* field, object number, Entry* entry) except -1:
 
 
 cdef int _from_scalar(const Field* field, object value, Entry* entry) except -1:
-    """A Verdict, or UNUSABLE."""
+    """A TokenStatus, or UNUSABLE."""
     if PyUnicode_Check(value):
         return _from_str(field, value, entry)
     if value is None:
@@ -100,17 +106,12 @@ cdef int _from_scalar(const Field* field, object value, Entry* entry) except -1:
         return from_float(field, float(value), entry)
     if isinstance(value, np.bool_):
         return from_bool(field, bool(value), entry)
-    if isinstance(value, (np.datetime64, np.timedelta64)):
-        return MISSING if np.isnat(value) else UNUSABLE
-    if isinstance(value, np.integer):
+    if isinstance(value, np.integer) and not isinstance(value, np.timedelta64):
         return _from_int(field, int(value), entry)
     if isinstance(value, (bytearray, memoryview)):
         return _from_scalar(field, bytes(value), entry)
-    if type(value).__name__ == "Decimal":  # by name, as are pandas' missing values, to import neither
-        return MISSING if value.is_nan() else _from_str(field, str(value), entry)
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return MISSING
-    return UNUSABLE
+    text = as_text(value)
+    return UNUSABLE if text is None else _from_str(field, text, entry)
 
 
 cdef inline int _from_plain(const Field* field, PyObject* value, Entry* entry) noexcept:
@@ -129,6 +130,10 @@ cdef inline int _from_plain(const Field* field, PyObject* value, Entry* entry) n
     return UNUSABLE if overflow else from_signed(field, number, entry)
 
 
+cdef inline bint _is_simple(PyObject* value) noexcept:
+    return PyUnicode_CheckExact(<object>value) or PyLong_CheckExact(<object>value) or PyFloat_CheckExact(<object>value)
+
+
 cdef inline bint _add_plain_list(const Field* field, PyObject* value, int64_t spare, Batch batch) except -1:
     """False, with nothing added, unless it is a list or tuple of plain tokens. Leaves room for `spare` entries."""
     if field.kind == NUMERIC or not (PyList_CheckExact(<object>value) or PyTuple_CheckExact(<object>value)):
@@ -143,7 +148,7 @@ cdef inline bint _add_plain_list(const Field* field, PyObject* value, int64_t sp
         prefetch(tokens[i])
     for i in range(count):
         status = _from_plain(field, tokens[i], batch.entries + size)
-        if status != TOKEN and status != MISSING:
+        if status != TOKEN and (status != MISSING or field.splitter):
             return False
         size += status == TOKEN
     batch.size = size
@@ -204,6 +209,23 @@ cdef bint _is_sequence(object value) except -1:
     )
 
 
+cdef int _refuse_item(Codec codec, int number, bytes text, TokenStatus status) except -1:
+    return codec.refuse(number, status_message(status, text.decode(errors="replace")))
+
+
+cdef dict _records_with(dict records, tuple names):
+    """A copy, if any of the names is dotted."""
+    cdef dict changed = {}
+    for name in names:
+        parts = (name or "").split(".", limits.MAX_NESTING)
+        for depth in range(1, len(parts)):
+            start = ".".join(parts[:depth])
+            if start not in changed:
+                changed[start] = dict(records.get(start, ()))
+            changed[start][parts[depth]] = name if depth == len(parts) - 1 else f"{start}.{parts[depth]}"
+    return {**records, **changed} if changed else records
+
+
 cdef inline bint _is_plain(Codec codec, int number) noexcept:
     return codec._lists is None or codec._lists.listings[number].role == PLAIN
 
@@ -211,43 +233,56 @@ cdef inline bint _is_plain(Codec codec, int number) noexcept:
 @cython.final
 @cython.auto_pickle(False)
 cdef class Codec:
-    """A schema, compiled. `fields` holds (name, kind, edges), with a name of None for a removed field.
+    """A schema, compiled. It has the fields of `base`, if any, and then `fields`.
 
-    `listings` is for `Lists`, and is empty if no field needs that.
+    Those are (name, kinds.Parts), with a name of None for a removed field. `listings` is for `Lists`, for all the
+    fields, and is empty if none needs that. With `grows`, a row's unknown names are about to become fields.
     """
 
-    def __cinit__(self, list fields not None, listings, bint takes_numbered, bint takes_pairs):
+    def __cinit__(
+        self, list fields not None, listings, bint takes_numbered, bint takes_pairs, bint grows, Codec base=None
+    ):
         cdef Field* field
         cdef bytes encoded
-        self._takes_numbered, self._takes_pairs = takes_numbered, takes_pairs
-        self.names = tuple([name for name, _, _ in fields])
-        self._numbers = {name: number for number, name in enumerate(self.names) if name is not None}
-        self._lists = Lists(self.names, list(listings)) if listings else None
-        self.fields = <Field*>calloc(len(fields) + 1, sizeof(Field))
-        self._id_fields = <uint16_t*>calloc(len(fields) + 1, sizeof(uint16_t))
+        cdef bytearray table
+        cdef int total = len(fields) + (0 if base is None else base.count)
+        self._takes_numbered, self._takes_pairs, self._grows = takes_numbered, takes_pairs, grows
+        self.fields = <Field*>calloc(total + 1, sizeof(Field))
+        self._id_fields = <uint16_t*>calloc(total + 1, sizeof(uint16_t))
         if self.fields == NULL or self._id_fields == NULL:
             raise MemoryError
-        for name, kind, edges in fields:
+        self.names, self.numbers, self.records, tables = (), {}, {}, []
+        if base is not None:
+            self.count, self._id_count = base.count, base._id_count
+            memcpy(self.fields, base.fields, base.count * sizeof(Field))
+            memcpy(self._id_fields, base._id_fields, base._id_count * sizeof(uint16_t))
+            self.names, self.numbers, self.records = base.names, base.numbers.copy(), base.records
+            tables += base._tables
+        added = tuple([name for name, _ in fields])
+        self.names, self.records = self.names + added, _records_with(self.records, added)
+        self._lists = Lists(self.names, list(listings)) if listings else None
+        for name, parts in fields:
+            if name is not None and self.numbers.setdefault(name, self.count) != self.count:
+                raise InputError(f"there is already a field {short_repr(name)}")
             field = &self.fields[self.count]
             field.number = self.count
             self.count += 1
             encoded = (name or "").encode()
-            field.seed, field.kind = xxh64(encoded, len(encoded), 0), <TokenKind><int>KINDS.index(kind)
-            field.edges = <double*>calloc(len(edges) + 1, sizeof(double))
-            if field.edges == NULL or not open_field(field):
-                raise MemoryError
-            for edge in edges:
-                field.edges[field.edge_count] = edge
-                field.edge_count += 1
+            field.seed, field.kind = xxh64(encoded, len(encoded), 0), <TokenKind><int>KINDS.index(parts.tokens)
+            field.canonical, field.splitter = parts.canonical, ord(parts.splitter or "\0")
+            if field.kind == BINNED:
+                tables.append(table := bytearray(SMALL_BINS * sizeof(uint64_t)))
+                open_binned(field, _SMALL_BINS, <uint64_t*><char*>table)
+            elif parts.edges:
+                tables.append(table := bytearray(np.array(parts.edges, np.float64).tobytes()))
+                field.edges, field.edge_count = <double*><char*>table, len(parts.edges)
             if field.kind == ID and _is_plain(self, field.number):
                 self._id_fields[self._id_count] = NO_FIELD if name is None else field.number
                 self._id_count += 1
+        self._tables = tuple(tables)
 
     def __dealloc__(self):
         cdef int i
-        for i in range(self.count):
-            free(self.fields[i].edges)
-            free(self.fields[i].bin_keys)
         for i in range(1 << RECENT_BITS):
             Py_XDECREF(self._recent[i].name)
         free(self.fields)
@@ -268,7 +303,7 @@ cdef class Codec:
             return recent.number
         if not PyUnicode_Check(name):
             raise InputError(f"the keys of a row are field names, which are text, not {short_repr(name)}")
-        cdef PyObject* found = PyDict_GetItemWithError(self._numbers, name)
+        cdef PyObject* found = PyDict_GetItemWithError(self.numbers, name)
         if found == NULL:
             return -1
         cdef int number = <object>found
@@ -284,7 +319,7 @@ cdef class Codec:
         cdef int status
         cdef float multiplier = 1
         if isinstance(value, np.ndarray):
-            value = value.tolist()
+            value = list(value) if value.dtype.kind in "mM" and value.ndim else value.tolist()
             if not isinstance(value, list):
                 return self.add_value(number, value, batch)
         cdef bint several = isinstance(value, (list, tuple, set, frozenset))
@@ -292,7 +327,7 @@ cdef class Codec:
         if isinstance(value, str):
             self.refuse(number, f"{short_repr(value)} cannot be written as UTF-8")
         if not _is_plain(self, number) and not isinstance(value, (list, tuple)):
-            self.refuse(number, f"it takes numbers in a list, not the {type(value).__name__} {short_repr(value)}")
+            self.refuse(number, f"it takes its values in a list, not the {type(value).__name__} {short_repr(value)}")
         if field.kind == NUMERIC or not (several or weighted):
             kind = KINDS[<int>field.kind]
             self.refuse(number, f"a {kind} field cannot take the {type(value).__name__} {short_repr(value)}")
@@ -306,6 +341,7 @@ cdef class Codec:
             status = _from_scalar(field, token, &batch.entries[batch.size])
             if status == UNUSABLE:
                 self.refuse(number, f"{short_repr(token)} cannot be a token")
+            status = as_item(field, <TokenStatus>status, &batch.entries[batch.size])
             if status != TOKEN and status != MISSING:
                 self.refuse(number, status_message(<TokenStatus>status, token))
             if weighted:
@@ -313,8 +349,41 @@ cdef class Codec:
             batch.size += status == TOKEN and multiplier != 0
         return 0
 
+    cdef int add_items(
+        self, const Field* field, const char* text, Py_ssize_t size, char mark, Batch batch
+    ) except -1 nogil:
+        """Text for a field with a splitter. `mark` is the decimal mark."""
+        cdef Items items = items_of(field, text, size)
+        cdef TokenStatus status
+        cdef Entry* entry
+        cdef int64_t first = batch.size
+        cdef bint any_given = False
+        while True:
+            size = next_item(&items, &text)
+            if size < 0:
+                batch.size = batch.size if any_given else first
+                return 0
+            batch.reserve(1)
+            entry = &batch.entries[batch.size]
+            if field.kind == CATEGORICAL:
+                status = from_text(field, text, size, entry)
+            else:
+                status = from_numeric_text(field, text, size, mark, entry)
+            if status != TOKEN and status != MISSING:
+                with gil:
+                    _refuse_item(self, field.number, text[:size], status)
+            any_given |= status == TOKEN
+            batch.size += as_item(field, status, entry) == TOKEN
+
     cdef int add_value(self, int number, object value, Batch batch) except -1:
         cdef int status
+        cdef bytes text
+        if self.fields[number].splitter and isinstance(value, (str, bytes)):
+            try:
+                text = str.encode(value) if isinstance(value, str) else bytes(value)
+            except UnicodeEncodeError:
+                return self._add_other(number, value, batch)
+            return self.add_items(&self.fields[number], text, len(text), c'.', batch)
         if batch.size == batch.capacity:
             batch.reserve(1)
         status = _from_scalar(&self.fields[number], value, &batch.entries[batch.size])
@@ -326,11 +395,40 @@ cdef class Codec:
             self.refuse(number, status_message(<TokenStatus>status, value))
         return 0
 
-    cdef int _add_named(self, object name, object value, Batch batch) except -1:
+    cdef int _add_record(self, object name, object value, Batch batch, int depth) except -1:
+        """A value whose name is no field. An object's members are the fields with dotted names."""
+        cdef dict members = self.records.get(name)
+        cdef bint nested = type(value) is dict or not isinstance(value, (str, int, float)) and is_nested(value)
+        if members is None:
+            if not (nested and self._grows):
+                return batch.note_unknown(name)
+            if could_be_weights(value) and not any([str(seen).startswith(f"{name}.") for seen in batch.unknown]):
+                return batch.note_unknown(name)
+            members = {}
+        elif not nested:
+            if not (value is None or isinstance(value, (list, tuple)) and not value):
+                return batch.note_unknown(name)
+            value = {}
+        if depth == limits.MAX_NESTING:
+            raise InputError(f"the row is nested more than {limits.MAX_NESTING} deep")
+        given = set() if batch.marks_absent else None
+        for record in (value,) if type(value) is dict or isinstance(value, Mapping) else value:
+            if type(record) is not dict and not isinstance(record, Mapping):
+                raise InputError(f"{short_repr(name)} is a list of objects, and holds {short_repr(record)}")
+            for key, item in list(record.items()):
+                self._add_named(members.get(key) or f"{name}.{key}", item, batch, depth + 1)
+            if given is not None:
+                given.update(record)
+        if given is not None:  # a candidate's object takes the place of the context's, whole
+            for key in members.keys() - given:
+                self._add_named(members[key], None, batch, depth + 1)
+        return 0
+
+    cdef int _add_named(self, object name, object value, Batch batch, int depth) except -1:
         cdef int64_t before = batch.size
         cdef int number = self._number_of(name)
         if number < 0:
-            return batch.note_unknown(name)
+            return self._add_record(name, value, batch, depth)
         self.add_value(number, value, batch)
         if batch.marks_absent and batch.size == before:
             batch.mark_absent(number)
@@ -397,10 +495,14 @@ cdef class Codec:
                         break
                     number = self._number_of(<object>names[done])
                     if number < 0:
+                        if not _is_simple(values[done]) and (self._grows or self.records):
+                            break
                         batch.note_unknown(<object>names[done])
                         done += 1
                         continue
-                status = _from_plain(&self.fields[number], values[done], entry)
+                status = UNUSABLE if self.fields[number].splitter else _from_plain(
+                    &self.fields[number], values[done], entry
+                )
                 if status != TOKEN and status != MISSING:
                     batch.size = entry - batch.entries
                     added = _add_plain_list(&self.fields[number], values[done], count - done, batch)
@@ -414,10 +516,10 @@ cdef class Codec:
                 return 0
             rest = _owned(names + done, values + done, count - done)
             for i in range(0, len(rest), 2):
-                self._add_named(rest[i], rest[i + 1], batch)
+                self._add_named(rest[i], rest[i + 1], batch, 0)
             return 0
         for name, value in row.copy().items():
-            self._add_named(name, value, batch)
+            self._add_named(name, value, batch, 0)
         return 0
 
     cdef int add_row(self, object row, Batch batch) except -1:
@@ -426,7 +528,7 @@ cdef class Codec:
             self._add_dict(<dict>row, batch)
         elif not isinstance(row, (list, tuple)) and isinstance(row, Mapping):
             for name, value in row.items():
-                self._add_named(name, value, batch)
+                self._add_named(name, value, batch, 0)
         else:
             if isinstance(row, np.ndarray):
                 row = row.tolist()

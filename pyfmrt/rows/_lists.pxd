@@ -12,11 +12,12 @@ cdef enum Role:  # in the order of ROLES in _lists.pyx
     LENGTH
     NUMBERS
     CONTINUED
+    CLOCK
 
 cdef struct Listing:  # how one field's items become features
     Role role
     int length_field  # of SUM and MEAN, or -1 where index 0 is padding
-    int size  # of NUMBERS
+    int size  # of NUMBERS, or 0 for any
     int width  # how many of those lie in one field
 
 

@@ -1,4 +1,4 @@
-"""Padded lists of indices and vectors of numbers, as imported networks take them.
+"""Vectors of numbers, times, and the padded lists of indices that imported networks take.
 
 What an item means depends on its place and on other values of its row. So it is first read like any token, an index
 as an id, and the whole row is then rewritten here. Models without such fields never come this way.
@@ -11,13 +11,13 @@ from libc.stdlib cimport calloc, free
 from pyfmrt.kernels._types cimport ABSENT, Entry
 from pyfmrt.rows._batch cimport Batch
 from pyfmrt.rows._hash cimport xxh64
-from pyfmrt.rows._tokens cimport Field, integer_key
+from pyfmrt.rows._tokens cimport Field, integer_key, split_time
 
 import numpy as np
 
 from pyfmrt.errors import InputError, short_repr
 
-ROLES = ("plain", "sum", "mean", "length", "vector", "continued")
+ROLES = ("plain", "sum", "mean", "length", "vector", "continued", "time")
 
 
 def index_keys(str name not None, uint64_t first, int64_t count):
@@ -75,9 +75,9 @@ cdef void _pool(const Field* field, const Listing* listing, Entry* items, int64_
         items[i] = Entry(key=integer_key(field, items[i].key), value=value * counts, field=field.number, flags=0)
 
 
-cdef void _spread(const Field* field, const Listing* listing, Entry* items) noexcept nogil:
-    cdef int i
-    for i in range(listing.size):
+cdef void _spread(const Field* field, const Listing* listing, Entry* items, int64_t count) noexcept nogil:
+    cdef int64_t i
+    for i in range(count):
         items[i].key, items[i].field = integer_key(field, i), field.number + i // listing.width
 
 
@@ -87,9 +87,15 @@ cdef int _rewrite(
     """One field's items lie from start to stop, in the row from first to end. An item is dropped by a value of 0."""
     cdef const Listing* listing = &lists.listings[field.number]
     cdef Entry* items = batch.entries + start
-    cdef int64_t count = 0 if items.flags & ABSENT else stop - start
+    cdef int64_t at, count = 0 if items.flags & ABSENT else stop - start
     cdef uint64_t unused, length = items.key
     cdef int other, spanned = 1
+    if listing.role == CLOCK:
+        batch.reserve(count)
+        for at in range(start, start + count):
+            split_time(field, &batch.entries[at], &batch.entries[batch.size])
+            batch.size += 1
+        return 0
     if listing.role == CONTINUED:
         items.flags = 0
         return _refuse_continued(lists, field.number) if count else 0
@@ -103,9 +109,9 @@ cdef int _rewrite(
                 batch.mark_absent(other)
         return 0
     if listing.role == NUMBERS:
-        spanned = (listing.size + listing.width - 1) // listing.width
-        if count == listing.size:
-            _spread(field, listing, items)
+        spanned = 1 + max(listing.size - 1, 0) // listing.width
+        if count == listing.size or listing.size == 0:
+            _spread(field, listing, items, count)
         elif count:
             _refuse_count(lists, field.number, count)
     elif count:

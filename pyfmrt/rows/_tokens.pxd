@@ -1,4 +1,5 @@
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from pyfmrt.kernels._types cimport Entry
 from pyfmrt.rows._hash cimport xxh64
@@ -11,6 +12,7 @@ cdef enum TokenKind:
     EDGED  # Binned(edges)
     ID
     VECTOR  # numbers that keep their places, so a zero is kept too
+    TIME  # its key is the hour of the week, until `split_time`
 
 cdef enum TokenStatus:  # on one value
     OUT_OF_MEMORY  # first, so that a function that gives up with 0 has accepted nothing
@@ -21,20 +23,35 @@ cdef enum TokenStatus:  # on one value
     TOO_LARGE
     LOST_DIGITS
     NOT_AN_ID
+    NOT_A_TIME
 
 cdef enum:
     SMALL_COUNTS = 10_000
+    SMALL_BINS = 88
 
 cdef struct Field:
     uint64_t seed  # the hash of the name
     TokenKind kind
     uint16_t number
+    bint canonical  # whether all spellings of a value give one token, as they do not in the first release's kinds
+    char splitter  # between the items of a list that is written as text, or 0
     int edge_count
     double* edges
     uint64_t* bin_keys  # of a BINNED field: the keys of the bins of whole counts below SMALL_COUNTS
     const uint8_t* small_bins  # each such count's place in bin_keys
 
-cdef bint open_field(Field* field) noexcept nogil
+cdef struct Items:  # what is left of a list that is written as text
+    const char* at
+    const char* end
+    char splitter
+    bint bracketed
+
+cdef void fill_small_bins(uint8_t* small_bins) noexcept nogil
+cdef void open_binned(Field* field, const uint8_t* small_bins, uint64_t* bin_keys) noexcept nogil
+cdef Items items_of(const Field* field, const char* text, Py_ssize_t size) noexcept nogil
+cdef Py_ssize_t next_item(Items* items, const char** item) noexcept nogil
+cdef void split_time(const Field* field, Entry* hour, Entry* weekday) noexcept nogil
+cdef TokenStatus from_spelling(const Field* field, const char* text, Py_ssize_t size, Entry* entry) noexcept nogil
 cdef uint64_t integer_key(const Field* field, uint64_t token) noexcept nogil
 cdef bint is_word(const char* text, Py_ssize_t size, const char* word) noexcept nogil
 cdef TokenStatus parse_number(const char* text, Py_ssize_t size, char decimal_mark, double* number) noexcept nogil
@@ -92,6 +109,42 @@ cdef inline int small_count(const char* text, Py_ssize_t size) noexcept nogil:
     return (digits & 255) * 100 + ((digits >> 16) & 255)
 
 
+cdef inline bint has_other_spellings(const char* text, Py_ssize_t size) noexcept nogil:
+    """False for most tokens, which are then hashed as they are. It branches only on the size, as the hash does."""
+    cdef uint64_t word, ones = 0x0101010101010101ULL, alphanumeric = ~0ULL, printable = ~0ULL
+    cdef uint32_t head, tail
+    cdef Py_ssize_t at = 0
+    cdef bint is_word = False
+    if size >= 8:
+        while at < size - 8:
+            memcpy(&word, text + at, 8)
+            alphanumeric &= word | word >> 2
+            printable &= word | word >> 1 | word >> 2
+            at += 8
+        memcpy(&word, text + size - 8, 8)
+    else:
+        if size >= 4:
+            memcpy(&head, text, 4)
+            memcpy(&tail, text + size - 4, 4)
+            is_word = ((tail | 0x20202020U) == 0x65757274U) | ((tail | 0x20202020U) == 0x65736C61U)  # true, alse
+        else:
+            head = <uint8_t>text[0] * 0x01010101U
+            tail = <uint8_t>text[size - 1] * 0x01010100U | <uint8_t>text[size >> 1]
+            is_word = text[0] == c'\\'
+        word = head | <uint64_t>tail << 32
+    alphanumeric &= word | word >> 2  # bit 4 of a byte stays set unless it is a space, a sign or a point
+    printable &= word | word >> 1 | word >> 2  # bit 5 does unless it is a control character
+    return (
+        is_word | (text[size - 1] == c' ') | (~printable & ones << 5 != 0)
+        | ((<uint8_t>text[0] <= c'9') & (~alphanumeric & ones << 4 != 0))
+    )
+
+
+cdef inline TokenStatus as_item(const Field* field, TokenStatus status, Entry* entry) noexcept nogil:
+    """For an item of a list. In a vector, a missing number keeps its place."""
+    return emit(field, 0, 0, 0, entry) if status == MISSING and field.kind == VECTOR and field.canonical else status
+
+
 cdef inline TokenStatus from_text(const Field* field, const char* text, Py_ssize_t size, Entry* entry) noexcept nogil:
     cdef int count
     if size == 0:
@@ -101,7 +154,11 @@ cdef inline TokenStatus from_text(const Field* field, const char* text, Py_ssize
         if count >= 0:
             return emit(field, field.bin_keys[field.small_bins[count]], 1, 0, entry)
         return from_numeric_text(field, text, size, c'.', entry)
-    return emit(field, xxh64(text, without_zero_fraction(text, size), field.seed), 1, 0, entry)
+    if not field.canonical:
+        size = without_zero_fraction(text, size)
+    elif has_other_spellings(text, size):
+        return from_spelling(field, text, size, entry)
+    return emit(field, xxh64(text, size, field.seed), 1, 0, entry)
 
 
 cdef inline TokenStatus from_signed(const Field* field, int64_t number, Entry* entry) noexcept nogil:

@@ -2,15 +2,15 @@
 
 from cpython.exc cimport PyErr_Clear
 from cpython.mem cimport PyMem_Free
-from libc.math cimport fabs, floor, isinf, isnan, log
+from libc.math cimport fabs, floor, frexp, isinf, isnan, log, rint
 from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint64_t
-from libc.stdlib cimport malloc, strtod
-from libc.string cimport memcmp, memcpy, strlen
+from libc.stdlib cimport free, malloc, strtod
+from libc.string cimport memchr, memcmp, memcpy, strlen
 
 from pyfmrt.kernels._types cimport RAW_ID, Entry
 from pyfmrt.rows._hash cimport xxh64
+from pyfmrt.rows._times cimport NO_TIME, hour_of_week, time_of_number, time_of_text
 
-from pyfmrt import limits
 from pyfmrt.errors import short_repr
 
 
@@ -19,12 +19,18 @@ cdef extern from "Python.h":
 
 cdef enum:
     MAX_DIGITS = 40  # further ones cannot change a float32, and hardly ever a double
-    SMALL_BINS = 88
+    DOUBLE_DIGITS = 17
 
-cdef double MAX_MAGNITUDE = limits.MAX_MAGNITUDE
-cdef double EXACT_INTEGERS = 2.0 ** 53
-cdef double POWERS_OF_TEN[23]
-POWERS_OF_TEN[:] = [float(f"1e{power}") for power in range(23)]
+# Constants of C's, as module-level variables would stay unset in a library without Python.
+cdef extern from *:
+    """
+    static const double POWERS_OF_TEN[23] = {
+        1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19,
+        1e20, 1e21, 1e22};
+    """
+    const double POWERS_OF_TEN[23]
+    const double MAX_MAGNITUDE "1e15"  # as in limits.py
+    const double EXACT_INTEGERS "0x1p53"
 
 
 cdef char* _digits_before(char* end, uint64_t magnitude, bint negative) noexcept nogil:
@@ -58,24 +64,25 @@ cdef inline uint64_t _log_bin(double count) noexcept nogil:
     return <uint64_t>(ln * ln)
 
 
-# For whole counts, the logarithm and the hash are looked up: 0, 1 and 2, then 3 plus the bin.
-cdef uint8_t _small_bins[SMALL_COUNTS]
-cdef int _count
-for _count in range(SMALL_COUNTS):
-    _small_bins[_count] = _count if _count <= 2 else 3 + _log_bin(_count)
+cdef void fill_small_bins(uint8_t* small_bins) noexcept nogil:
+    """For whole counts, the logarithm and the hash are looked up: 0, 1 and 2, then 3 plus the bin."""
+    cdef int count
+    for count in range(SMALL_COUNTS):
+        small_bins[count] = count if count <= 2 else 3 + _log_bin(count)
 
 
-cdef bint open_field(Field* field) noexcept nogil:
+cdef void open_binned(Field* field, const uint8_t* small_bins, uint64_t* bin_keys) noexcept nogil:
+    """`small_bins` is filled, and may be shared. `bin_keys` has room for SMALL_BINS."""
     cdef int i
-    if field.kind != BINNED:
-        return True
-    field.small_bins = _small_bins
-    field.bin_keys = <uint64_t*>malloc(SMALL_BINS * sizeof(uint64_t))
-    if field.bin_keys == NULL:
-        return False
+    field.small_bins, field.bin_keys = small_bins, bin_keys
     for i in range(SMALL_BINS):
-        field.bin_keys[i] = _integer_key(field, 0, i, False) if i <= 2 else _integer_key(field, c'b', i - 3, False)
-    return True
+        bin_keys[i] = _integer_key(field, 0, i, False) if i <= 2 else _integer_key(field, c'b', i - 3, False)
+
+
+cdef void split_time(const Field* field, Entry* hour, Entry* weekday) noexcept nogil:
+    """Makes the two features of the entry that a time gave, which is at `hour`."""
+    emit(field, _integer_key(field, c'd', hour.key // 24, False), 1, 0, weekday)
+    hour.key = _integer_key(field, c'h', hour.key % 24, False)
 
 
 cdef bint is_word(const char* text, Py_ssize_t size, const char* word) noexcept nogil:
@@ -109,6 +116,49 @@ cdef inline Py_ssize_t _trim(const char** text, Py_ssize_t size) noexcept nogil:
     while size and (text[0][size - 1] == c' ' or text[0][size - 1] == c'\t'):
         size -= 1
     return size
+
+
+cdef inline bint _is_space(char c) noexcept nogil:
+    return c == c' ' or c == c'\t' or c == c'\n' or c == c'\r'
+
+
+cdef Items items_of(const Field* field, const char* text, Py_ssize_t size) noexcept nogil:
+    """Text like a|b, with the field's splitter, or like ["a", "b"] and [0.1 0.2], as JSON, Python and NumPy write."""
+    cdef Items items
+    size = _trim(&text, size)
+    items.bracketed = size >= 2 and text[0] == c'[' and text[size - 1] == c']'
+    items.at, items.end = text + items.bracketed, text + size - items.bracketed
+    items.splitter = c',' if items.bracketed else field.splitter
+    if field.kind == VECTOR and memchr(text, items.splitter, size) == NULL:
+        items.splitter = c',' if memchr(text, c',', size) else c';' if memchr(text, c';', size) else c' '
+    return items
+
+
+cdef Py_ssize_t next_item(Items* items, const char** item) noexcept nogil:
+    """The item's size, or -1 at the end."""
+    cdef const char* at = items.at
+    cdef const char* stop = NULL
+    while at < items.end and _is_space(at[0]) and (at[0] != items.splitter or at[0] == c' '):
+        at += 1
+    if at >= items.end:
+        return -1
+    if items.bracketed and (at[0] == c'"' or at[0] == c"'"):
+        stop = <const char*>memchr(at + 1, at[0], items.end - at - 1)
+    if stop != NULL:
+        item[0], at = at + 1, stop + 1
+        while at < items.end and _is_space(at[0]):
+            at += 1
+        items.at = at + (at < items.end and at[0] == c',')
+        return stop - item[0]
+    stop = <const char*>memchr(at, items.splitter, items.end - at)
+    items.at = items.end if stop == NULL else stop + 1
+    stop = items.end if stop == NULL else stop
+    while stop > at and _is_space((stop - 1)[0]):
+        stop -= 1
+    item[0] = at
+    if items.bracketed and (is_word(at, stop - at, "none") or is_word(at, stop - at, "null")):
+        return 0
+    return stop - at
 
 
 cdef TokenStatus parse_number(const char* text, Py_ssize_t size, char decimal_mark, double* number) noexcept nogil:
@@ -190,10 +240,46 @@ cdef TokenStatus check_value(double number) noexcept nogil:
     return TOO_LARGE if fabs(number) > MAX_MAGNITUDE else TOKEN
 
 
+cdef uint64_t _log_bin_key(const Field* field, double number) noexcept nogil:
+    """Below 1, a bin is half an octave. A negative number has the token of its size, after a minus."""
+    cdef char text[24]
+    cdef double size = fabs(number)
+    cdef int exponent
+    cdef bint is_low = frexp(size, &exponent) < 0.7071067811865476
+    cdef char* start = _digits_before(
+        text + 24, _log_bin(size) if size > 2 else <uint64_t>size if size >= 1 else is_low - 2 * exponent, False
+    )
+    if not 1 <= size <= 2:
+        start -= 1
+        start[0] = c'b' if size > 2 else c'f'
+    if number < 0:
+        start -= 1
+        start[0] = c'-'
+    return xxh64(start, text + 24 - start, field.seed)
+
+
+cdef double _as_written(double number) noexcept nogil:
+    """A float32 stands for the shortest decimal that rounds to it, which is what a file of its table holds."""
+    cdef double written
+    cdef int places
+    if number != floor(number) and <double><float>number == number:
+        for places in range(1, 23):
+            written = rint(number * POWERS_OF_TEN[places]) / POWERS_OF_TEN[places]
+            if <float>written == <float>number:
+                return written
+    return number
+
+
+cdef inline TokenStatus _from_time(const Field* field, int64_t moment, Entry* entry) noexcept nogil:
+    return NOT_A_TIME if moment == NO_TIME else emit(field, hour_of_week(moment), 1, 0, entry)
+
+
 cdef TokenStatus _from_count(const Field* field, double count, Entry* entry) noexcept nogil:
     cdef uint64_t key
     if 0 <= count < SMALL_COUNTS and count == <int>count:
-        key = field.bin_keys[_small_bins[<int>count]]
+        key = field.bin_keys[field.small_bins[<int>count]]
+    elif field.canonical:
+        key = _log_bin_key(field, count)
     elif count > 2:
         key = _integer_key(field, c'b', _log_bin(count), False)
     elif count >= -MAX_MAGNITUDE:
@@ -227,6 +313,7 @@ cdef TokenStatus _from_fraction(const Field* field, double number, Entry* entry)
 
 cdef TokenStatus from_float(const Field* field, double number, Entry* entry) noexcept nogil:
     cdef TokenStatus status
+    cdef uint64_t bits
     if isnan(number):
         return MISSING
     if isinf(number):
@@ -234,17 +321,75 @@ cdef TokenStatus from_float(const Field* field, double number, Entry* entry) noe
     if field.kind == BINNED:
         return _from_count(field, number, entry)
     if field.kind == EDGED:
-        return _from_edges(field, number, entry)
+        return _from_edges(field, _as_written(number) if field.canonical else number, entry)
     if field.kind == NUMERIC:
         status = check_value(number)
         return emit(field, xxh64("", 0, field.seed), <float>number, 0, entry) if status == TOKEN else status
     if field.kind == VECTOR:
         return TOO_LARGE if fabs(number) > MAX_MAGNITUDE else emit(field, 0, <float>number, 0, entry)
+    if field.kind == TIME:
+        return _from_time(field, time_of_number(number), entry)
     if fabs(number) > EXACT_INTEGERS:
         return LOST_DIGITS
     if number == floor(number):
         return from_signed(field, <int64_t>number, entry)
-    return NOT_AN_ID if field.kind == ID else _from_fraction(field, number, entry)
+    if not field.canonical:
+        return NOT_AN_ID if field.kind == ID else _from_fraction(field, number, entry)
+    number = _as_written(number)
+    memcpy(&bits, &number, 8)
+    return emit(field, _integer_key(field, c'#', bits, False), 1, 0, entry)
+
+
+cdef bint _is_decimal(const char* text, Py_ssize_t size) noexcept nogil:
+    """Like 0.50 or 1e-05, with no more digits than a double has. Codes such as 01.5 and 61e10608 are not."""
+    cdef Py_ssize_t at = text[0] == c'-', point = 0, digits = 0, significant = 0
+    if at + 1 >= size or not is_digit(text[at]) or text[at] == c'0' and is_digit(text[at + 1]):
+        return False
+    while at < size and (is_digit(text[at]) or text[at] == c'.' and point == 0):
+        if text[at] == c'.':
+            point = at
+        else:
+            digits += digits > 0 or text[at] != c'0'
+            significant = significant if text[at] == c'0' else digits
+        at += 1
+    if significant > DOUBLE_DIGITS or point == at - 1 and point > 0:
+        return False
+    if at == size:
+        return point > 0
+    return text[at] | 32 == c'e' and at + 1 < size and (point > 0 or not is_digit(text[at + 1]))
+
+
+cdef TokenStatus _from_lines(const Field* field, const char* text, Py_ssize_t size, Entry* entry) noexcept nogil:
+    """CRLF and CR count as LF, which is what reading a file makes of them."""
+    cdef char* lines = <char*>malloc(size)
+    cdef Py_ssize_t i, count = 0
+    if lines == NULL:
+        return OUT_OF_MEMORY
+    for i in range(size):
+        lines[count] = c'\n' if text[i] == c'\r' else text[i]
+        count += not (text[i] == c'\r' and i + 1 < size and text[i + 1] == c'\n')
+    emit(field, xxh64(lines, count, field.seed), 1, 0, entry)
+    free(lines)
+    return TOKEN
+
+
+cdef TokenStatus from_spelling(const Field* field, const char* text, Py_ssize_t size, Entry* entry) noexcept nogil:
+    """A categorical token, by the value that it spells. docs/format.md has the rules in this order."""
+    cdef double number
+    cdef int64_t moment
+    size = _trim(&text, size)
+    if size == 0 or size == 2 and text[0] == c'\\' and text[1] == c'N':
+        return MISSING
+    if is_word(text, size, "true") or is_word(text, size, "false"):
+        return from_bool(field, size == 4, entry)
+    if _is_decimal(text, size) and parse_number(text, size, c'.', &number) == TOKEN and fabs(number) < EXACT_INTEGERS:
+        return from_float(field, number, entry)
+    moment = time_of_text(text, size)
+    if moment != NO_TIME:
+        return emit(field, _integer_key(field, c'@', -moment if moment < 0 else moment, moment < 0), 1, 0, entry)
+    if memchr(text, c'\r', size) != NULL:
+        return _from_lines(field, text, size, entry)
+    return emit(field, xxh64(text, without_zero_fraction(text, size), field.seed), 1, 0, entry)
 
 
 cdef TokenStatus from_integer(const Field* field, uint64_t magnitude, bint negative, Entry* entry) noexcept nogil:
@@ -257,7 +402,7 @@ cdef TokenStatus from_integer(const Field* field, uint64_t magnitude, bint negat
 
 cdef TokenStatus from_bool(const Field* field, bint value, Entry* entry) noexcept nogil:
     if field.kind == CATEGORICAL:
-        return from_text(field, "True", 4, entry) if value else from_text(field, "False", 5, entry)
+        return emit(field, xxh64("True", 4, field.seed) if value else xxh64("False", 5, field.seed), 1, 0, entry)
     return NOT_AN_ID if field.kind == ID else from_integer(field, value, False, entry)
 
 
@@ -271,6 +416,9 @@ cdef TokenStatus from_numeric_text(
         status = parse_id(text, size, &key)
         return emit(field, key, 1, RAW_ID, entry) if status == TOKEN else status
     status = parse_number(text, size, mark, &number)
+    if status == NOT_A_NUMBER and field.kind == TIME:
+        size = _trim(&text, size)
+        return MISSING if is_word(text, size, "nat") else _from_time(field, time_of_text(text, size), entry)
     return from_float(field, number, entry) if status == TOKEN else status
 
 
@@ -285,4 +433,6 @@ cdef str status_message(TokenStatus status, object value):
         return f"the float {short_repr(value)} is above 2^53 and has lost digits: give it as an integer or as text"
     if status == NOT_AN_ID:
         return f"{short_repr(value)} is not an id, which is a whole number from 0 to 2^64 - 1"
+    if status == NOT_A_TIME:
+        return f"{short_repr(value)} is not a time, such as 2024-03-01 09:30:00 or the seconds since 1970"
     return f"{short_repr(value)} is not a number"

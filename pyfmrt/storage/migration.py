@@ -56,6 +56,17 @@ def _from_version_1(model: dict[str, Any]) -> None:
         _fill(settings["network"], leaks=[], pooled=False, unpaired=[])
     rates, others = _OPTIMIZERS_1[settings["optimizer"]["name"]]
     _fill(settings["optimizer"], **dict(zip(_RATES, rates, strict=True)), **others)
+    _store_splitters(model)
+
+
+def _store_splitters(model: dict[str, Any]) -> None:
+    """`train --multi` was noted in the metadata, where only the commands looked. Now it is part of a field's kind."""
+    with contextlib.suppress(LookupError, TypeError, AttributeError):
+        splitters = {name.casefold(): mark for name, mark in model["metadata"]["pyfmrt.columns"]["multi"].items()}
+        for field in model["fields"]:
+            mark = splitters.get((field["name"] or "").casefold(), "")
+            if field["kind"] in ("categorical", "binned") and len(mark) == 1 and "\t" <= mark <= "~" and mark != "\n":
+                field["kind"] += f" split {mark}"
 
 
 _STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1}  # by the last version that needs each

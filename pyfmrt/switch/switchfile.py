@@ -153,11 +153,11 @@ def scoring_state(summary: Any, models: Mapping[str, ModelParts]) -> State:
         metadata = plain_metadata(summary["metadata"])
         hedge, rows = _hedge(summary, old.settings.seed), checks.whole_number("rows", summary["rows"], 0, MAX_ROUNDS)
         state = State(retiring, arriving, is_cut, models, hedge, metadata, rows_when_frozen=rows)
-        names, kinds = [*retiring, *(name for name, _ in arriving)], state.schema.kinds()
+        names, kinds = [*retiring, *(name for name, _ in arriving)], dict(state.schema.fields)
         if (
             len(set(names)) != len(names)
             or not kinds.keys() >= set(retiring)
-            or any(kinds.get(str(name)) != kind for name, kind in arriving)
+            or any(kinds.get(name) != kind for name, kind in arriving)
             or any(
                 (model.settings, model.schema.fields) != (old.settings, old.schema.fields) for model in models.values()
             )

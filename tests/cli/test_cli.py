@@ -136,7 +136,7 @@ def test_warnings_about_columns_are_one_line_each(save):
     assert said == f"warning: {os.path.abspath('few')}: it lacks the model's columns 'ad id'\n"
     lines = table()
     for line in lines[1:]:
-        line[3] = f"{line[3]:E}"
+        line[3] = f"{line[3]} in"
     said = succeeds("eval", "m.fmrt", save(as_csv(lines))).err
     assert said.count("\n") == 1
     assert "the model knows none of the first values of 'size':" in said

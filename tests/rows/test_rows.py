@@ -1,6 +1,7 @@
 """What a value means, and which are refused."""
 
 import collections
+import datetime
 import decimal
 import math
 import types
@@ -37,15 +38,15 @@ def test_keys_are_xxh64_at_every_length():
 
 
 @seeded
-@given(st.text(min_size=1) | st.text("-.01", min_size=1, max_size=6))
+@given(st.text(min_size=1) | st.text("-+.01e \r\n", min_size=1, max_size=12))
 def test_any_text_is_a_token(text):
-    assert features({"site": text}) == [feature_of({"name": "site", "kind": "categorical"}, text)]
+    assert features({"site": text}) == [one for one in [feature_of({"name": "site", "kind": "token"}, text)] if one[1]]
 
 
 @seeded
 @given(st.integers(-50, 20_000) | st.floats(-1e15, 1e15))
 def test_numbers_and_their_text_agree_with_the_documented_rules(number):
-    for field in ({"name": "age", "kind": "binned"}, {"name": "price", "kind": "edges", "edges": [1, 5, 20]}):
+    for field in ({"name": "age", "kind": "log-bins"}, {"name": "price", "kind": "bins", "edges": [1, 5, 20]}):
         assert (
             features({field["name"]: number}) == features({field["name"]: repr(number)}) == [feature_of(field, number)]
         )
@@ -59,10 +60,13 @@ def test_numbers_and_their_text_agree_with_the_documented_rules(number):
         ("14", [14, 14.0, "14", "14.0", "14.000", b"14", np.int8(14), np.uint64(14), np.float32(14), np.str_("14")]),
         ("14", [decimal.Decimal("14.0"), bytearray(b"14"), np.array(14), [14], (14,), {14}, {14: 1}, np.array([14])]),
         ("-3", [-3, "-3.00"]),
-        ("True", [True, np.True_]),
-        ("0.5", [0.5]),
+        ("True", [True, np.True_, "true", "TRUE"]),
+        ("0", [0, "-0.0", decimal.Decimal("0E-18")]),
+        ("#4591870180066957722", [0.1, "0.10", "1.0E-1", np.float32(0.1), "0.10000000149011612"]),
+        ("@1709251200000000", [datetime.date(2024, 3, 1), np.datetime64("2024-03-01", "ns"), "2024-03-01T01:00+01"]),
+        ("a\nb", ["a\r\nb", " a\rb\t"]),
         (str(2**70), [2**70]),
-        *((text, [text]) for text in ("007", "61e10608", "inf", "nan", "14.", ".0", "1.50", " 14", "Łódź")),
+        *((text, [text]) for text in ("007", "61e10608", "inf", "nan", "14.", ".0", "01.50", "1.2.0", "NA", "Łódź")),
     ],
 )
 def test_spellings_of_one_token(token, spellings):

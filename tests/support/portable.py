@@ -1,7 +1,9 @@
 """A scorer written from docs/format.md alone, with msgpack, NumPy and xxhash. It does not import pyfmrt."""
 
+import datetime
 import math
 import re
+import struct
 import zlib
 
 import msgpack
@@ -20,19 +22,92 @@ def mix64(key):
     return (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 & MASK
 
 
+def as_written(number):
+    """A float32 stands for the shortest decimal that rounds to it."""
+    if number % 1 and abs(number) < 2**24 and float(np.float32(number)) == number:
+        rounded = (round(number * 10.0**places) / 10.0**places for places in range(1, 23))
+        return next((short for short in rounded if np.float32(short) == np.float32(number)), number)
+    return number
+
+
+def moment_of(text):
+    """Microseconds since 1970, or None."""
+    clock, zone = r"[T ](\d\d):(\d\d)(?::(\d\d)(?:[.,](\d*))?)?", r" ?(?:Z|UTC|([-+])(\d\d)(?::?(\d\d))?)?"
+    if not (found := re.fullmatch(rf"(\d{{4}})([-/])(\d\d)\2(\d\d)(?:{clock}{zone})?", text, re.ASCII)):
+        return None
+    year, _, month, day, hour, minute, second, fraction, sign, hours, minutes = found.groups("0")
+    try:
+        moment = datetime.datetime(*map(int, (year, month, day, hour, minute)), tzinfo=datetime.timezone.utc)
+    except ValueError:
+        return None
+    seconds = int(moment.timestamp()) + int(second) - int(f"{sign}1") * (int(hours) * 60 + int(minutes)) * 60
+    return seconds * 10**6 + int(fraction.ljust(6, "0")[:6])
+
+
+def token_of(value):
+    """Under the kind "token". Empty if the value is missing."""
+    if isinstance(value, float):
+        return f"#{struct.unpack('<Q', struct.pack('<d', as_written(value)))[0]}" if value % 1 else str(int(value))
+    text = str(value).strip(" \t")
+    if text == "\\N":
+        return ""
+    if text.lower() in ("true", "false") and text.isascii():
+        return text.capitalize()
+    decimal = re.fullmatch(r"-?(0|[1-9]\d*)(?:\.(\d+)(?:[eE][-+]?\d+)?|[eE][-+]\d+)", text, re.ASCII)
+    if decimal and len("".join(decimal.groups("")).strip("0")) <= 17 and abs(float(text)) < 2**53:
+        return token_of(float(text))
+    if (moment := moment_of(text)) is not None:
+        return f"@{moment}"
+    return re.sub(r"\A(-?[0-9]+)\.0+\Z", r"\1", re.sub(r"\r\n?", "\n", text))
+
+
+def log_bin(number):
+    size, sign = abs(number), "-" * (number < 0)
+    if 0 < size < 1:
+        fraction, exponent = math.frexp(size)
+        return f"{sign}f{(fraction < 0.7071067811865476) - 2 * exponent}"
+    return sign + (f"b{math.floor(math.log(size) ** 2)}" if size > 2 else str(math.floor(size)))
+
+
 def feature_of(field, value):
-    """The key and the value of one cell."""
-    name, kind = field["name"], field["kind"]
+    """The key and the value of one item of a cell. The value is 0 if it is missing."""
+    name, kind = field["name"], field["kind"].split(" split ")[0]
     if kind == "id":
         return int(value), 1.0
     if kind == "numeric":
         return key_of(name, ""), float(np.float32(value))
-    if kind == "edges":
-        return key_of(name, f"e{sum(edge <= float(value) for edge in field['edges'])}"), 1.0
+    if kind in ("edges", "bins"):
+        number = as_written(float(value)) if kind == "bins" else float(value)
+        return key_of(name, f"e{sum(edge <= number for edge in field['edges'])}"), 1.0
     if kind == "binned":
         count = float(value)
         return key_of(name, f"b{math.floor(math.log(count) ** 2)}" if count > 2 else str(math.floor(count))), 1.0
+    if kind == "log-bins":
+        return key_of(name, log_bin(float(value))), 1.0
+    if kind == "token":
+        return key_of(name, token_of(value)), float(token_of(value) != "")
     return key_of(name, re.sub(r"\A(-?[0-9]+)\.0+\Z", r"\1", str(value))), 1.0
+
+
+def features_of(field, cell):
+    """The keys and values of a whole cell. Lists in brackets are left out, and so are times as digits of a date."""
+    name, (kind, _, splitter) = field["name"], field["kind"].partition(" split ")
+    if cell is None or (isinstance(cell, str) and not cell):
+        return []
+    if kind == "time":
+        if not isinstance(cell, str):
+            cell = cell * (10**6 if cell < 1e11 else 10**3 if cell < 1e14 else 1 if cell < 1e17 else 1e-3)
+        hours = (moment_of(cell) if isinstance(cell, str) else int(cell)) // 3_600_000_000
+        return [(key_of(name, f"h{hours % 24}"), 1.0), (key_of(name, f"d{(hours // 24 + 3) % 7}"), 1.0)]
+    if kind == "vector" or kind.startswith("vector of "):
+        return [(key_of(name, str(place)), float(np.float32(number or 0))) for place, number in enumerate(cell)]
+    if splitter and isinstance(cell, str):
+        cell = [item.strip() for item in cell.split(splitter)]
+    if not isinstance(cell, dict | list | tuple | np.ndarray):
+        cell = [cell]
+    several = cell.items() if isinstance(cell, dict) else [(item, 1) for item in cell]
+    weighted = [(feature_of(field, item), weight) for item, weight in several if item is not None and item != ""]
+    return [(key, value * float(np.float32(weight))) for (key, value), weight in weighted]
 
 
 class PortableModel:
@@ -114,15 +189,12 @@ class PortableModel:
         if not isinstance(row, dict):
             numbers = [number for number, field in enumerate(self.fields) if field["kind"] == "id"]
             return [(numbers[field], key, float(np.float32(value))) for field, key, value in row]
-        found = []
-        for number, field in enumerate(self.fields):
-            cell = row.get(field["name"])
-            several = cell.items() if isinstance(cell, dict) else [(item, 1) for item in np.ravel([cell]).tolist()]
-            for item, multiplier in several:
-                if item is not None and item != "":
-                    key, value = feature_of(field, item)
-                    found += [(number, key, value * float(np.float32(multiplier)))] * (value != 0)
-        return found
+        return [
+            (number, key, value)
+            for number, field in enumerate(self.fields)
+            for key, value in features_of(field, row.get(field["name"]))
+            if value != 0
+        ]
 
     def terms(self, row):
         """(field number, row number, value) for each token that the model holds, and the row's squared norm."""

@@ -12,8 +12,11 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from pyfmrt import limits
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
+from pyfmrt.rows.kinds import Kind
+from pyfmrt.rows.values import as_text
 from pyfmrt.runtime.wire._packing import pack_plain
 from pyfmrt.schema import Binned, Field, FieldKind
 from pyfmrt.scorer import Scorer, engine_of
@@ -103,7 +106,7 @@ def plain_field(field: Field) -> tuple[str | None, Any]:
 
 
 def field_kind(plain: Any) -> FieldKind:
-    return plain if isinstance(plain, str) else Binned(plain)
+    return Kind(plain) if isinstance(plain, str) else Binned(plain)
 
 
 def check_row(model: Scorer, row: Any) -> None:
@@ -141,17 +144,27 @@ def packed_impression(model: Scorer, row: Any) -> bytes:
     return packed
 
 
-def portable_value(value: Any) -> Any:
+def portable_value(value: Any, depth: int = 0) -> Any:
     value = _listed(value)
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_token(token) for token in value]
-    if isinstance(value, Mapping):
-        return {_token(token): _multiplier(multiplier) for token, multiplier in value.items()}
+    if depth < limits.MAX_NESTING and isinstance(value, list | tuple | set | frozenset):
+        return [portable_value(item, depth + 1) for item in value]
+    if depth < limits.MAX_NESTING and isinstance(value, Mapping):
+        return {_token(key): portable_value(_plain_number(item), depth + 1) for key, item in value.items()}
     return _token(value)
 
 
 def _listed(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in "mM":
+        return list(value)
     return value.tolist() if isinstance(value, np.ndarray | np.void) else value
+
+
+def _plain_number(value: Any) -> Any:
+    """A Decimal or a Fraction in a mapping may be a token's weight, which cannot travel as text."""
+    if not isinstance(value, Number) or isinstance(value, int | float | np.generic):
+        return value
+    number = _multiplier(value)
+    return int(value) if number is not None and number.is_integer() else number  # type: ignore[call-overload]
 
 
 def _multiplier(value: Any) -> float | None:
@@ -176,6 +189,4 @@ def _token(value: Any) -> Any:
         return float(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
-    if type(value).__name__ == "Decimal" and not value.is_nan():
-        return str(value)
-    return None
+    return as_text(value) or None
