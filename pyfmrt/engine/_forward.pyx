@@ -10,7 +10,7 @@ from pyfmrt.kernels._types cimport (
     Update, WeightBlock, partner_stride, prefetch_next, tail_of, vector_bytes,
 )
 from pyfmrt.rows._batch cimport Batch, no_memory
-from pyfmrt.table._index cimport Probe, probe_in, search
+from pyfmrt.table._index cimport Index, Probe, mix64, probe_in, search, start_of
 from pyfmrt.table._table cimport MAX_CHUNKS, Chunk, Store, is_slot, patched_slot
 from pyfmrt.util._platform cimport load_u64, prefetch
 
@@ -102,17 +102,40 @@ cdef int reserve(RowBuffers* work, const Shape* shape, int64_t count) except -1 
     return no_memory("this row", refused) if refused else 0
 
 
-cdef inline void _search(
-    const Store* store, uint64_t buckets, const Entry* entries, int count, Probe* probes, uint32_t* slots
+cdef inline void _probe(
+    const Index* index, uint64_t buckets, bint flat, const Entry* entries, int count, Probe* probes
 ) noexcept nogil:
-    """Every bucket is asked for before any is read, so the cache misses overlap."""
-    cdef uint64_t capacity = store.index.capacity, directory = load_u64(&store.index.directory)
-    cdef Probe probe
+    cdef uint64_t capacity = index.capacity, directory = load_u64(&index.directory), key
+    cdef Probe probe = probe_in(directory, capacity, 0)
     cdef int64_t i
     for i in range(count):
-        probe = probe_in(directory, capacity, bucket_key(entries[i].key, buckets))
+        key = bucket_key(entries[i].key, buckets)
+        if flat:  # a file's index has one segment
+            probe.at = start_of(mix64(key), 0, capacity)
+        else:
+            probe = probe_in(directory, capacity, key)
         prefetch(probe.buckets + probe.at)
         probes[i] = probe
+
+
+cdef void _start_search(const ModelView* view, const Entry* entries, int count, Probe* probes) noexcept nogil:
+    """Every bucket is asked for before any is read, so the cache misses overlap."""
+    cdef const Store* store = view.store
+    if store.patched:
+        _probe(&store.patch, view.rules.buckets, True, entries, count, probes)
+    if view.rules.buckets:  # spelled out so that each case gets a loop of its own
+        _probe(&store.index, view.rules.buckets, False, entries, count, probes)
+    elif store.read_only:
+        _probe(&store.index, 0, True, entries, count, probes)
+    else:
+        _probe(&store.index, 0, False, entries, count, probes)
+
+
+cdef inline void _search(
+    const Store* store, uint64_t buckets, const Entry* entries, int count, const Probe* probes, uint32_t* slots
+) noexcept nogil:
+    cdef uint64_t capacity = store.index.capacity
+    cdef int64_t i
     for i in range(count):
         search(probes[i], capacity, bucket_key(entries[i].key, buckets), &slots[i])
     if store.patched:
@@ -120,8 +143,8 @@ cdef inline void _search(
             slots[i] = patched_slot(store, bucket_key(entries[i].key, buckets), slots[i])
 
 
-cdef inline void _find_slots(
-    const ModelView* view, const Entry* entries, int count, Probe* probes, uint32_t* slots
+cdef inline void _end_search(
+    const ModelView* view, const Entry* entries, int count, const Probe* probes, uint32_t* slots
 ) noexcept nogil:
     if view.rules.buckets:  # spelled out so that each case gets a loop of its own
         _search(view.store, view.rules.buckets, entries, count, probes, slots)
@@ -131,7 +154,8 @@ cdef inline void _find_slots(
 
 cdef void look_up(const ModelView* view, const Entry* entries, int count, RowBuffers* work) noexcept nogil:
     """Fills work.slots."""
-    _find_slots(view, entries, count, work.probes, work.slots)
+    _start_search(view, entries, count, work.probes)
+    _end_search(view, entries, count, work.probes, work.slots)
 
 
 cdef inline void _join(
@@ -171,15 +195,14 @@ cdef inline void _join(
     row.term_count = term - row.terms
 
 
-cdef void look_up_next(
+cdef void _end_look_up(
     const ModelView* view, const Entry* entries, int count, RowBuffers* work, bint learning, bint early
 ) noexcept nogil:
-    """Looks a row up, into work.next_row. If `early`, the kernels prefetch wide weights as they work on another."""
     cdef NextRow* row = &work.next_row
     cdef int64_t i, row_bytes = vector_bytes(view.shape.columns * view.shape.k, view.shape.storage) + 8
     cdef bint left_to_kernels = early and row_bytes > NARROW_ROW
     row.sums = Sums(linear=0, pairs=0, squares=0, network=0)
-    _find_slots(view, entries, count, work.probes, row.slots)
+    _end_search(view, entries, count, work.probes, row.slots)
     if left_to_kernels:  # spelled out so that each case gets a loop of its own
         _join(view, entries, count, row, learning, False)
         work.scratch.upcoming = PrefetchQueue(terms=row.terms, count=row.term_count, row_bytes=row_bytes)
@@ -191,6 +214,14 @@ cdef void look_up_next(
         for i in range(count):
             if entries[i].flags & RAW_ID or is_slot(view.store, row.slots[i]):
                 row.sums.squares += <double>entries[i].value * entries[i].value
+
+
+cdef void look_up_next(
+    const ModelView* view, const Entry* entries, int count, RowBuffers* work, bint learning, bint early
+) noexcept nogil:
+    """Looks a row up, into work.next_row. If `early`, the kernels prefetch wide weights as they work on another."""
+    _start_search(view, entries, count, work.probes)
+    _end_look_up(view, entries, count, work, learning, early)
 
 
 cdef Sums advance_row(RowBuffers* work) noexcept nogil:
@@ -233,14 +264,20 @@ cdef Sums sums_of(const ModelView* view, const Entry* entries, int count, RowBuf
 cdef int score_rows(
     const ModelView* view, Batch batch, int64_t start, int64_t stop, bint raw, double* out, RowBuffers* work
 ) except -1 nogil:
+    cdef const Entry* entries = batch.entries
     cdef const int64_t* starts = batch.starts
     cdef int64_t row
-    cdef Sums sums
+    cdef Sums sums = Sums(linear=0, pairs=0, squares=0, network=0)
     reserve(work, &view.shape, batch.longest)
-    look_up_next(view, batch.entries + starts[start], starts[start + 1] - starts[start], work, False, False)
-    for row in range(start, stop):
-        sums = advance_row(work)
-        if row + 1 < stop:
-            look_up_next(view, batch.entries + starts[row + 1], starts[row + 2] - starts[row + 1], work, False, True)
-        out[row] = output(view.rules, raw_score(view, with_terms(view, work, sums)), raw)
+    for row in range(start - 2, stop):  # each step has its memory asked for a turn earlier
+        if row >= start:
+            sums = advance_row(work)
+        if start <= row + 1 < stop:
+            _end_look_up(view, entries + starts[row + 1], starts[row + 2] - starts[row + 1], work, False, row >= start)
+        if row + 2 < stop:
+            _start_search(view, entries + starts[row + 2], starts[row + 3] - starts[row + 2], work.probes)
+        if row + 4 < stop:
+            fetch(<const char*>(entries + starts[row + 4]), (starts[row + 5] - starts[row + 4]) * sizeof(Entry))
+        if row >= start:
+            out[row] = output(view.rules, raw_score(view, with_terms(view, work, sums)), raw)
     return 0
