@@ -5,7 +5,7 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, qsort
 from libc.string cimport memcpy, memset
 
-from pyfmrt.engine._candidate_set cimport Auction, Candidate, CandidateSet, row_at
+from pyfmrt.engine._candidate_set cimport Auction, Candidate, CandidateSet, row_at, size_of
 from pyfmrt.engine._deep_auction cimport score_with_network
 from pyfmrt.engine._forward cimport (
     ModelView, RowBuffers, Sums, fill_term, look_up, make_room, output, raw_score, sums_of,
@@ -19,7 +19,7 @@ from pyfmrt.util._platform cimport load_ordered, load_u64, prefetch, store_u64, 
 
 cdef enum:
     ROUND_ENTRIES = 8192
-    AHEAD = 12  # candidates
+    AHEAD = 16  # candidates
 
 include "candidate_set.pxi"
 include "candidate_rounds.pxi"

@@ -6,9 +6,8 @@ from pyfmrt.kernels._types cimport Entry
 
 
 cdef struct Candidate:
-    int64_t start  # of its entries, and of their places in `feature_of`
-    int32_t size
-    bint plain  # whether its values are all 1
+    int32_t start  # of its entries, and of their places in `feature_of`
+    int32_t size  # negated if any of its values is not 1
     uint64_t own  # a tag over the float bits of its own pairs: one word, so that threads share it without a lock
 
 cdef struct CandidateSet:  # holds keys and not slots, so learning cannot outdate it
@@ -38,6 +37,10 @@ cdef struct Auction:
     const int64_t* select  # NULL for all the candidates
     int64_t count
     double* scores
+
+
+cdef inline int32_t size_of(const Candidate* candidate) noexcept nogil:
+    return max(candidate.size, -candidate.size)
 
 
 cdef inline int64_t row_at(const Auction* auction, int64_t i) noexcept nogil:

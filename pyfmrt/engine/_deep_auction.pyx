@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free, qsort
 from libc.string cimport memcpy
 
-from pyfmrt.engine._candidate_set cimport Auction, Candidate, CandidateSet, row_at
+from pyfmrt.engine._candidate_set cimport Auction, Candidate, CandidateSet, row_at, size_of
 from pyfmrt.engine._forward cimport (
     ModelView, RowBuffers, Sums, advance_row, linear_scale, look_up_next, make_room, output, raw_score,
     with_linear_terms,
@@ -84,7 +84,7 @@ cdef int64_t score_with_network(
     memcpy(projection, buffers.projection, width * sizeof(float))
     for i in range(auction.count):
         candidate, size = &ads.candidates[row_at(auction, i)], common
-        for j in range(candidate.start, candidate.start + candidate.size):
+        for j in range(candidate.start, candidate.start + size_of(candidate)):
             entries[size] = ads.entries[j]
             size += not ads.entries[j].flags & ABSENT
         memcpy(buffers.projection, projection, width * sizeof(float))

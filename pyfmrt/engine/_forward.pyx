@@ -10,13 +10,27 @@ from pyfmrt.kernels._types cimport (
     Update, WeightBlock, partner_stride, prefetch_next, tail_of, vector_bytes,
 )
 from pyfmrt.rows._batch cimport Batch, no_memory
-from pyfmrt.table._index cimport Index, Probe, mix64, probe_in, search, start_of
+from pyfmrt.table._index cimport NO_SLOT, Bucket, Index, Probe, mix64, probe_in, search, start_of
 from pyfmrt.table._table cimport MAX_CHUNKS, Chunk, Store, is_slot, patched_slot
-from pyfmrt.util._platform cimport load_u64, prefetch
+from pyfmrt.util._platform cimport load_u32, load_u64, prefetch
 
+
+cdef extern from *:
+    bint likely(bint condition) nogil  # Cython defines it
 
 cdef enum:
     NARROW_ROW = 192  # bytes: a row of such features is fetched in one go
+
+# Each case of these two gets a look-up loop of its own.
+cdef enum:  # the table
+    ANY
+    ONE_CHUNK
+    SEARCHED  # it has a patch or buckets, and the slots have been found already
+
+cdef enum:  # how the weights are prefetched
+    NARROW
+    WIDE
+    BY_KERNELS
 
 
 @cython.final
@@ -131,25 +145,26 @@ cdef void _start_search(const ModelView* view, const Entry* entries, int count, 
         _probe(&store.index, 0, False, entries, count, probes)
 
 
-cdef inline void _search(
-    const Store* store, uint64_t buckets, const Entry* entries, int count, const Probe* probes, uint32_t* slots
+cdef inline uint32_t _slot_at(Probe probe, uint64_t capacity, uint64_t key) noexcept nogil:
+    """Most keys are in the first bucket, so that case has no loop."""
+    cdef const Bucket* bucket = probe.buckets + probe.at
+    cdef uint32_t slot = load_u32(&bucket.mark) - 1
+    if not likely(bucket.key == key and slot < NO_SLOT - 1):
+        search(probe, capacity, key, &slot)
+    return slot
+
+
+cdef void _end_search(
+    const ModelView* view, const Entry* entries, int count, const Probe* probes, uint32_t* slots
 ) noexcept nogil:
-    cdef uint64_t capacity = store.index.capacity
+    cdef const Store* store = view.store
+    cdef uint64_t capacity = store.index.capacity, buckets = view.rules.buckets
     cdef int64_t i
     for i in range(count):
-        search(probes[i], capacity, bucket_key(entries[i].key, buckets), &slots[i])
+        slots[i] = _slot_at(probes[i], capacity, bucket_key(entries[i].key, buckets))
     if store.patched:
         for i in range(count):
             slots[i] = patched_slot(store, bucket_key(entries[i].key, buckets), slots[i])
-
-
-cdef inline void _end_search(
-    const ModelView* view, const Entry* entries, int count, const Probe* probes, uint32_t* slots
-) noexcept nogil:
-    if view.rules.buckets:  # spelled out so that each case gets a loop of its own
-        _search(view.store, view.rules.buckets, entries, count, probes, slots)
-    else:
-        _search(view.store, 0, entries, count, probes, slots)
 
 
 cdef void look_up(const ModelView* view, const Entry* entries, int count, RowBuffers* work) noexcept nogil:
@@ -159,33 +174,47 @@ cdef void look_up(const ModelView* view, const Entry* entries, int count, RowBuf
 
 
 cdef inline void _join(
-    const ModelView* view, const Entry* entries, int count, NextRow* row, bint with_state, bint fetches
+    const ModelView* view, const Entry* entries, int count, RowBuffers* work, int table, int fetching, bint learning
 ) noexcept nogil:
-    """Slots to terms. The loop works on local copies: its stores could otherwise be to any of them."""
+    """Entries to terms. The loop works on local copies: its stores could otherwise be to any of them."""
+    cdef NextRow* row = &work.next_row
     cdef const Chunk* chunks = view.store.chunks
-    cdef const Chunk* chunk
-    cdef const uint32_t* slots = row.slots
+    cdef Chunk only = chunks[0]
+    cdef const Chunk* chunk = &only
+    cdef const Probe* probes = work.probes
+    cdef uint32_t* slots = row.slots
     cdef Term* term = row.terms
+    cdef uint64_t capacity = view.store.index.capacity
     cdef int bits = view.store.chunk_bits
     cdef uint32_t position, position_mask = (<uint32_t>1 << bits) - 1
     cdef uint16_t field, field_mask = column_mask(view)
-    cdef int64_t i
+    cdef int64_t i, last
     cdef char* weights
     cdef char* state
     for i in range(count):
-        chunk, position = &chunks[min(slots[i] >> bits, <uint32_t>MAX_CHUNKS)], slots[i] & position_mask
-        if position >= chunk.capacity:
+        if table != SEARCHED:
+            slots[i] = _slot_at(probes[i], capacity, entries[i].key)
+        position = slots[i]
+        if table != ONE_CHUNK:
+            chunk, position = &chunks[min(position >> bits, <uint32_t>MAX_CHUNKS)], position & position_mask
+        if not likely(position < chunk.capacity):
             continue
         weights, field = chunk.weights + position * chunk.weight_stride, entries[i].field
-        if fetches:
+        if fetching == WIDE:
             fetch(weights, chunk.weight_stride)
-        if with_state:
+        elif fetching == NARROW:
+            last = chunk.weight_stride - 1
+            prefetch(weights)
+            prefetch(weights + (last * 43 >> 7))  # a third of the way
+            prefetch(weights + (last * 43 >> 6))
+            prefetch(weights + last)
+        if learning:
             term.state = state = chunk.state + position * chunk.state_stride
             prefetch(state)
             prefetch(state + chunk.state_stride - 1)
         term.weights, term.value = weights, entries[i].value
         term.column, term.columns = field & field_mask, chunk.columns
-        if field == NO_FIELD:
+        if not likely(field != NO_FIELD):
             if not view.rules.keep_strays:
                 continue
             if view.field_aware:
@@ -195,21 +224,33 @@ cdef inline void _join(
     row.term_count = term - row.terms
 
 
+cdef inline void _join_in(
+    const ModelView* view, const Entry* entries, int count, RowBuffers* work, bint learning, int fetching
+) noexcept nogil:
+    if view.store.patched or view.rules.buckets:
+        _end_search(view, entries, count, work.probes, work.next_row.slots)
+        _join(view, entries, count, work, SEARCHED, fetching, learning)
+    elif learning:
+        _join(view, entries, count, work, ANY, fetching, True)
+    elif view.store.read_only and view.store.chunk_count == 1:
+        _join(view, entries, count, work, ONE_CHUNK, fetching, False)
+    else:
+        _join(view, entries, count, work, ANY, fetching, False)
+
+
 cdef void _end_look_up(
     const ModelView* view, const Entry* entries, int count, RowBuffers* work, bint learning, bint early
 ) noexcept nogil:
     cdef NextRow* row = &work.next_row
     cdef int64_t i, row_bytes = vector_bytes(view.shape.columns * view.shape.k, view.shape.storage) + 8
-    cdef bint left_to_kernels = early and row_bytes > NARROW_ROW
     row.sums = Sums(linear=0, pairs=0, squares=0, network=0)
-    _end_search(view, entries, count, work.probes, row.slots)
-    if left_to_kernels:  # spelled out so that each case gets a loop of its own
-        _join(view, entries, count, row, learning, False)
+    if row_bytes <= NARROW_ROW:
+        _join_in(view, entries, count, work, learning, NARROW)
+    elif early:
+        _join_in(view, entries, count, work, learning, BY_KERNELS)
         work.scratch.upcoming = PrefetchQueue(terms=row.terms, count=row.term_count, row_bytes=row_bytes)
-    elif learning:
-        _join(view, entries, count, row, True, True)
     else:
-        _join(view, entries, count, row, False, True)
+        _join_in(view, entries, count, work, learning, WIDE)
     if view.rules.normalize_linear or view.rules.pair_norm_power:
         for i in range(count):
             if entries[i].flags & RAW_ID or is_slot(view.store, row.slots[i]):

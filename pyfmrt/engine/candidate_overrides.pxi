@@ -41,7 +41,7 @@ cdef void _sort_members(
         candidate, hidden = &ads.candidates[row_at(auction, i)], 0
         entry = ads.entries + candidate.start
         for j in range(fields):
-            if _skip_to(&entry, ads.entries + candidate.start + candidate.size, contested[j]):
+            if _skip_to(&entry, ads.entries + candidate.start + size_of(candidate), contested[j]):
                 hidden = mix64(hidden + contested[j] + 1)
         if hidden:
             back -= 1
@@ -55,7 +55,7 @@ cdef void _sort_members(
 cdef int64_t _not_hidden(const CandidateSet* ads, const Auction* auction, int64_t row, Entry* kept) noexcept nogil:
     """The context's entries whose fields this candidate does not name."""
     cdef const Entry* entry = ads.entries + ads.candidates[row].start
-    cdef const Entry* end = entry + ads.candidates[row].size
+    cdef const Entry* end = entry + size_of(&ads.candidates[row])
     cdef int64_t i, size = 0
     for i in range(auction.context_size):
         kept[size] = auction.context[i]

@@ -44,17 +44,20 @@ cdef int64_t _gather(const CandidateSet* ads, const Auction* auction, int64_t fi
     cdef int32_t* numbers = <int32_t*>round.sums  # not yet in use
     cdef int64_t i, stop = first, used = 0, count = 0, shared = round.shared
     cdef int32_t number, place, is_new
+    for i in range(first, min(first + 3 * AHEAD, auction.count)):
+        prefetch(&ads.candidates[row_at(auction, i)])
     while stop < auction.count:
-        if stop + 2 * AHEAD < auction.count:
-            prefetch(&ads.candidates[row_at(auction, stop + 2 * AHEAD)])
+        if stop + 3 * AHEAD < auction.count:
+            prefetch(&ads.candidates[row_at(auction, stop + 3 * AHEAD)])
+        if stop + AHEAD < auction.count:
             candidate = &ads.candidates[row_at(auction, stop + AHEAD)]
             prefetch(ads.feature_of + candidate.start)
-            prefetch(ads.feature_of + candidate.start + candidate.size)
+            prefetch(ads.feature_of + candidate.start + size_of(candidate))
         candidate = &ads.candidates[row_at(auction, stop)]
-        if used + candidate.size > round.capacity:
+        if used + size_of(candidate) > round.capacity:
             break
-        memcpy(feature_of + used, ads.feature_of + candidate.start, candidate.size * sizeof(int32_t))
-        used, stop = used + candidate.size, stop + 1
+        memcpy(feature_of + used, ads.feature_of + candidate.start, size_of(candidate) * sizeof(int32_t))
+        used, stop = used + size_of(candidate), stop + 1
     memset(places, 0, (shared + 1) * sizeof(int32_t))
     for i in range(used):  # without a branch, as none could be predicted
         number = feature_of[i]
@@ -65,6 +68,7 @@ cdef int64_t _gather(const CandidateSet* ads, const Auction* auction, int64_t fi
         place |= count & -is_new
         places[min(number, shared)], feature_of[i] = place, place - 1
     for i in range(count):
+        prefetch(ads.features + numbers[min(i + 4 * AHEAD, count - 1)])
         round.features[i] = ads.features[numbers[i]]
     round.count = count
     return stop
@@ -122,9 +126,9 @@ cdef inline float _own_pairs(
     if tag and own >> 32 == tag:
         memcpy(&pairs, &bits, 4)
         return pairs
-    for i in range(candidate.size):
+    for i in range(size_of(candidate)):
         term[0] = round.terms[features[i]]
-        if not candidate.plain:
+        if candidate.size < 0:
             term.value *= entries[i].value
         term += term.columns != 0
     pairs = view.kernels.pair_sum(&view.shape, work.terms, term - work.terms, &work.scratch)
@@ -184,10 +188,10 @@ cdef int64_t _score_in_rounds(
         for i in range(first, stop):
             candidate = &ads.candidates[row_at(auction, i)]
             entries = ads.entries + candidate.start
-            sums = _add_features(&round, entries, features, candidate.size, candidate.plain, shared)
+            sums = _add_features(&round, entries, features, size_of(candidate), candidate.size >= 0, shared)
             sums.pairs += _own_pairs(view, &round, entries, features, candidate, tag, work)
             auction.scores[i] = raw_score(view, sums)
-            features += candidate.size
+            features += size_of(candidate)
     for i in range(auction.count):
         auction.scores[i] = output(view.rules, auction.scores[i], False)
     free(round.terms)

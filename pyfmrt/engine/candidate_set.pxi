@@ -2,7 +2,7 @@
 
 cdef void _count_fields(CandidateSet* ads, const int64_t* starts) noexcept nogil:
     cdef const Entry* entry
-    cdef int64_t row, i
+    cdef int64_t row, i, size
     cdef int field, previous
     cdef bint plain
     for row in range(ads.count):
@@ -13,8 +13,9 @@ cdef void _count_fields(CandidateSet* ads, const int64_t* starts) noexcept nogil
                 ads.field_counts[entry.field] += 1
             plain &= entry.value == 1 or entry.flags == ABSENT
             previous = entry.field
-        ads.candidates[row] = Candidate(start=starts[row], size=starts[row + 1] - starts[row], plain=plain, own=0)
-        ads.longest = max(ads.longest, ads.candidates[row].size)
+        size = starts[row + 1] - starts[row]
+        ads.candidates[row] = Candidate(start=starts[row], size=size if plain else -size, own=0)
+        ads.longest = max(ads.longest, size)
     for field in range(ads.fields):
         if ads.field_counts[field]:
             ads.column_of[field], ads.columns[ads.column_count] = ads.column_count, field
