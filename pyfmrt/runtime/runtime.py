@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import threading
 import time as system_time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,19 +9,17 @@ from typing import Any
 import numpy as np
 
 from pyfmrt import schema
-from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
+from pyfmrt.errors import Error, InputError, PrivacyBudgetError
 from pyfmrt.passes import metrics
 from pyfmrt.runtime import served
-from pyfmrt.runtime.durable import Durable
 from pyfmrt.runtime.events.event import Event
-from pyfmrt.runtime.feed.publisher import Publisher
+from pyfmrt.runtime.publishing import Publishing
 from pyfmrt.runtime.state.state import Options
 from pyfmrt.runtime.wire import records
 from pyfmrt.runtime.wire.record_types import RecordType
-from pyfmrt.scorer import Scorer, describe, snapshot_of
+from pyfmrt.scorer import Scorer, describe
 from pyfmrt.switch.switch import check_overlap, checked_sides
 from pyfmrt.switch.switchfile import MODES, checked_horizon
-from pyfmrt.table import layout
 from pyfmrt.util import checks, files
 
 
@@ -30,7 +27,7 @@ def _real_path(path: files.PathArgument) -> str:
     return os.path.realpath(files.path_text(path))
 
 
-class Runtime(Durable):
+class Runtime(Publishing):
     """Owns a model and the folder `state`. A copy of `initial` is the model only while that folder is empty.
 
     An impression waits `click_window` seconds for its click, among at most `max_waiting`. `events` is the
@@ -64,9 +61,6 @@ class Runtime(Durable):
         self._clock = records.checked_clock(clock)
         if events is not None and _real_path(events) == _real_path(state):
             raise InputError("the events need a folder of their own, apart from the state")
-        self._publishing = threading.RLock()
-        self._publishers: dict[str, Publisher] = {}
-        self._version: int | None = None
         super().__init__(state, initial, options, events)
 
     def _time(self, time: float | None) -> float:
@@ -217,37 +211,6 @@ class Runtime(Durable):
         with self._lock:
             self._change(*record)
             self._serve_own_model()
-
-    def publish(self, feed: files.PathArgument, dtype: str = "float32", snapshot: bool = False, keep: int = 3) -> int:
-        """Writes the model as it is now to the folder `feed`, for replicas, and returns the new version.
-
-        That is a delta where one will do, unless `snapshot` is set. `dtype` may also be "float16" or "int8".
-        The last `keep` snapshots stay, with their deltas. Other threads go on scoring and learning meanwhile.
-        """
-        folder = _real_path(feed)
-        dtype, snapshot = checks.choice("dtype", dtype, layout.STORAGE_TYPES), checks.flag("snapshot", snapshot)
-        snapshot |= self._batches is not None  # a private step moves every weight
-        keep = checks.whole_number("keep", keep, 1, 10**9)
-        if folder == _real_path(self._checkpointer.folder.path) or (
-            self._source and folder == _real_path(self._source.address)
-        ):
-            raise InputError("the feed needs a folder of its own, apart from the state and the events")
-        self._check_open()  # a forked child must not wait for the lock
-        with self._publishing:
-            with self._lock:
-                self._check_open()
-                taken, structure_version = (
-                    snapshot_of(self._state.model, scoring_only=True),
-                    self._state.structure_version,
-                )
-            try:
-                with taken:
-                    publisher = self._publishers.setdefault(folder, Publisher(folder, self._faults))
-                    self._version = version = publisher.publish(taken, structure_version, dtype, snapshot, keep)
-            except ModelFileError as error:
-                self._faults.report("write_errors", error)
-                raise
-            return version
 
     def stats(self) -> dict[str, Any]:
         """The model's counters, test-then-learn metrics of the latest rows, and the state of the join and the disk.

@@ -1,10 +1,13 @@
 """The files of a feed. Their names are its only index, so they may be copied in any order."""
 
+import contextlib
 import os
 import re
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
 
 from pyfmrt.runtime import system
+from pyfmrt.storage import container, modelfile
 
 _NAME = re.compile(r"snapshot-[0-9]{12}\.fmrt|delta-[0-9]{12}\.delta")
 MAX_VERSION = 10**12 - 1
@@ -45,3 +48,10 @@ def checksum_of(file: BinaryIO) -> int:
     """A file's last four bytes. A delta names its predecessor's, so it cannot be applied to another model."""
     file.seek(max(file.seek(0, os.SEEK_END) - 4, 0))
     return int.from_bytes(file.read(4), "big")
+
+
+@contextlib.contextmanager
+def header_of(entry: FeedFile) -> Iterator[Any]:
+    """As plain data, which is not checked: whatever the block trips over raises ModelFileError."""
+    with modelfile.opened(entry.path) as file, modelfile.as_file_error("a version"):
+        yield container.Reader(file).header

@@ -2,18 +2,29 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyfmrt.errors import ModelFileError
 from pyfmrt.runtime import system
 from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.feed import delta, listing
+from pyfmrt.runtime.feed.listing import FeedFile
+from pyfmrt.runtime.feed.ownership import check_owner
 from pyfmrt.scorer import Snapshot
 from pyfmrt.util import files
 
 MAX_DELTAS = 100  # bounds what a new replica must read, and how long one waits after a gap
 _MAX_CHANGED_SHARE = 0.25  # changed rows are each replica's own memory, where the snapshot is shared
 _SMALL_OVERLAY_BYTES = 8 << 20
+
+
+class Draft(NamedTuple):
+    """What is to become a version."""
+
+    snapshot: Snapshot
+    structure_version: int
+    dtype: str
+    facts: dict[str, Any]  # for its header
 
 
 class _Published(NamedTuple):
@@ -27,55 +38,73 @@ class _Published(NamedTuple):
 class _Chain(NamedTuple):
     """A snapshot and its deltas, and the models as of the last of them."""
 
-    entries: list[listing.FeedFile]
+    entries: list[FeedFile]
     checksum: int
     dtype: str
     structure_version: int
     models: dict[str, _Published]  # by role
 
-    def can_grow(self, entries: list[listing.FeedFile], structure_version: int, dtype: str) -> bool:
+    def can_grow(self, entries: list[FeedFile], draft: Draft) -> bool:
         return (
-            (self.structure_version, self.dtype) == (structure_version, dtype)
+            (self.structure_version, self.dtype) == (draft.structure_version, draft.dtype)
             and len(self.entries) <= MAX_DELTAS
             and entries[-len(self.entries) :] == self.entries  # or a file was lost or altered, or another's was added
         )
 
 
 class Publisher:
-    def __init__(self, folder: str, faults: FaultLog) -> None:
-        self._folder, self._faults = folder, faults
-        self._chain: _Chain | None = None
+    """Holds the feed's lock from its first version until `close`, which keeps out a copy of the same learner."""
 
-    def publish(self, snapshot: Snapshot, structure_version: int, dtype: str, whole: bool, keep: int) -> int:
-        """The new version. After an error the feed is as it was."""
-        with (
-            system.locked_folder(system.made_folder(self._folder), "another Runtime is using this folder"),
-            files.reporting(self._folder, ModelFileError),
-        ):
-            system.remove_unfinished(self._folder)
+    def __init__(self, folder: str, learner: str, faults: FaultLog) -> None:
+        self._folder, self._learner, self._faults = folder, learner, faults
+        self._chain: _Chain | None = None
+        self._lock: system.Handle | None = None
+
+    def close(self) -> None:
+        if self._lock is not None:
+            self._lock.unlock()
+            self._lock = None
+
+    def claim(self, snapshot: Snapshot) -> list[FeedFile]:
+        """The feed's files. Raises if they are another learner's."""
+        with files.reporting(self._folder, ModelFileError):
             entries = listing.entries(self._folder)
-            known = entries + (self._chain.entries if self._chain else [])
-            version = max((entry.version for entry in known), default=0) + 1
-            if version > listing.MAX_VERSION:
-                raise ModelFileError(f"{files.printable(self._folder)}: a file has the last version number there is")
-            chain = self._chain
-            if whole or chain is None or not chain.can_grow(entries, structure_version, dtype):
-                chain = None
-            self._chain = (chain and self._write_delta(snapshot, version, chain)) or self._write_snapshot(
-                snapshot, version, structure_version, dtype
+            if self._lock is None or self._chain is None or entries[-1:] != self._chain.entries[-1:]:
+                self.close()  # the folder may have been made anew
+                check_owner(self._folder, entries, self._learner, snapshot)
+                self._lock = system.locked_folder(
+                    system.made_folder(self._folder), "another Runtime is using this feed"
+                )
+                system.remove_unfinished(self._folder)
+            return entries
+
+    def publish(self, draft: Draft, whole: bool, keep: int) -> int:
+        """The new version. After an error, replicas have either all of it or nothing."""
+        entries, chain = self.claim(draft.snapshot), self._chain
+        version = self._next_version(entries)
+        grows = not whole and chain is not None and chain.can_grow(entries, draft)
+        with files.reporting(self._folder, ModelFileError):
+            self._chain = (chain and grows and self._write_delta(draft, version, chain)) or self._write_snapshot(
+                draft, version
             )
-            self._clean(entries + self._chain.entries[-1:], keep)
+        self._clean(entries + self._chain.entries[-1:], keep)
         return version
 
-    def _write_snapshot(self, snapshot: Snapshot, version: int, structure_version: int, dtype: str) -> _Chain:
-        entry, checksum = self._write(version, True, partial(snapshot.write, dtype=dtype))
-        models = {role: _Published(model.position, model.position, 0) for role, model in snapshot.scoring.items()}
-        return _Chain([entry], checksum, dtype, structure_version, models)
+    def _next_version(self, entries: list[FeedFile]) -> int:
+        known = entries + (self._chain.entries if self._chain else [])
+        if (last := max((entry.version for entry in known), default=0)) >= listing.MAX_VERSION:
+            raise ModelFileError(f"{files.printable(self._folder)}: a file has the last version number there is")
+        return last + 1
 
-    def _write_delta(self, snapshot: Snapshot, version: int, chain: _Chain) -> _Chain | None:
+    def _write_snapshot(self, draft: Draft, version: int) -> _Chain:
+        entry, checksum = self._write(version, True, partial(draft.snapshot.write, dtype=draft.dtype), draft.facts)
+        models = {role: _Published(model.position, model.position, 0) for role, model in draft.snapshot.scoring.items()}
+        return _Chain([entry], checksum, draft.dtype, draft.structure_version, models)
+
+    def _write_delta(self, draft: Draft, version: int, chain: _Chain) -> _Chain | None:
         """None if a snapshot is the better deal."""
         selections, models = {}, {}
-        for role, model in snapshot.scoring.items():
+        for role, model in draft.snapshot.scoring.items():
             start, last, overlay = chain.models[role]
             if (erased := model.erased_since(last)) is None:
                 return None
@@ -85,23 +114,23 @@ class Publisher:
             limit = max(_SMALL_OVERLAY_BYTES / row_bytes, _MAX_CHANGED_SHARE * features)
             if overlay > limit and (overlay := len(model.changed_since(start).keys)) > limit:
                 return None
-            selections[role], models[role] = (
-                delta.Selection(changed, erased),
-                _Published(start, model.position, overlay),
-            )
-        lineage = version, chain.checksum
-        write = partial(delta.write, selections=selections, switch=snapshot.summary, dtype=chain.dtype, lineage=lineage)
-        entry, checksum = self._write(version, False, write)
+            selections[role] = delta.Selection(changed, erased)
+            models[role] = _Published(start, model.position, overlay)
+        switch, lineage = draft.snapshot.summary, (version, chain.checksum)
+        write = partial(delta.write, selections=selections, switch=switch, dtype=chain.dtype, lineage=lineage)
+        entry, checksum = self._write(version, False, write, draft.facts)
         return chain._replace(entries=[*chain.entries, entry], checksum=checksum, models=models)
 
-    def _write(self, version: int, is_snapshot: bool, write: Callable[..., None]) -> tuple[listing.FeedFile, int]:
+    def _write(
+        self, version: int, is_snapshot: bool, write: Callable[..., None], facts: dict[str, Any]
+    ) -> tuple[FeedFile, int]:
         path = listing.path_of(self._folder, version, is_snapshot)
         with files.replacing(path) as file:
-            write(file)
+            write(file, feed={"learner": self._learner, **facts})
         with open(path, "rb") as written:
             return listing.entry_at(self._folder, version, is_snapshot), listing.checksum_of(written)
 
-    def _clean(self, entries: list[listing.FeedFile], keep: int) -> None:
+    def _clean(self, entries: list[FeedFile], keep: int) -> None:
         """A replica that has mapped a removed snapshot goes on serving it."""
         oldest_kept = [entry.version for entry in entries if entry.is_snapshot][-keep:][0]
         try:
