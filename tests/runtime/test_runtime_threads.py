@@ -30,10 +30,10 @@ def stuck_in_writing(job):
     """Runs the job in a thread, which is held in the middle of a model file until the block ends."""
     reached, released, write = threading.Event(), threading.Event(), modelfile.write_arrays
 
-    def slow_write(file, *arguments):
+    def slow_write(file, *arguments, **extra):
         reached.set()
         assert released.wait(60), "something waited for the file"
-        write(file, *arguments)
+        write(file, *arguments, **extra)
 
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as pool:
         patch.setattr(modelfile, "write_arrays", slow_write)
