@@ -29,6 +29,7 @@ import warnings
 import numpy as np
 
 from pyfmrt import limits
+from pyfmrt.engine import requests
 from pyfmrt.errors import InputError, short_repr
 
 
@@ -108,6 +109,12 @@ cdef class Engine:
                 warnings.warn(f"the model has no field {short_repr(name)}, so it is ignored", stacklevel=1)
         self.unknown_count += count
         return 0
+
+    def meet_request(self, row, Batch batch not None, bint is_whole) -> None:
+        """For a row to be scored that has unknown names. Those that were warned about have been checked."""
+        if batch.size == 0 or self.policy == "warn" and not self.warned.issuperset(batch.unknown):
+            requests.check_rows(self, (row,), is_whole)
+        self.apply_unknown_policy(batch.unknown, batch.unknown_count, False)
 
     cpdef int check_writable(self) except -1:
         if self._taken:
@@ -197,7 +204,8 @@ cdef class Engine:
         scores = np.empty(count)
         cdef double[::1] out = scores
         codec.add_row(context, batch)
-        self.apply_unknown_policy(batch.unknown, batch.unknown_count, False)
+        if batch.unknown_count:
+            self.meet_request(context, batch, candidates.batch.size == 0 < count)
         if count == 0:
             return scores
         cdef const int64_t* chosen = NULL if select is None else <int64_t*>&select[0]
@@ -264,7 +272,7 @@ cdef class ModelBase:
         cdef Codec codec = engine.codec
         codec.add_row(row, batch)
         if batch.unknown_count:
-            engine.apply_unknown_policy(batch.unknown, batch.unknown_count, False)
+            engine.meet_request(row, batch, True)
         cdef Table table = engine.table
         cdef ModelView view = view_of(engine, table, codec.count, True)
         reserve(&space.work, &view.shape, batch.size)

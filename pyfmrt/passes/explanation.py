@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pyfmrt.engine import requests
 from pyfmrt.engine._engine import Engine
 from pyfmrt.rows._batch import Batch
 from pyfmrt.table import layout
@@ -18,6 +19,8 @@ def explain(engine: Engine, row: Any) -> dict[str, Any]:
     settings, schema, table, rules = engine.settings, engine.schema, engine.table, engine.settings.rules
     batch = Batch()
     schema.codec.encode([row], batch)
+    if batch.unknown:
+        requests.check_rows(engine, [row])
     engine.apply_unknown_policy(batch.unknown, 0, False)
     columns = settings.columns(schema)
     record = layout.weight_record(columns, settings.padded_k, layout.DTYPES[table.storage])

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.data.blocks import Block, Floats, Labels, Source
-from pyfmrt.data.sources import in_memory
+from pyfmrt.data.sources import InMemory, in_memory
+from pyfmrt.engine import requests
 from pyfmrt.engine._auction import Candidates
 from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError, short_repr
@@ -30,6 +31,11 @@ def scored_blocks(
 ) -> Iterator[tuple[Block, Floats]]:
     schema = engine.schema
     for block in ahead(source.blocks(schema, labels), threads):
+        if block.batch.unknown and (block.batch.size == 0 or not engine.warned.issuperset(block.batch.unknown)):
+            batch = block.batch
+            if isinstance(source, InMemory) and source.rows == batch.rows:
+                batch = source.encode(schema, 0, source.rows, marks_absent=True)
+            requests.check_names(engine, batch)
         engine.apply_unknown_policy(block.batch.unknown, block.batch.unknown_count, False)
         yield block, score_block(engine, schema, block, threads, raw)
 
@@ -54,6 +60,7 @@ class Prepared:
 
     def _encode(self, engine: Engine, schema: Schema) -> Candidates:
         batch = self._source.encode(schema, 0, len(self), marks_absent=True)
+        requests.check_names(engine, batch, is_whole=False)
         engine.apply_unknown_policy(batch.unknown, batch.unknown_count, False)
         return Candidates(batch, schema)
 

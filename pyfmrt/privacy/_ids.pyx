@@ -8,8 +8,11 @@ from pyfmrt.engine._forward cimport ModelView, Workspace, reserve
 from pyfmrt.engine._learning cimport Example, claim, claim_row
 from pyfmrt.kernels._types cimport NO_FIELD, Entry, FeatureState
 from pyfmrt.rows._batch cimport Batch
+from pyfmrt.table._index cimport mix64
 from pyfmrt.table._table cimport DONE, Status, Table, feature_state_in, note_change
 from pyfmrt.util._sync cimport Pin, pin, unpin
+
+import numpy as np
 
 
 def fill_buckets(Engine engine not None) -> None:
@@ -74,3 +77,13 @@ def copy_rows(Batch source not None, int64_t start, int64_t stop, Batch target n
             memcpy(target.entries + target.size, source.entries + source.starts[row], size * sizeof(Entry))
         target.size += size
         target.end_row()
+
+
+def row_hashes(Batch batch not None):
+    """A hash of each row's entries."""
+    cdef uint64_t[::1] hashes = np.zeros(batch.rows, np.uint64)
+    cdef int64_t row, i
+    for row in range(batch.rows):
+        for i in range(batch.starts[row], batch.starts[row + 1]):
+            hashes[row] += mix64(mix64(batch.entries[i].key + 1) + (<uint32_t*>&batch.entries[i].value)[0])
+    return np.asarray(hashes)

@@ -10,6 +10,7 @@ from pyfmrt.engine._engine import Engine
 from pyfmrt.optimizers import Private
 from pyfmrt.privacy import accounting
 from pyfmrt.privacy._ids import admit, copy_rows
+from pyfmrt.privacy.repeats import Repeats
 from pyfmrt.privacy.steps import LabelledRows, Schedule, Stepper
 from pyfmrt.rows._batch import Batch
 from pyfmrt.settings import Settings
@@ -25,7 +26,7 @@ class OnlineBatcher(ForkAware):
     def __init__(self, settings: Settings) -> None:
         assert isinstance(settings.optimizer, Private)
         self.optimizer: Private = settings.optimizer
-        self._settings = settings
+        self._settings, self.repeats = settings, Repeats()
         self._after_fork()
 
     def _after_fork(self) -> None:

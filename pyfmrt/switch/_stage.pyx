@@ -205,7 +205,8 @@ cdef class Stage(Engine):
         scores = np.zeros(count)
         cdef double[::1] out = scores, new
         self.codec.add_row(context, batch)
-        self.apply_unknown_policy(batch.unknown, batch.unknown_count, False)
+        if batch.unknown_count:
+            self.meet_request(context, batch, for_old.batch.size == 0 < count)
         if count == 0:
             return scores
         batch.size = keep_seen(batch.entries, batch.size, self.seen_fields, batch.entries)
@@ -254,7 +255,7 @@ cdef class SwitchBase(ForkAware):
         cdef Batch batch = space.batch
         stage.codec.add_row(row, batch)
         if batch.unknown_count:
-            stage.apply_unknown_policy(batch.unknown, batch.unknown_count, False)
+            stage.meet_request(row, batch, True)
         cdef int count = keep_seen(batch.entries, batch.size, stage.seen_fields, batch.entries)
         cdef double result = stage.joint_score(batch.entries, count, &space.work, True)
         give_back(stage, space)

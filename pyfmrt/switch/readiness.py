@@ -17,6 +17,7 @@ from pyfmrt.table.layout import ENTRY, NO_FIELD
 _TOLERATED_LOSS = 0.05  # of the log loss, or of a regression's variance
 _LONG_OVERLAP = 1000  # rows, after which only rare ids are still missing
 _TOLERATED_SHARES = 0.15, 0.5  # of what the retiring fields know, in a short and in a long overlap
+_YOUNG_ROWS = 500  # a model with fewer learns it all again sooner than an overlap would teach the map
 _MIN_SAMPLE = 64
 _DRAWN_ROWS = 1024
 
@@ -64,6 +65,8 @@ def _worth(spaces: Spaces, old: ModelParts, sample: Sample) -> Floats:
 
 
 def check_overlap(spaces: Spaces, old: ModelParts, running: ModelParts, sample: Sample, seen: int) -> None:
+    if old.table.rows < _YOUNG_ROWS:
+        return
     unmet = _unmet(spaces, old, running, sample)
     if sample.height < _MIN_SAMPLE and (drawn := _drawn(old)).places.keys() & set(spaces.retiring):
         worth = _worth(spaces, old, drawn).mean()
@@ -72,7 +75,7 @@ def check_overlap(spaces: Spaces, old: ModelParts, running: ModelParts, sample: 
         by_row = _worth(spaces, old, sample.renumbered(renumbering(spaces.both, spaces.old)))
         worth, loss = by_row.mean(), (by_row * unmet).mean()
     else:  # buckets and imported ids have no field, so nothing tells what would be lost
-        worth = loss = old.table.rows >= _LONG_OVERLAP
+        worth = loss = 1.0
     if loss > _TOLERATED_LOSS and loss > _TOLERATED_SHARES[seen >= _LONG_OVERLAP] * worth:
         raise InputError(
             f"too little overlap: after {seen:,} rows with both spaces, a cut-over would lose about {loss / worth:.0%} "

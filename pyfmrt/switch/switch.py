@@ -20,6 +20,7 @@ from pyfmrt.model import Model, from_parts
 from pyfmrt.passes import explanation, scoring
 from pyfmrt.passes.scoring import Prepared
 from pyfmrt.passes.training import label_need
+from pyfmrt.privacy import repeats
 from pyfmrt.privacy.vocabulary import check_new_field
 from pyfmrt.schema import Field, FieldKind, FieldsArgument, Schema, named_field, parse_fields
 from pyfmrt.scorer import Scorer, describe, engine_of
@@ -243,6 +244,8 @@ class SpaceSwitch(SwitchBase):
         with self._batch_lock:
             self._check_writable()
             schema, blocks = self._admit(source, checked_threads(threads))
+            if (batcher := self._state.batcher) is not None:
+                batcher.repeats.note(repeats.file_marks(rows))
             return np.concatenate([np.empty(0), *(self._learn_block(block, schema) for block in blocks)])
 
     def _learn_block(self, block: Block, schema: Schema) -> Floats:
@@ -250,6 +253,8 @@ class SpaceSwitch(SwitchBase):
         batch, scores, done = block.batch, np.empty(block.batch.rows), 0
         labels = np.maximum(block.labels, 0) if self._state.settings.binary else block.labels
         self._stage.apply_unknown_policy(batch.unknown, batch.unknown_count, True)
+        if (batcher := self._state.batcher) is not None:
+            batcher.repeats.note(repeats.batch_marks(batch, labels))
         while done < batch.rows:
             stop = min(done + block.slice_rows, batch.rows)
             with self._step_lock:

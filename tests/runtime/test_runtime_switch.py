@@ -220,7 +220,7 @@ def test_fields_change_during_a_switch(tmp_path, call):
 
 def test_stats_tell_the_phase_and_keep_counting(tmp_path):
     def seen():
-        runtime.score({"stray": 1})
+        runtime.score({"stray": 1, "ad": 1})
         return [runtime.stats()[name] for name in ("switch_phase", "switch_rows", "switch_weight", "unknown_fields")]
 
     with Runtime(tmp_path / "state", trained()) as runtime:
