@@ -320,7 +320,9 @@ def test_no_call_imports_a_module(tmp_path):
                 runtime.learn(row, 1)
                 runtime.publish(f"{sys.argv[1]}/feed")
         pyfmrt.Replica(f"{sys.argv[1]}/feed").close()
-        pyfmrt.SpaceSwitch(model, ["site"], ["topic"]).cut_over()
+        switch = pyfmrt.SpaceSwitch(model, ["site"], ["topic"])
+        switch.learn_many([{**row, "topic": 1} for row in rows], labels)
+        switch.cut_over()
         print(*set(sys.modules) - before)
     """
     assert run_python(script, tmp_path) == ""
