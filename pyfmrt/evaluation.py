@@ -1,39 +1,72 @@
 """A model's metrics on labelled rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pyfmrt import limits
 from pyfmrt.data.sources import open_source
+from pyfmrt.data.stored import as_trained
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.model import Model
-from pyfmrt.passes import metrics
+from pyfmrt.passes.metrics import Metrics
 from pyfmrt.passes.scoring import scored_blocks
 from pyfmrt.passes.training import label_need
+from pyfmrt.rows.values import as_text
 from pyfmrt.scorer import describe, engine_of
 from pyfmrt.switch import SpaceSwitch
 
 
+class _Groups:
+    """Numbers the values of `by` in order of appearance. All missing values are the group None."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Any, int] = {}
+
+    def numbered(self, values: Iterable[Any]) -> NDArray[np.intp]:
+        values = list(values)
+        try:
+            distinct = dict.fromkeys(values)
+        except TypeError:
+            raise InputError("by needs one plain value in each row, and not a list or an object") from None
+        for value in distinct:
+            is_missing = as_text(value) == "" or value != value or value == ""
+            distinct[value] = self.numbers.setdefault(None if is_missing else value, len(self.numbers))
+        if len(self.numbers) > limits.MAX_GROUPS:
+            raise InputError(f"by has more than {limits.MAX_GROUPS:,} different values: give a coarser column")
+        return np.fromiter(map(distinct.__getitem__, values), np.intp, len(values))
+
+
 def measure(
-    model: Model | SpaceSwitch, rows: Any, labels: Any, progress: Callable[[float, int], None]
+    model: Model | SpaceSwitch, rows: Any, labels: Any, weights: Any, by: Any, progress: Callable[[float, int], None]
 ) -> dict[str, Any]:
-    need = label_need(describe(model).settings)
-    parts, done = [np.empty((3, 0))], 0
-    for block, scores in scored_blocks(engine_of(model), open_source(rows, labels, need=need), 1, need):
+    settings = describe(model).settings
+    need, metrics, groups, done = label_need(settings), Metrics(settings.binary), _Groups(), 0
+    source = open_source(as_trained(rows, model.metadata), labels, weights, need, by=by)
+    for block, scores in scored_blocks(engine_of(model), source, 1, need):
         assert block.labels is not None
-        parts.append(np.stack([scores, block.labels, np.ones(len(scores)) if block.weights is None else block.weights]))
+        metrics.add(
+            scores, block.labels, block.weights, None if block.groups is None else groups.numbered(block.groups)
+        )
         done += len(scores)
         progress(block.progress, done)
-    all_scores, all_labels, weights = np.concatenate(parts, axis=1)
-    return metrics.summary(all_scores, all_labels, weights, describe(model).settings.binary)
+    if by is None:
+        return metrics.overall()
+    named = zip(groups.numbers, metrics.by_group(), strict=False)
+    return {**metrics.overall(), "groups": dict(sorted(named, key=lambda group: -group[1]["rows"]))}
 
 
-def evaluate(model: Model | SpaceSwitch, rows: Any, labels: Any = None) -> dict[str, Any]:
-    """The metrics "rows", "logloss", "auc", "calibration", "mean_score" and "mean_label"; "rmse" for regression.
+def evaluate(model: Any, rows: Any, labels: Any = None, weights: Any = None, by: Any = None) -> dict[str, Any]:
+    """The metrics "rows", "logloss", "baseline", "auc", "calibration", "mean_score" and "mean_label".
 
-    Calibration is the mean score over the click rate. A metric that these rows do not define is None.
+    `model` is a model, a switch, a Runtime or a Replica. A regression has "rmse" for log loss, AUC and calibration.
+    The baseline is the loss of the best constant, and calibration is the mean score over the click rate. A metric
+    that these rows do not define is None. `labels`, `weights` and `by` are arrays, or name a column. With `by`,
+    "groups" has the same metrics for each of its values, from the largest group down.
     """
-    if not isinstance(model, Model | SpaceSwitch):
-        raise InputError(f"evaluate takes a model or a switch first, not {short_repr(model)}")
-    return measure(model, rows, labels, lambda share, rows: None)
+    served = model if isinstance(model, Model | SpaceSwitch) else getattr(model, "model", None)
+    if not isinstance(served, Model | SpaceSwitch):
+        raise InputError(f"evaluate takes a model, a switch, a Runtime or a Replica first, not {short_repr(model)}")
+    return measure(served, rows, labels, weights, by, lambda share, rows: None)

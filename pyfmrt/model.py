@@ -8,6 +8,7 @@ import numpy as np
 
 from pyfmrt.data.blocks import Floats
 from pyfmrt.data.sources import open_source
+from pyfmrt.data.stored import as_trained
 from pyfmrt.engine._engine import Engine, ModelBase
 from pyfmrt.errors import InputError
 from pyfmrt.optimizers import AdaGrad, Optimizer, Private
@@ -33,8 +34,9 @@ from pyfmrt.util.parallel import checked_threads
 class Model(ModelBase):
     """What FM, FFM and DeepFM have in common.
 
-    `fields` maps each field's name to its kind: "categorical", "numeric", "binned", "id" or a `Binned`.
-    A list of names means categorical fields. Without it, fields are added as `learn` meets them.
+    `fields` maps each field's name to its kind: "categorical", "numeric", "binned", "time", "vector", "id" or a
+    `Binned`. A list of names means categorical fields. Without it, fields are added as `learn` meets them, and those
+    of a file or a table get the kinds that its first rows show.
 
     `k` is the length of the vectors. `task` is "binary" or "regression". `normalize` scales each row to
     unit length. `on_unknown_field` is "warn", "ignore", "add" or "error". `negative_rate` is the share
@@ -71,7 +73,7 @@ class Model(ModelBase):
     ) -> None:
         if not hasattr(self, "_kind"):
             raise TypeError("Model is the interface: make an FM, an FFM or a DeepFM")
-        declared = parse_fields(fields)
+        declared = parse_fields(fields, private=isinstance(optimizer, Private))
         binary = checks.choice("task", task, ("binary", "regression")) == "binary"
         normalize = checks.flag("normalize", normalize)
         hidden = self._default_hidden if hidden is None else hidden
@@ -110,7 +112,9 @@ class Model(ModelBase):
 
     def score_many(self, rows: Any, threads: int = 1) -> Floats:
         """`score` for each row of a list, a pandas, Polars or Arrow table, a SciPy sparse matrix or a Dataset."""
-        blocks = scoring.scored_blocks(self._engine, open_source(rows), checked_threads(threads))
+        blocks = scoring.scored_blocks(
+            self._engine, open_source(as_trained(rows, self.metadata)), checked_threads(threads)
+        )
         return np.concatenate([np.empty(0), *(scores for _, scores in blocks)])
 
     def learn_many(self, rows: Any, labels: Any = None, weights: Any = None, threads: int = 1) -> Floats:

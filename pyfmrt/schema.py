@@ -38,8 +38,27 @@ def named_field(name: object, kind: object) -> Field:
     return Field(plain_name, stored_kind(kind, f"the kind of field {short_repr(name)}"))
 
 
-def parse_fields(fields: FieldsArgument) -> list[Field]:
+class InferredFields(dict[str, FieldKind]):
+    """Kinds that rows have shown. A private model must not show them, so it takes those that a header gives."""
+
+    declared: dict[str, FieldKind] | None = None  # None if the rows also decided which columns there are
+    as_inferred: dict[str, FieldKind]
+
+    def without_inference(self) -> dict[str, FieldKind]:
+        """What the caller has changed since is the caller's own choice."""
+        if self.declared is None:
+            raise InputError(
+                "in this format the rows decide which fields there are, and a private model would show that: "
+                "use CSV or Parquet, or declare the fields"
+            )
+        kept = {name: kind for name, kind in self.declared.items() if name in self or name not in self.as_inferred}
+        return kept | {name: kind for name, kind in self.items() if self.as_inferred.get(name) != kind}
+
+
+def parse_fields(fields: FieldsArgument, private: bool = False) -> list[Field]:
     """A model's first argument as fields."""
+    if private and isinstance(fields, InferredFields):
+        fields = fields.without_inference()
     if fields is None:
         return []
     if isinstance(fields, Mapping):

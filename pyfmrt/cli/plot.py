@@ -25,6 +25,7 @@ from pyfmrt.util.extras import missing
 
 _FORMATS = ("png", "svg", "pdf")
 _MAX_BINS, _ROWS_A_BIN = 20, 200
+_MAX_GROUPS = 20
 _POINTS = 200
 _NOISY_START = 0.02  # the share of the rows over which a running mean says little
 
@@ -88,17 +89,43 @@ def _running_loss(scored: _Scored, binary: bool) -> tuple[Floats, Floats]:
     return (ends + 1).astype(np.float64), means if binary else np.sqrt(means)
 
 
-def chart(name: str, model: Model | SpaceSwitch, data: Dataset) -> Any:
+def group_name(value: object) -> str:
+    return "(missing)" if value is None else str(value)
+
+
+def _draw_groups(axes: Any, by: str, groups: dict[Any, dict[str, Any]], binary: bool) -> None:
+    """The largest groups. The bars take the rows to have equal weights."""
+    shown = [(value, one) for value, one in groups.items() if one["mean_label"] is not None][:_MAX_GROUPS]
+    rows, scores, labels, spreads = (
+        np.array([one[metric] for _, one in shown], float)
+        for metric in ("rows", "mean_score", "mean_label", "baseline")
+    )
+    errors = (np.sqrt(scores * (1 - scores)) if binary else spreads) / np.sqrt(rows)
+    places = np.arange(len(shown))
+    observed = f"{'click rate' if binary else 'mean label'}, ± 2 standard errors"
+    axes.errorbar(labels, places, xerr=2 * errors, fmt="o", markersize=4, label=observed)
+    axes.plot(scores, places, "|", markersize=11, markeredgewidth=2, label="mean score")
+    names = [f"{one_line(group_name(value)[:24])} ({one['rows']:,})" for value, one in shown]
+    axes.set_yticks(places, names, parse_math=False, usetex=False)
+    axes.invert_yaxis()
+    largest = f", the largest {len(shown)} of {len(groups):,}" * (len(shown) < len(groups))
+    axes.set_title(f"Calibration by {one_line(by[:24])}{largest}", parse_math=False, usetex=False)
+
+
+def chart(name: str, model: Model | SpaceSwitch, data: Dataset, by: str = "", groups: Any = None) -> Any:
+    """`groups` is as `evaluate` gives it."""
     from matplotlib.figure import Figure
 
     scored, binary = _scored(model, data), describe(model).settings.binary
     if not scored.weights.any():
         raise InputError("there are no rows to plot")
-    figure = Figure(figsize=(11, 4.6), layout="constrained")
+    figure = Figure(figsize=(16 if groups else 11, 4.6), layout="constrained")
     figure.suptitle(
         f"{one_line(os.path.basename(name))} on {len(scored.scores):,} rows", parse_math=False, usetex=False
     )
-    left, right = figure.subplots(1, 2)
+    left, right, *more = figure.subplots(1, 3 if groups else 2)
+    if groups:
+        _draw_groups(more[0], by, groups, binary)
 
     predicted, observed, errors = _calibration(scored)
     left.errorbar(predicted, observed, 2 * errors, fmt="o-", markersize=4, label="bins of rows, ± 2 standard errors")
@@ -110,7 +137,7 @@ def chart(name: str, model: Model | SpaceSwitch, data: Dataset) -> Any:
         progressive = scored._replace(scores=learner.learn_many(data))
         right.plot(*_running_loss(progressive, binary), label="a new one, scoring each row and then learning it")
     right.set(title="Learning curve", xlabel="rows", ylabel=f"{'log loss' if binary else 'RMSE'} so far")
-    for axes in (left, right):
+    for axes in (left, right, *more):
         axes.legend()
         axes.grid(alpha=0.3)
     return figure

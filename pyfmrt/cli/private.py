@@ -5,7 +5,6 @@ import argparse
 from pyfmrt.cli import reading
 from pyfmrt.cli.terminal import note
 from pyfmrt.data.dataset import Dataset
-from pyfmrt.data.formats import READERS
 from pyfmrt.errors import InputError
 from pyfmrt.model import Model
 from pyfmrt.optimizers import PUBLIC_INPUTS, Private
@@ -13,8 +12,6 @@ from pyfmrt.scorer import describe
 
 OPTIONS = ["epsilon", "delta", "online_share", "public"]
 BUCKETS = 2**15
-# In these formats a header, or the format itself, fixes the fields.
-_DECLARING = [READERS[name] for name in ("csv", "criteo", "parquet", "libsvm")]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +39,7 @@ def is_asked_for(options: argparse.Namespace) -> bool:
 def check_fields_declared(data: Dataset) -> None:
     """The fields are saved as they are, so no row may decide them."""
     for reader in data._readers:
-        if type(reader) not in _DECLARING:
+        if not reader.has_header:
             raise InputError(
                 f"{reader.origin.name}: in this format the rows decide which fields there are, and a private model "
                 "would show that: use CSV or Parquet, or save an empty model with the fields and --resume it"

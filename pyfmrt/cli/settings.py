@@ -89,8 +89,8 @@ def check_resumable(options: argparse.Namespace, model: Model, data: Dataset) ->
     for name, value in given.items():
         if value != settings[name]:
             raise InputError(f"--resume keeps the model's settings, and its {name} is {settings[name]}, not {value}")
-    for name, kind in data.fields.items() if options.numeric or options.binned else ():
-        if kind != "categorical" and model.fields.get(name, kind) != kind:
+    for name, kind in data._declared.items() if data._options.kinds else ():
+        if kind is not None and model.fields.get(name, kind) != kind:
             raise InputError(
                 f"--resume keeps the model's fields, and {short_repr(name)} is {model.fields[name]}, not {kind}"
             )

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 _CLEAR_LINE = "\r\x1b[K"
 _BAR_WIDTH = 24
+_MAX_PADDING = 40  # a longer name sticks out, so that one cannot widen every line
 
 
 def one_line(text: str) -> str:
@@ -20,7 +21,7 @@ def note(text: str) -> None:
 
 def print_table(rows: Iterable[tuple[str, object]]) -> None:
     named = [(one_line(name), one_line(str(value))) for name, value in rows]
-    width = max(len(name) for name, _ in named)
+    width = max((len(name) for name, _ in named if len(name) <= _MAX_PADDING), default=0)
     encoding = sys.stdout.encoding or "utf-8"
     for name, value in named:
         print(f"{name:{width}}  {value}".encode(encoding, "backslashreplace").decode(encoding))

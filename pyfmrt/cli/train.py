@@ -39,13 +39,20 @@ def _check_output(path: str, datasets: list[Dataset]) -> None:
 
 
 class _Report(Observer):
-    def __init__(self, model: Model) -> None:
-        self._bar, self._settings = ProgressBar(), describe(model).settings
+    def __init__(self, model: Model, opening: list[str]) -> None:
+        self._bar, self._settings, self._opening = ProgressBar(), describe(model).settings, opening
+
+    def _open(self) -> None:
+        """Once training is under way, so that a refusal stays one line."""
+        while self._opening:
+            note(self._opening.pop(0))
 
     def progress(self, epoch: int, share: float, rows: int) -> None:
+        self._open()
         self._bar.show(f"epoch {epoch}", share, None if self._settings.private else rows)
 
     def epoch_done(self, epoch: Epoch) -> None:
+        self._open()
         rows = [] if epoch["rows"] is None else [f"{epoch['rows']:,} rows"]
         losses = [
             f"{split} {'log loss' if self._settings.binary else 'rmse'} {loss:.5f}"
@@ -57,14 +64,15 @@ class _Report(Observer):
 
 
 def _learn(options: argparse.Namespace, model: Model, data: Dataset, valid: Dataset | None) -> list[Epoch]:
+    report = _Report(model, reading.kind_lines(data, model) if options.resume is None else [])
     if distributed.wanted(options):
-        return distributed.fit(options, model, data, valid, _Report(model))
+        return distributed.fit(options, model, data, valid, report)
     if isinstance(optimizer := describe(model).settings.optimizer, Private):
         if any(model.privacy_spent()):
             private.learn_online(options, model, optimizer, data)
             return []
         private.check_valid(options, optimizer)
-    return trainer_for(engine_of(model), options.threads).fit(data, None, None, valid, options.epochs, _Report(model))
+    return trainer_for(engine_of(model), options.threads).fit(data, None, None, valid, options.epochs, report)
 
 
 def _summary(model: Model, history: list[Epoch], size: int) -> str:
@@ -77,17 +85,17 @@ def _summary(model: Model, history: list[Epoch], size: int) -> str:
 
 def run(options: argparse.Namespace) -> None:
     resumed = None if options.resume is None else load_model(options.resume)
-    if private.is_asked_for(options) or (resumed is not None and describe(resumed).settings.private):
-        options.decimal = options.decimal or "."  # if it were detected, one row could change how all are read
-    data = reading.read(options.data, options, resumed)
+    is_private = private.is_asked_for(options)
+    data = reading.read(options.data, options, resumed, private=is_private)
     unneeded = frozenset(filter(None, [options.weight, *(options.ignore or ())]))
-    valid = None if options.valid is None else reading.read([options.valid], options, resumed, unneeded)
+    valid = None
+    if options.valid is not None:
+        valid = reading.read([options.valid], options, resumed, private=is_private, may_lack=unneeded)
     _check_output(options.output, [data] if valid is None else [data, valid])
     if resumed is not None:
         settings.check_resumable(options, resumed, data)
     model = settings.new_model(options, data) if resumed is None else resumed
     history = _learn(options, model, data, valid)
-    if any((columns := reading.columns(options, resumed)).values()):
-        model.metadata[reading.METADATA_KEY] = columns
+    reading.store_options(data, model)
     model.save(options.output)
     note(f"wrote {options.output}: {_summary(model, history, os.path.getsize(options.output))}")

@@ -5,7 +5,16 @@ from pyfmrt.data.dialect import Layout
 
 @final
 class DelimitedParser(Parser):
-    first_empty_line: int
+    notes: dict[str, int]
     def __new__(
-        cls, layout: Layout, uses: list[tuple[int, int, int]], label: int, weight: int, decimal_mark: str
+        cls,
+        layout: Layout,
+        constants: list[bytes],
+        quoting: int,
+        uses: list[tuple[int, int, int]],
+        label: int,
+        weight: int,
+        by: int,
+        decimal_mark: str,
     ) -> DelimitedParser: ...
+    def take_groups(self) -> list[str | None]: ...

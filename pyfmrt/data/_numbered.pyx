@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcmp
 
-from pyfmrt.data._text cimport Parser, Text, decoded, is_gap, refuse
+from pyfmrt.data._text cimport REAL, Parser, Text, decoded, is_gap, refuse
 from pyfmrt.rows._tokens cimport (
     MISSING, TOKEN, TokenStatus, check_value, is_digit, parse_id, parse_number, status_message,
 )
@@ -70,10 +70,13 @@ def may_have_field_above(bytes lines not None, int64_t highest) -> bool:
 @cython.final
 cdef class NumberedParser(Parser):
     cdef bint _has_fields
+    cdef bint _weighted
+    cdef readonly bint has_weights  # so far
     cdef list _row
 
-    def __init__(self, bint has_fields):
-        self._has_fields = has_fields
+    def __init__(self, bint has_fields, bint weighted):
+        """With `weighted`, a first word with one colon is label:weight."""
+        self._has_fields, self._weighted = has_fields, weighted
 
     cdef int _keep(self, const Item* item) except -1 with gil:
         """NULL starts a row."""
@@ -127,10 +130,20 @@ cdef class NumberedParser(Parser):
         cdef Text label = _word_at(at)
         if label.size == 0:
             return 1
-        if memchr(at, c':', label.size) != NULL:
-            label.size = 0
+        cdef const char* colon = <const char*>memchr(at, c':', label.size)
+        cdef const char* stop = at + label.size
+        self.weights[self.batch.rows] = 1
+        if colon != NULL and self._weighted and at[0] != c'q' and memchr(colon + 1, c':', stop - colon - 1) == NULL:
+            label.size, self.has_weights = colon - at, True
+            self.take_weight(Text(start=colon + 1, size=stop - colon - 1), c'.')
+        elif colon != NULL:
+            if self.need >= REAL and not self._has_fields:
+                refuse("the label is missing; if ", label, " is label:weight, give the option weight (--weight weight)")
+            label.size, stop = 0, at
+        if label.size > 1 and memchr(at, c',', label.size) != NULL:
+            refuse("", label, " is several labels, and a model learns one")
         self.take_label(label, c'.')
-        at += label.size
+        at = stop
         if self.kept is not None:
             self._keep(NULL)
         while True:

@@ -35,8 +35,10 @@ cdef class Parser:
     cdef int read_record(self) except -1 nogil
     cdef int _read_all(self) except -1 nogil
     cdef int take_label(self, Text text, char decimal_mark) except -1 nogil
+    cdef int take_weight(self, Text text, char decimal_mark) except -1 nogil
 
 
+cdef bint is_label(Text text) noexcept nogil
 cdef str decoded(Text text)
 cdef int refuse(const char* before, Text text, const char* after) except -1 nogil
 

@@ -50,6 +50,11 @@ cdef inline TokenStatus _parse_label(Text text, char decimal_mark, double* label
     return TOKEN
 
 
+cdef bint is_label(Text text) noexcept nogil:
+    cdef double unused
+    return _parse_label(text, c'.', &unused) == TOKEN or _parse_label(text, c',', &unused) == TOKEN
+
+
 def label_in(str text not None):
     """The number that a cell of this text would be as a label. None if it is missing, and the text if it is neither."""
     cdef bytes encoded = text.strip().encode(errors="replace")
@@ -82,6 +87,12 @@ cdef class Parser:
         elif self.need == BINARY and not 0 <= label <= 1 and label != -1:
             refuse("the label ", text, " is not from 0 to 1, -1, true or false; others are for the task regression")
         self.labels[self.batch.rows] = label
+        return 0
+
+    cdef int take_weight(self, Text text, char decimal_mark) except -1 nogil:
+        cdef double* weight = &self.weights[self.batch.rows]
+        if parse_number(text.start, text.size, decimal_mark, weight) != TOKEN or not 0 <= weight[0] <= MAX_MAGNITUDE:
+            refuse("the weight ", text, " is not a number from 0 up, of ordinary size")
         return 0
 
     cdef int _read_all(self) except -1 nogil:

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,7 @@ class Block(NamedTuple):
     weights: Floats | None = None
     skipped: Sequence[Skip] = ()
     progress: float = 1.0  # the share of the source that has been read
+    groups: Sequence[Any] | None = None  # each row's value in the column `by`
 
     @property
     def slice_rows(self) -> int:
@@ -54,18 +55,34 @@ class Source(Protocol):
     def kinds(self) -> Mapping[str, FieldKind]:
         """The kinds that the source declares, for a model that adds fields as it meets them."""
 
+    def adapt(self, schema: Schema) -> Schema:
+        """The schema to learn these rows with. It has what is needed to read them, and new fields of inferred kinds."""
+
     def blocks(self, schema: Schema, labels: Labels) -> Iterator[Block]: ...
+
+
+def forget_unknown(batch: Batch, names: Iterable[str]) -> None:
+    """For columns that are left out on purpose, so that the model neither adds them nor warns of them."""
+    for name in names:
+        if batch.unknown.pop(name, None) is not None:
+            batch.unknown_count = max(batch.unknown_count - batch.rows, len(batch.unknown))
 
 
 def joined(blocks: Iterable[Block], most_entries: float = np.inf) -> Iterator[Block]:
     """Joins blocks until they reach a size. Each is let go once copied."""
     batch = Batch()
     parts: list[Block] = []
+    counts: list[int] = []
     skipped: list[Skip] = []
 
     def whole() -> Block:
         labels = [part.labels for part in parts if part.labels is not None]
-        weights = [part.weights for part in parts if part.weights is not None]
+        weighted = any(part.weights is not None for part in parts)
+        weights = [
+            np.ones(rows) if part.weights is None else part.weights
+            for part, rows in zip(parts, counts, strict=True)
+            if weighted
+        ]
         return Block(
             batch,
             np.concatenate(labels) if labels else None,
@@ -77,9 +94,10 @@ def joined(blocks: Iterable[Block], most_entries: float = np.inf) -> Iterator[Bl
     for block in blocks:
         skipped += [Skip(batch.rows + row, reason) for row, reason in block.skipped]
         batch.extend(block.batch)
+        counts.append(block.batch.rows)
         parts.append(block._replace(batch=batch))
         if batch.size + batch.rows + _ENTRIES_A_SKIP * len(skipped) >= most_entries:
             yield whole()
-            batch, parts, skipped = Batch(), [], []
+            batch, parts, counts, skipped = Batch(), [], [], []
     if parts:
         yield whole()

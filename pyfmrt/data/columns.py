@@ -1,33 +1,18 @@
-"""Which of a file's columns is the label, the weight, and each of a model's fields."""
+"""Which of a file's or a table's columns is the label, the weight, and each of a model's fields."""
 
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from pyfmrt.data.options import SPLITTER, Options
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows.kinds import takes_list
 from pyfmrt.schema import FieldKind, Schema
 
 LABEL_NAMES = ("label", "click", "clicked", "is_click", "target", "y")
-SPLITTER = "|"
-_PANDAS_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
-
-
-@dataclass(frozen=True)
-class Options:
-    """The arguments of `read`."""
-
-    label: str | None = None
-    weight: str | None = None
-    ignore: tuple[str, ...] = ()
-    numeric: tuple[str, ...] = ()
-    binned: tuple[str, ...] = ()
-    multi: Mapping[str, str] = field(default_factory=dict)
-    decimal: str | None = None
-    encoding: str | None = None
-    skip_bad_rows: bool = False
-    may_lack: frozenset[str] = frozenset()  # names that came with a model, and that this file need not have
+# pandas' index, and what an outcome log, Vowpal Wabbit or Spark notes beside a row.
+_NO_FEATURE = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|_time|_id|_score|_version|_tag")
+_OUTCOME_LOG = {"label", "weight", "_time", "_id"}
 
 
 def plain(name: str) -> str:
@@ -40,13 +25,22 @@ def listed(names: Iterable[object], most: int = 12) -> str:
     return ", ".join(map(short_repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def starts_of(name: str) -> Iterator[str]:
+    """The objects that a dotted name lies in."""
+    return (name[: dot.start()] for dot, _ in zip(re.finditer(r"\.", name), range(32), strict=False))
+
+
+def is_feature(name: str) -> bool:
+    return not _NO_FEATURE.fullmatch(name)
+
+
 class Names:
     """Finds a name as it is written or, failing that, as a person would match it."""
 
     def __init__(self, names: Iterable[str], where: str) -> None:
         self._exact, self._where = dict.fromkeys(names), where
         self._alike: dict[str, list[str]] = {}
-        for name in self._exact:
+        for name in filter(is_feature, self._exact):
             self._alike.setdefault(plain(name), []).append(name)
 
     def find(self, name: str) -> str | None:
@@ -59,65 +53,79 @@ class Names:
 
 
 class Roles:
-    """The options, applied to one file's header."""
+    """The options, applied to one header. `kinds` holds those that the format fixes."""
 
     def __init__(
-        self, header: Sequence[str], options: Options, where: str, kinds: Mapping[str, FieldKind] | None = None
+        self,
+        header: Sequence[str],
+        options: Options,
+        where: str,
+        kinds: Mapping[str, FieldKind] | None = None,
+        finds_label: bool = True,
     ) -> None:
         self.header, self.where, self._options = header, where, options
-        self.columns = [name for name in header if not _PANDAS_INDEX.fullmatch(name)]
+        self.columns = list(filter(is_feature, header))
         seen: set[str] = set()
         for name in self.columns:
             if name in seen:
-                raise InputError(f"{where}: two columns are named {short_repr(name)}; is the header line missing?")
-            seen.add(name)
-        self._names = Names(self.columns, where)
-        self.weight = next(iter(self._named("weight", [options.weight] if options.weight else [])), None)
-        ignored = self._named("ignore", options.ignore)
-        numeric, binned = self._named("numeric", options.numeric), self._named("binned", options.binned)
-        if both := [name for name in numeric if name in binned]:
-            raise InputError(f"{listed(both)} cannot be both numeric and binned")
-        self.multi = {
-            column: splitter for name, splitter in options.multi.items() for column in self._named("multi", [name])
-        }
-        if options.label is None:
-            usual = {plain(name) for name in LABEL_NAMES}
-            taken = {*ignored, *numeric, *binned, *self.multi, self.weight}
-            self._label_choices = [name for name in self.columns if plain(name) in usual and name not in taken]
-        else:
-            self._label_choices = self._named("label", [options.label])
-        self.label = self._label_choices[0] if len(self._label_choices) == 1 else None
-        if self.label is not None and self.label in (self.weight, *numeric, *binned, *self.multi):
-            raise InputError(f"{short_repr(self.label)} is the label, so it cannot be the weight or a feature too")
-        declared = {**(kinds or {}), **dict.fromkeys(numeric, "numeric"), **dict.fromkeys(binned, "binned")}
-        left_out = {self.label, self.weight, *ignored}
-        self.kinds: dict[str, FieldKind] = {
-            name: declared.get(name, "categorical") for name in self.columns if name not in left_out
-        }
-        self.spellings = {name: name for name in self.kinds}
-
-    def _named(self, option: str, names: Iterable[str]) -> list[str]:
-        found = []
-        for name in names:
-            if (column := self._names.find(name)) is not None:
-                found.append(column)
-            elif name not in self._options.may_lack:
                 raise InputError(
-                    f"{self.where}: {option} names {short_repr(name)}, but the columns are {listed(self.columns)}"
+                    f"{where}: two columns are named {short_repr(name)}; if the file has no header, name its "
+                    "columns with the option columns (--columns)"
                 )
-        return found
+            seen.add(name)
+        self._names = Names(header, where)
+        self.is_outcome_log = _OUTCOME_LOG.issubset(header)
+        self.weight = self._one("weight", options.weight or ("weight" if self.is_outcome_log else None))
+        self.by = self._one("by", options.by)
+        self.ignored = self._ignored(options.ignore)
+        self.declared: dict[str, FieldKind] = {}
+        for kind, name in options.kinds:
+            if (column := self._one(kind, name)) is not None and self.declared.setdefault(column, kind) != kind:
+                raise InputError(f"{short_repr(column)} cannot be both {self.declared[column]} and {kind}")
+        self.multi = {column: mark for name, mark in options.multi.items() if (column := self._one("multi", name))}
+        if options.label is not None or self.is_outcome_log:
+            self._label_choices = list(filter(None, [self._one("label", options.label or "label")]))
+        else:
+            usual = {plain(name) for name in LABEL_NAMES if finds_label}
+            taken = {*self.ignored, *self.declared, *self.multi, self.weight}
+            self._label_choices = [name for name in self.columns if plain(name) in usual and name not in taken]
+        self.label = self._label_choices[0] if len(self._label_choices) == 1 else None
+        if self.label is not None and self.label in (self.weight, *self.declared, *self.multi):
+            raise InputError(f"{short_repr(self.label)} is the label, so it cannot be the weight or a feature too")
+        self.declared = {**(kinds or {}), **self.declared}
+        left_out = {self.label, self.weight, *self.ignored, "weight" if self.is_outcome_log else None}
+        self.spellings = {name: name for name in self.columns if name not in left_out}  # of the features
+
+    def _one(self, option: str, name: str | None) -> str | None:
+        column = None if name is None else self._names.find(name)
+        if column is None and name is not None and name not in self._options.may_lack:
+            raise InputError(f"{self.where}: {option} names {short_repr(name)}, but {self._columns_text()}")
+        return column
+
+    def _ignored(self, names: Iterable[str]) -> set[str]:
+        """The name of an object stands for all that is in it."""
+        wanted = {plain(name) for name in names}
+        inside = {
+            column: plain(start) for column in self.header for start in starts_of(column) if plain(start) in wanted
+        }
+        objects = set(inside.values())
+        single = (self._names.find(name) if plain(name) in objects else self._one("ignore", name) for name in names)
+        return {*inside, *filter(None, single)}
+
+    def _columns_text(self) -> str:
+        if len(self.header) == 1 and not self.header[0].isidentifier():
+            return f"the only column is {listed(self.header)}: if it is several, give the separator (--separator)"
+        return f"the columns are {listed(self.columns)}"
 
     def require_label(self) -> None:
         advice = "name it with the option label (--label)"
         if len(self._label_choices) > 1:
             raise InputError(f"{self.where}: the label could be {listed(self._label_choices)}: {advice}")
         if self.label is None:
-            raise InputError(
-                f"{self.where}: there is no label column: {advice}; the columns are {listed(self.columns)}"
-            )
+            raise InputError(f"{self.where}: there is no label column: {advice}; {self._columns_text()}")
 
     def splitters(self, schema: Schema) -> dict[str, str]:
-        """What parts the items in a cell of text, for each column that has several."""
+        """What parts the items in a cell of text, for the columns whose field does not know that itself."""
         kinds = dict(schema.fields)
         lists = (column for column, name in self.match(schema).items() if name in kinds and takes_list(kinds[name]))
         return {**dict.fromkeys(lists, SPLITTER), **self.multi}
@@ -130,19 +138,22 @@ class Roles:
 
     def spell_as(self, known: Iterable[str]) -> None:
         """Columns take the names that they have in the files before this one."""
-        names = Names((name for name in known if name not in self.kinds), self.where)
-        self.spellings = {column: names.find(column) or column for column in self.kinds}
+        names = Names((name for name in known if name not in self.spellings), self.where)
+        self.spellings = {column: names.find(column) or column for column in self.spellings}
 
     def match(self, schema: Schema) -> dict[str, str]:
         """Each feature column's field. A column that the schema has no field for keeps its own name."""
-        fields = Names((name for name in schema.numbers if name not in self.kinds), self.where)
+        fields = Names((name for name in schema.numbers if name not in self.spellings), self.where)
         matched = {
             column: column if column in schema.numbers else fields.find(column) or spelling
             for column, spelling in self.spellings.items()
         }
-        # A column that was taken for the label by its name alone is a feature to a model with such a field.
-        if self._options.label is None and self.label is not None and (name := fields.find(self.label)):
-            matched[self.label] = name
+        # A column that was left out for its name alone is a feature to a model with such a field.
+        for name in self.header:
+            if name in schema.numbers and not is_feature(name) and name not in (self.label, self.weight, *self.ignored):
+                matched[name] = name
+        if self._options.label is None and self.label is not None and (field := fields.find(self.label)):
+            matched[self.label] = field
         claimed: dict[str, str] = {}
         for column, name in matched.items():
             if claimed.setdefault(name, column) != column:
@@ -153,12 +164,21 @@ class Roles:
         return matched
 
 
-def check_covers(where: str, columns: Sequence[str], fields: Iterable[str], schema: Schema, learning: bool) -> None:
-    """A file that lacks the model's columns would be scored all the same, and wrongly. It gives `fields`."""
+def absent_fields(fields: Iterable[str], schema: Schema) -> list[str]:
+    """The model's fields that are not among these. An object counts for its members, and they for it."""
     given = set(fields)
-    expected = (name for name, kind in schema.kinds().items() if kind != "continued" and name not in schema.optional)
-    absent = [name for name in expected if name not in given]
-    if absent and given.isdisjoint(schema.numbers) and not (learning and schema.grows):
+    others = given - schema.numbers.keys()
+    given |= {start for name in others for start in starts_of(name)}
+    expected = (name for name, kind in schema.fields if name and kind != "continued" and name not in schema.optional)
+    return [name for name in expected if name not in given and others.isdisjoint(starts_of(name))]
+
+
+def check_covers(where: str, columns: Sequence[str], fields: Iterable[str], schema: Schema, learning: bool) -> None:
+    """Rows that lack the model's columns would be scored all the same, and wrongly. They give `fields`."""
+    given = set(fields)
+    absent = absent_fields(given, schema)
+    has_none = given.isdisjoint(schema.numbers) and len(absent) == len(absent_fields((), schema))
+    if absent and has_none and not (learning and schema.grows):
         has = listed(columns) or "no named columns"
         raise InputError(f"{where}: it has none of the model's columns ({listed(absent)}); it has {has}")
     if absent:

@@ -1,29 +1,30 @@
 """`read`, and the Dataset that it gives."""
 
-import codecs
 import contextlib
 import copy
 import dataclasses
-import glob
 import math
-import os
+import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyfmrt.data import advice
-from pyfmrt.data.blocks import Block, Floats, Labels, joined
-from pyfmrt.data.columns import SPLITTER, Options, check_covers
-from pyfmrt.data.formats import READERS, open_reader
+from pyfmrt.data import advice, inference
+from pyfmrt.data.blocks import Block, Floats, Labels, forget_unknown, joined
+from pyfmrt.data.columns import starts_of
+from pyfmrt.data.formats import READERS, open_readers
+from pyfmrt.data.options import Options, checked_options
 from pyfmrt.data.origins import Origin
+from pyfmrt.data.paths import Paths, origins_of
 from pyfmrt.data.targets import labels_fit
-from pyfmrt.errors import InputError, short_repr
-from pyfmrt.schema import FieldKind, Schema, parse_fields
-from pyfmrt.util import checks, files
+from pyfmrt.errors import InputError
+from pyfmrt.schema import FieldKind, InferredFields, Schema, parse_fields
+from pyfmrt.util import checks
 
-Paths = files.PathArgument | Iterable[files.PathArgument]
+_SAMPLE_FILES = 100
+_WRONG_KIND = re.compile(r"field (.+?): .*(is not a (number|time)|it takes [\d,]+ numbers|cannot take the)")
 _SKIPS_SHOWN = 5
 
 
@@ -52,17 +53,74 @@ class Dataset:
 
     def __init__(self, origins: list[Origin], format: str | None, options: Options) -> None:
         self._format, self._options = format, options
-        self._readers = [open_reader(origin, format, options) for origin in origins]
-        self._named_kinds: dict[str, FieldKind] = {}
-        for roles in (reader.roles for reader in self._readers if reader.roles is not None):
-            roles.spell_as(self._named_kinds)
-            for column, name in roles.spellings.items():
-                self._named_kinds.setdefault(name, roles.kinds[column])
+        self._readers = open_readers(origins, format, options)
+        self._name_columns()
+        self._inferred: dict[str, FieldKind] | None = None
         self._loaded = False
+        self._stands_for: Dataset | None = None  # the one that the caller holds, if this is a variant of it
         self._parsed: _Parsed | None = None
         self.warned: set[object] = set()
         self.skipped = 0
         """How many bad rows the last whole pass left out, with `skip_bad_rows`."""
+
+    def _name_columns(self) -> None:
+        """Gives each feature column one name over all the files."""
+        self._declared: dict[str, FieldKind | None] = {}
+        self._multi: dict[str, str] = {}
+        for roles in (reader.roles for reader in self._readers if reader.roles is not None):
+            roles.spell_as(self._declared)
+            for column, name in roles.spellings.items():
+                self._declared.setdefault(name, roles.declared.get(column))
+                self._multi.update({name: roles.multi[column]} if column in roles.multi else {})
+        # A folder above the one that was given, such as run=3, is the same for all rows, and may be no partition.
+        origins = [reader.origin for reader in self._readers]
+        self._constant = {
+            name
+            for name, value in origins[0].partitions.items()
+            if all(one.partitions.get(name) == value and name not in one.own_partitions for one in origins)
+            and self._declared.get(name) is None
+            and name in self._readers[0].added
+        }
+
+    def _all_columns(self) -> dict[str, FieldKind | None]:
+        """Each feature column's declared kind."""
+        for reader in self._readers:
+            reader.find_all_columns()
+        self._name_columns()
+        return {name: kind for name, kind in self._declared.items() if name not in self._constant}
+
+    def _sample(self, rows: int) -> dict[str, list[Any]]:
+        sample: dict[str, list[Any]] = {}
+        for reader in (reader for reader in self._readers[:_SAMPLE_FILES] if reader.roles is not None and rows > 0):
+            assert reader.roles is not None
+            columns = reader.sample(rows)
+            for column, name in reader.roles.spellings.items():
+                sample.setdefault(name, []).extend(columns.get(column, ()))
+            rows -= max(map(len, columns.values()), default=0)
+        return sample
+
+    def _declared_kinds(self) -> dict[str, FieldKind]:
+        columns = self._all_columns().items()
+        return {name: inference.with_multi(kind or "categorical", self._multi.get(name)) for name, kind in columns}
+
+    def _inferred_kinds(self) -> dict[str, FieldKind]:
+        if self._options.private:
+            return self._declared_kinds()
+        if self._inferred is None:
+            columns = self._all_columns()
+            is_open = any(kind in (None, "vector") for kind in columns.values())
+            sample = self._sample(inference.sample_rows(len(columns))) if is_open else {}
+            declared = {name: kind for name, kind in columns.items() if kind is not None}
+            self._inferred = inference.kinds_of({name: sample.get(name, ()) for name in columns}, declared, self._multi)
+        return self._inferred
+
+    def _left_out(self) -> list[str]:
+        """The columns that are unique in each row."""
+        inferred = self._inferred_kinds()
+        return [name for name in self._declared if name not in inferred and name not in self._constant]
+
+    def _numbered_kinds(self) -> dict[str, FieldKind]:
+        return {name: kind for reader in self._readers for name, kind in reader.numbered_kinds().items()}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_parsed": None}
@@ -73,9 +131,16 @@ class Dataset:
 
     @property
     def fields(self) -> dict[str, FieldKind]:
-        """Each field's kind, as a model's first argument takes it. For libffm files this reads them once."""
-        numbered = (reader.kinds() for reader in self._readers if reader.roles is None)
-        return {name: kind for kinds in (*numbered, self._named_kinds) for name, kind in kinds.items()}
+        """Each field's kind, as a model's first argument takes it: the declared one, or what the first rows show.
+
+        A column that is unique in each row is left out. Files without a header are passed over once to find the fields.
+        """
+        numbered = self._numbered_kinds()
+        fields = InferredFields(numbered | self._inferred_kinds())
+        fields.as_inferred = dict(fields)
+        if all(reader.has_header or reader.roles is None for reader in self._readers):
+            fields.declared = numbered | self._declared_kinds()
+        return fields
 
     @property
     def labels(self) -> Floats:
@@ -94,21 +159,32 @@ class Dataset:
         """The same rows, parsed into memory once. The files are not read again."""
         if self._loaded:
             return self
-        loaded = copy.copy(self)
+        loaded, known = copy.copy(self), dict[str, bytes]()
         loaded._loaded, loaded._readers = True, [copy.copy(reader) for reader in self._readers]
         for reader in loaded._readers:
-            reader.origin = reader.origin.held()  # kept for iteration, and for a model with other kinds
-        for _ in loaded._blocks(loaded._own_schema(), Labels.IF_PRESENT):
-            pass
+            reader.origin = reader.origin.held(known)  # kept for iteration, and for a model with other kinds
+        with contextlib.suppress(InputError):  # only declared kinds can make a row bad before a model sees it
+            if not self._options.skip_bad_rows:
+                next(loaded._blocks(Schema(parse_fields(loaded.fields)), Labels.IF_PRESENT), None)
+        if loaded._parsed is None:
+            next(loaded._blocks(loaded._own_schema(), Labels.IF_PRESENT), None)
         return loaded
 
     def _own_schema(self) -> Schema:
-        return Schema(parse_fields(self.fields))
+        """Without inference, so that rows keep all their values, as they are written."""
+        self._all_columns()
+        kinds = {name: "categorical" if kind in (None, "vector") else kind for name, kind in self._declared.items()}
+        return Schema(
+            parse_fields(
+                self._numbered_kinds()
+                | {name: kind or "categorical" for name, kind in kinds.items() if name not in self._constant}
+            )
+        )
 
-    def _with(self, **changes: str) -> "Dataset":
-        if all(getattr(self._options, option) == name for option, name in changes.items()):
+    def _with(self, **changes: Any) -> "Dataset":
+        if all(getattr(self._options, option) == value for option, value in changes.items()):
             return self
-        options = dataclasses.replace(self._options, **changes)  # type: ignore[arg-type]
+        options = dataclasses.replace(self._options, **changes)
         changed = Dataset([reader.origin for reader in self._readers], self._format, options)
         changed._loaded = self._loaded
         return changed
@@ -136,7 +212,7 @@ class Dataset:
             warnings.warn(report + "; ..." * (skipped > len(reasons)), stacklevel=1)
 
     def _blocks(self, schema: Schema, need: Labels) -> Iterator[Block]:
-        if not self._loaded:
+        if not self._loaded or self._options.by is not None:
             yield from self._read(schema, need)
             return
         parsed = self._parsed
@@ -147,112 +223,84 @@ class Dataset:
             parsed = self._parsed = _Parsed(schema.fields, need, whole[0])
         yield parsed.block
 
-    def _sample(self, schema: Schema, kind: str) -> tuple[str, list[str], list[dict[str, Any]]]:
-        """The first file's name, the model's fields of a kind in it, and the first rows of those."""
-        reader, kinds = self._readers[0], {**(self._named_kinds if schema.grows else {}), **schema.kinds()}
-        names = [] if reader.roles is None else reader.roles.match(schema).values()
-        chosen = [name for name in names if kinds.get(name) == kind]
-        rows: list[Any] = []
-        if chosen:
-            with contextlib.suppress(InputError):  # the pass itself reports bad rows
-                next(reader.blocks(Schema(parse_fields(chosen)), Labels.UNUSED, rows), None)
-        rows = [{name: row[name] for name in chosen if name in row} for row in rows[: advice.SAMPLE_ROWS]]
-        return reader.origin.name, chosen, rows
-
 
 class DatasetSource:
     """A Dataset as a model sees it."""
 
-    def __init__(self, dataset: Dataset, label: str | None, weight: str | None, learning: bool) -> None:
-        self._dataset = dataset._with(
-            **{option: name for option, name in (("label", label), ("weight", weight)) if name}
-        )
-        self._given, self._learning = dataset, learning
+    def __init__(self, dataset: Dataset, label: str | None, weight: str | None, by: str | None, learning: bool) -> None:
+        named = {"label": label, "weight": weight, "by": by}
+        self._dataset = dataset._with(**{option: name for option, name in named.items() if name})
+        self._given, self._learning = dataset._stands_for or dataset, learning
         self.lazy = not dataset._loaded
 
+    def _for(self, schema: Schema) -> Dataset:
+        if schema.private:
+            self._dataset = self._dataset._with(private=True)
+        return self._dataset
+
     def kinds(self) -> Mapping[str, FieldKind]:
-        return self._dataset._named_kinds
+        return self._dataset._inferred_kinds()
+
+    def field_names(self, schema: Schema) -> dict[str, str]:
+        """The schema's name for each of the Dataset's."""
+        roles = {tuple(reader.roles.header): reader.roles for reader in self._dataset._readers if reader.roles}
+        return {
+            one.spellings[column]: name
+            for one in roles.values()
+            for column, name in one.match(schema).items()
+            if column in one.spellings
+        }
+
+    def adapt(self, schema: Schema) -> Schema:
+        dataset = self._for(schema)
+        is_open = schema.grows or "vector" in (kind for _, kind in schema.fields)
+        kinds, names = dataset._inferred_kinds() if is_open else {}, self.field_names(schema)
+        return inference.adapted(
+            schema,
+            {names[name]: kind for name, kind in kinds.items() if schema.numbers.keys().isdisjoint(starts_of(name))},
+            {names[name]: splitter for name, splitter in dataset._multi.items()},
+        )
+
+    def _check(self, schema: Schema, labels: Labels) -> None:
+        dataset = self._dataset
+        for reader in dataset._readers:
+            reader.check_serves(schema, labels)
+        alike = {(type(one), one.roles and tuple(one.roles.header)): one for one in reversed(dataset._readers)}
+        for reader in reversed(alike.values()):
+            reader.check_covers(schema, self._learning)
+        if self._learning and not schema.private and dataset._first_time("advice"):
+            kinds, names = schema.kinds(), self.field_names(schema)
+            open_columns = (name for name, kind in dataset._declared.items() if kind is None)
+            categorical = [name for name in open_columns if kinds.get(names.get(name, name)) == "categorical"]
+            if categorical := [name for name in categorical if name not in dataset._constant]:
+                advice.warn_about(dataset._readers[0].origin.name, categorical, dataset._inferred_kinds())
 
     def blocks(self, schema: Schema, labels: Labels) -> Iterator[Block]:
-        dataset = self._dataset
+        dataset = self._for(schema)
         occasion = (schema.signature, self._learning, labels >= Labels.REAL)
         if occasion not in dataset.warned:
-            for reader in dataset._readers:
-                reader.check_serves(schema, labels, self._learning)
-                if reader.roles is None:
-                    numbered = [name for name, kind in schema.kinds().items() if kind == "id"]
-                    check_covers(reader.origin.name, [], numbered, schema, self._learning)
-            if self._learning and dataset._first_time("advice"):
-                advice.warn_about(*dataset._sample(schema, "categorical"))
-                advice.warn_if_large(*dataset._sample(schema, "numeric"))
+            self._check(schema, labels)
             dataset.warned.add(occasion)
-        yield from dataset._blocks(schema, labels)
+        quiet = None
+        try:
+            for block in dataset._blocks(schema, labels):
+                if block.batch.unknown:
+                    if quiet is None:
+                        by = [reader.roles.by for reader in dataset._readers[:1] if reader.roles and reader.roles.by]
+                        quiet = [*dataset._constant, *dataset._left_out(), *by]
+                    forget_unknown(block.batch, quiet)
+                yield block
+        except InputError as error:
+            if self._learning and _WRONG_KIND.search(str(error)) and "decimal" not in str(error):
+                advice = "to read the column as tokens, name it in categorical (--categorical)"
+                raise InputError(f"{error}; {advice}") from None
+            raise
         self._given.skipped = dataset.skipped
-
-
-def _expanded(paths: Paths) -> list[str]:
-    expanded = []
-    for path in map(
-        files.path_text, paths if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
-    ):
-        is_pattern = glob.escape(path) != path and not os.path.exists(path)
-        matches = sorted(glob.glob(path, recursive=True)) if is_pattern else [path]
-        if not matches:
-            raise InputError(f"{files.printable(path)}: no file matches")
-        expanded += matches
-    if not expanded:
-        raise InputError("paths is empty")
-    return expanded
-
-
-def _names(option: str, names: Any) -> tuple[str, ...]:
-    given = (names,) if isinstance(names, str) or not isinstance(names, Iterable) else tuple(names)
-    if not all(isinstance(name, str) for name in given):
-        raise InputError(f"{option} takes the names of columns, not {short_repr(names)}")
-    return given
-
-
-def _encoding(name: Any) -> str:
-    try:
-        "a".encode(name)
-    except (LookupError, TypeError, ValueError):
-        raise InputError(f"encoding must name a text encoding, such as cp1252, not {short_repr(name)}") from None
-    return codecs.lookup(name).name
-
-
-def checked_options(
-    label: Any,
-    weight: Any,
-    ignore: Any,
-    numeric: Any,
-    binned: Any,
-    multi: Any,
-    decimal: Any,
-    skip_bad_rows: Any,
-    encoding: Any = None,
-) -> Options:
-    splitters = dict(multi) if isinstance(multi, Mapping) else dict.fromkeys(_names("multi", multi), SPLITTER)
-    for splitter in splitters.values():
-        if not (isinstance(splitter, str) and len(splitter) == 1 and "\t" <= splitter <= "~" and splitter != "\n"):
-            raise InputError(
-                f"the tokens of a multi-valued cell are split at one ASCII character, not {short_repr(splitter)}"
-            )
-    return Options(
-        label=None if label is None else _names("label", [label])[0],
-        weight=None if weight is None else _names("weight", [weight])[0],
-        ignore=_names("ignore", ignore),
-        numeric=_names("numeric", numeric),
-        binned=_names("binned", binned),
-        multi={name: splitters[name] for name in _names("multi", splitters)},
-        decimal=None if decimal is None else checks.choice("decimal", decimal, (".", ",")),
-        encoding=None if encoding is None else _encoding(encoding),
-        skip_bad_rows=checks.flag("skip_bad_rows", skip_bad_rows),
-    )
 
 
 def open_dataset(paths: Paths, format: str | None, options: Options) -> Dataset:
     format = None if format is None else checks.choice("format", format, READERS)
-    return Dataset([Origin(path) for path in _expanded(paths)], format, options)
+    return Dataset(origins_of(paths), format, options)
 
 
 def read(
@@ -264,19 +312,28 @@ def read(
     numeric: Iterable[str] = (),
     binned: Iterable[str] = (),
     *,
+    categorical: Iterable[str] = (),
+    time: Iterable[str] = (),
+    vector: Iterable[str] = (),
     multi: Iterable[str] | Mapping[str, str] = (),
+    columns: Sequence[str] | None = None,
+    separator: str | None = None,
+    quoting: str | None = None,
     decimal: str | None = None,
-    skip_bad_rows: bool = False,
     encoding: str | None = None,
+    skip_bad_rows: bool = False,
 ) -> Dataset:
-    """A lazy view of a path, a glob or a list of them. "-" is standard input.
+    """A lazy view of a file, a folder, a glob or a list of them. "-" is standard input.
 
-    `format` is "csv", "criteo", "libffm", "libsvm", "jsonl" or "parquet", and is detected if not given. Text
-    may be gzipped. The label is the column `label`, or the one called label, click, clicked, is_click, target
-    or y. Columns are categorical unless named in `numeric` or `binned`. `multi` names the columns whose
-    cells hold several tokens between "|", or maps each to its own separator. `decimal` is "." or ",", for
-    files that leave it open. `skip_bad_rows` leaves bad rows out with a warning, where they would be an error.
+    `format` is "csv", "criteo", "libffm", "libsvm", "jsonl", "parquet" or "vw", and is detected if not given. Text
+    may be compressed. The label is the column `label`, or the one called label, click, clicked, is_click, target or y.
+
+    A column has the kind that its first rows show, unless it is named in `numeric`, `binned`, `categorical`, `time`
+    or `vector`. `multi` names the columns whose cells hold several tokens between "|", or maps each to its own mark.
+
+    For CSV, `columns` names those of a file without a header, `separator` is the text between cells, `quoting` is
+    "double", "backslash" or "none", and `decimal` is "." or ",". Text without a byte-order mark is in `encoding`, by
+    default UTF-8. `skip_bad_rows` leaves bad rows out with a warning, where they would be an error.
     """
-    return open_dataset(
-        paths, format, checked_options(label, weight, ignore, numeric, binned, multi, decimal, skip_bad_rows, encoding)
-    )
+    options = {name: value for name, value in locals().items() if name not in ("paths", "format")}
+    return open_dataset(paths, format, checked_options(**options))

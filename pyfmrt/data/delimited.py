@@ -1,5 +1,9 @@
 """CSV files, and the Criteo layout."""
 
+import contextlib
+import copy
+import dataclasses
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -8,14 +12,14 @@ from pyfmrt import limits
 from pyfmrt.data import dialect
 from pyfmrt.data._delimited import DelimitedParser
 from pyfmrt.data.blocks import Block, Labels
-from pyfmrt.data.columns import Options, Roles
+from pyfmrt.data.columns import Roles
 from pyfmrt.data.dialect import Layout
+from pyfmrt.data.options import QUOTINGS, Options
 from pyfmrt.data.origins import Origin
-from pyfmrt.data.readers import Reader, parsed
-from pyfmrt.data.streams import first_chunk
+from pyfmrt.data.readers import EmptyFile, Reader, parsed
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows.kinds import parts_of
-from pyfmrt.schema import Schema
+from pyfmrt.schema import Schema, parse_fields
 
 CRITEO_COUNTS = [f"I{number}" for number in range(1, 14)]
 CRITEO_FEATURES = CRITEO_COUNTS + [f"C{number}" for number in range(1, 27)]
@@ -24,6 +28,7 @@ CRITEO_FEATURES = CRITEO_COUNTS + [f"C{number}" for number in range(1, 27)]
 class _Delimited(Reader):
     roles: Roles
     _layout: Layout
+    _quoting: str | None = "none"
 
     def _decimal_mark(self, number_columns: set[int]) -> str:
         """Empty where the start of the file does not tell."""
@@ -31,7 +36,7 @@ class _Delimited(Reader):
 
     def blocks(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:
         roles, layout = self.roles, self._layout
-        places = {name: place for place, name in enumerate(layout.names)}
+        places = {name: place for place, name in enumerate(roles.header)}
         matched, splitters = roles.match(schema), roles.splitters(schema)
         unknown = [name for name in matched.values() if name not in schema.numbers]
         uses = [
@@ -39,25 +44,27 @@ class _Delimited(Reader):
             for column, name in matched.items()
             if name in schema.numbers
         ]
-        for place, number, splitter in uses:
-            if splitter and schema.fields[number].kind == "numeric":
-                raise InputError(
-                    f"{roles.where}: {short_repr(layout.names[place])} is numeric, so it cannot be multi-valued"
-                )
         label, weight = (
             -1 if name is None or name in matched else places[name] for name in (roles.label, roles.weight)
         )
-        numbers = {label, weight} | {
-            place
-            for place, number, splitter in uses
-            if parts_of(schema.fields[number].kind).tokens != "categorical" and not splitter
-        }
+        numbers = {label, weight}
+        for place, number, splitter in uses:
+            tokens = parts_of(schema.fields[number].kind).tokens
+            if splitter and tokens == "numeric":
+                raise InputError(
+                    f"{roles.where}: {short_repr(roles.header[place])} is numeric, so it cannot be multi-valued"
+                )
+            if tokens != "categorical" and not splitter:
+                numbers.add(place)
         parser = DelimitedParser(
             layout,
+            [self.origin.partitions[name].encode(errors="replace") for name in roles.header[len(layout.names) :]],
+            -1 if self._quoting is None else QUOTINGS.index(self._quoting),
             sorted(uses, key=lambda use: use[1]),
             label,
             -1 if need == Labels.UNUSED else weight,
-            self.options.decimal or self._decimal_mark(numbers),
+            -1 if roles.by is None else places[roles.by],
+            self.options.decimal or ("." if self.options.private else self._decimal_mark(numbers)),
         )
         for block in parsed(self, parser, schema, need, kept, layout.titles + layout.header_line):
             block.batch.has_named_rows = True
@@ -66,10 +73,23 @@ class _Delimited(Reader):
             yield block._replace(
                 labels=block.labels if need and label >= 0 else None,
                 weights=block.weights if need and weight >= 0 else None,
+                groups=None if roles.by is None else parser.take_groups(),
             )
-        if parser.first_empty_line:
-            where = f"{roles.where}, line {parser.first_empty_line}"
-            warnings.warn(f"{where}: a line of separators alone is read as a row without values", stacklevel=1)
+        for note, line in parser.notes.items():
+            warnings.warn(f"{roles.where}, line {line}: {note}", stacklevel=1)
+
+    def sample(self, rows: int) -> dict[str, list[Any]]:
+        plain, kept = copy.copy(self), list[Any]()
+        plain.options = dataclasses.replace(self.options, skip_bad_rows=True)
+        plain.roles = copy.copy(self.roles)
+        plain.roles.multi = {}
+        columns = list(self.roles.spellings)
+        with contextlib.suppress(InputError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for _, _ in zip(range(32), plain.blocks(Schema(parse_fields(columns)), Labels.UNUSED, kept), strict=False):
+                if len(kept) >= rows:
+                    break
+        return {name: [row.get(name) for row in kept[:rows]] for name in columns}
 
 
 class CriteoReader(_Delimited):
@@ -77,35 +97,50 @@ class CriteoReader(_Delimited):
 
     def __init__(self, origin: Origin, options: Options) -> None:
         super().__init__(origin, options)
-        lines = first_chunk(origin, options.encoding, options.skip_bad_rows).split(b"\n", 100)[:100]
-        widths = [line.count(b"\t") + 1 for line in lines if line.strip()]
+        widths = [line.count(b"\t") + 1 for line in self.first_chunk().split(b"\n", 100)[:100] if line.strip()]
         unlabelled = 2 * widths.count(len(CRITEO_FEATURES)) > len(widths)
         self._layout = Layout(CRITEO_FEATURES if unlabelled else ["label", *CRITEO_FEATURES], "\t")
-        self.roles = Roles(self._layout.names, options, origin.name, dict.fromkeys(CRITEO_COUNTS, "binned"))
+        kinds = {name: "binned" if name in CRITEO_COUNTS else "categorical" for name in CRITEO_FEATURES}
+        self.roles = self.roles_of(self._layout.names, kinds)
 
 
 class CsvReader(_Delimited):
     def __init__(self, origin: Origin, options: Options) -> None:
         super().__init__(origin, options)
-        layout = dialect.sniff(first_chunk(origin, options.encoding, options.skip_bad_rows).decode(), options.label)
+        text, self._quoting = self.first_chunk().decode(), options.quoting
+        try:
+            layout = dialect.sniff(text, options)
+        except InputError as error:
+            raise InputError(f"{origin.name}, {error}") from None
         if layout is None:
-            raise InputError(f"{origin.name}: the file is empty")
-        line = layout.titles.count(b"\n") + 1
+            raise EmptyFile(f"{origin.name}: the file is empty")
         if len(layout.names) > limits.MAX_FIELDS:
-            raise InputError(f"{origin.name}, line {line}: there are more than {limits.MAX_FIELDS:,} columns")
-        if dialect.looks_like_data(layout.names):
-            raise InputError(
-                f"{origin.name}, line {line}: this holds only numbers, where a header should name the columns"
-            )
-        self._layout, self.roles = layout, Roles(layout.names, options, origin.name)
+            raise InputError(f"{origin.name}: there are more than {limits.MAX_FIELDS:,} columns")
+        self._layout, self.roles = layout, self.roles_of(layout.names)
 
-    def _marks_in(self, places: set[int]) -> set[str]:
-        return dialect.decimal_marks(cell for row in self._layout.sample for at, cell in enumerate(row) if at in places)
+    def for_similar(self, origin: Origin) -> "CsvReader | None":
+        other, preamble = copy.copy(self), self._layout.titles + self._layout.header_line
+        other.origin = origin
+        if not preamble or list(origin.partitions) != list(self.origin.partitions) or origin.is_parquet():
+            return None
+        if not next(other.chunks(), (b"",))[0].startswith(preamble):
+            return None
+        other.roles = copy.copy(self.roles)
+        other.roles.where = origin.name
+        return other
 
     def _decimal_mark(self, number_columns: set[int]) -> str:
-        layout, marks = self._layout, self._marks_in(number_columns)
+        layout, start = self._layout, self.first_chunk()
+        if layout.separator == "," and not re.search(rb',\d+([eE][-+]?\d+)?"', start[: 1 << 16]):
+            return "."
+        rows = dialect.first_rows(
+            start[len(layout.titles + layout.header_line) :].decode(errors="replace"), layout.separator
+        )
+        marks = dialect.decimal_marks(rows, number_columns)
         if not marks and layout.separator == ";":
-            marks = self._marks_in({at for at, name in enumerate(layout.names) if name not in self.roles.multi})
+            marks = dialect.decimal_marks(
+                rows, {at for at, name in enumerate(layout.names) if name not in self.roles.multi}
+            )
         if len(marks) == 1:
             return marks.pop()
         return "." if layout.separator == "," else ""

@@ -1,4 +1,4 @@
-"""How a CSV file was saved: its separator, where its header stands, and its decimal mark."""
+"""How a CSV file was saved: its separator, whether and where it has a header, and its decimal mark."""
 
 import re
 from collections import Counter
@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from pyfmrt import limits
 from pyfmrt.data.columns import LABEL_NAMES, plain
+from pyfmrt.data.options import Options
+from pyfmrt.errors import InputError
 
-_SEPARATORS = "\t;,| "  # in order of preference where the evidence is equal
+_SEPARATORS = ("\x01", "\t", ";", ",", "|", "::")  # in order of preference where the evidence is equal
 _SAMPLE_RECORDS = 200
 _SAMPLE_CELLS = 200_000
 _MAX_TITLES = 50
@@ -22,11 +24,9 @@ _LABEL = re.compile(rf"{_NUMBER.pattern}|true|false|yes|no", re.IGNORECASE)
 class Layout(NamedTuple):
     names: Sequence[str]
     separator: str
-    quotes: bool = False
     titles: bytes = b""  # all that stands above the header
     header_line: bytes = b""
     padded_width: int = 0  # of the usual row, with the empty cells that separators at its end make
-    sample: Sequence[list[str]] = ()
 
 
 class _Record(NamedTuple):
@@ -43,13 +43,15 @@ class _Reading(NamedTuple):
     separator: str
     header: _Record
     rows: list[list[str]]
+    titles: list[_Record]
 
 
 def _records(text: str, separator: str) -> Iterator[_Record]:
     """A forgiving reading. The csv module has a process-wide limit on cells that is not ours to set."""
     gap, mark = ("" if separator == " " else " *"), re.escape(separator)
     # Each repetition of a group takes memory, hence the bound.
-    cell = re.compile(rf'(?:{gap}"([^"]*(?:""[^"]*){{0,10000}})"{gap}|([^{mark}\n]*))([{mark}\n]\n*)')
+    bare = rf"[^{mark}\n]*" if len(separator) == 1 else ".*?"
+    cell = re.compile(rf'(?:{gap}"([^"]*(?:""[^"]*){{0,10000}})"{gap}|({bare}))((?:{mark}|\n)\n*)')
     cells: list[str] = []
     start = 0
     for found in islice(cell.finditer(text), _SAMPLE_CELLS):
@@ -74,7 +76,11 @@ def _commonest(widths: Iterable[int]) -> tuple[int, int]:
 
 
 def _label_places(cells: list[str], labels: set[str]) -> list[int]:
-    return [place for place, cell in enumerate(cells) if plain(cell) in labels] if sum(map(bool, cells)) > 1 else []
+    return (
+        [place for place, cell in enumerate(cells) if len(cell) < 999 and plain(cell) in labels]
+        if sum(map(bool, cells)) > 1
+        else []
+    )
 
 
 def _is_title(cells: list[str], width: int) -> bool:
@@ -102,36 +108,119 @@ def _reading(text: str, separator: str, labels: set[str]) -> _Reading | None:
     at = _header_place(rows, labels)
     width, agreeing = _commonest(map(len, rows))
     names_label = bool(_label_places(rows[at], labels))
-    return _Reading(names_label, agreeing * (width > 1), separator, records[at], rows[at + 1 :])
+    return _Reading(names_label, agreeing * (width > 1), separator, records[at], rows[at + 1 :], records[:at])
 
 
-def sniff(text: str, label: str | None) -> Layout | None:
-    """None if there is nothing but blank lines."""
-    labels = {plain(name) for name in ([label] if label else LABEL_NAMES)}
-    *readings, spaced = (_reading(text, separator, labels) for separator in _SEPARATORS)
-    best = max(filter(None, readings), key=lambda reading: reading[:2], default=None)
-    if best is None:
-        return None
+def _best_reading(text: str, options: Options, labels: set[str]) -> _Reading | None:
+    if options.separator is not None:
+        return _reading(text, options.separator, labels)
+    candidates = [separator for separator in _SEPARATORS if separator in text or separator == "\t"]
+    readings = filter(None, (_reading(text, separator, labels) for separator in candidates))
+    best = max(readings, key=lambda reading: reading[:2], default=None)
+    if best is None or any(best[:2]):
+        return best
     # Spaces stand inside cells and titles too, so they separate only where nothing else does, and every line agrees.
-    if not any(best[:2]) and spaced is not None and spaced.agreeing == len(spaced.rows) + 1 > 1:
-        best = spaced
-    cells, start, end = best.header
-    names, widths = _unpadded(cells), list(map(len, best.rows))
-    padded_width = len(cells) if len(names) in widths else _commonest(widths)[0]
-    return Layout(names, best.separator, True, text[:start].encode(), text[start:end].encode(), padded_width, best.rows)
+    spaced = _reading(text, " ", labels)
+    agrees = spaced is not None and spaced.agreeing == len(spaced.rows) + 1 and (spaced.rows or spaced.names_label)
+    return spaced if agrees else best
 
 
-def looks_like_data(header: Sequence[str]) -> bool:
-    """Numbers alone, unless they count the columns as pandas does, perhaps without the label's."""
-    names = [name for name in header if name]
-    if not all(map(_NUMBER.fullmatch, names)):
-        return False
+def _counts_columns(names: Sequence[str]) -> bool:
+    """As pandas does, perhaps without the label's."""
     if not all(name.isdecimal() and len(name) < 6 for name in names):
-        return True
+        return False
     numbers = list(map(int, names))
-    return numbers[-1] > len(numbers) or any(left >= right for left, right in pairwise(numbers))
+    return numbers[-1] <= len(numbers) and all(left < right for left, right in pairwise(numbers))
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The marks in those cells that can only be decimal numbers."""
+def _is_data(header: list[str], rows: list[list[str]], labels: set[str]) -> bool:
+    """Whether the would-be header is like the rows below it."""
+    names = [name for name in header if name]
+    if all(map(_NUMBER.fullmatch, names)):
+        return not _counts_columns(names)
+    if _label_places(header, {label for label in labels if not _LABEL.fullmatch(label)}):
+        return False
+    rows = [row for row in rows if len(row) == len(header)]
+    others = [row for row in rows if row != header]  # files that were joined repeat their header
+    alike = 0
+    for place, name in enumerate(header[:1000]):
+        below = [row[place] for row in others if row[place]]
+        is_number = bool(_NUMBER.fullmatch(name)) and bool(below) and all(map(_NUMBER.fullmatch, below))
+        if is_number and (name in below or not name.isdecimal()):
+            return True
+        alike += is_number or name in below
+    return 2 * alike >= len(names) > 1
+
+
+def _without_header(text: str, columns: Sequence[str], separator: str | None) -> Layout | None:
+    """None unless the rows have that many cells. A first line with these very names is passed over."""
+    for candidate in [separator] if separator else (*_SEPARATORS, " "):
+        records = list(islice(_records(text, candidate), 20))
+        fitting = sum(len(_unpadded(cells)) <= len(columns) <= len(cells) for cells, _, _ in records)
+        if records and (2 * fitting > len(records) or separator):
+            cells, start, end = records[0]
+            if list(map(plain, _unpadded(cells))) != list(map(plain, columns)):
+                start = end = 0
+            return Layout(columns, candidate, text[:start].encode(), text[start:end].encode(), len(cells))
+    return None
+
+
+def sniff(text: str, options: Options) -> Layout | None:
+    """None if there is nothing but blank lines. Under privacy the first line alone decides, as it is the header."""
+    if (first := re.search(r"^(?!#)[^\S\n]*\S.*\n" if options.private else r"\S.*\n", text, re.MULTILINE)) is None:
+        return None
+    start = text[: first.end()] if options.private else text
+    if options.columns is not None:
+        if layout := _without_header(start, options.columns, options.separator):
+            return layout
+        raise InputError(
+            f"line 1: columns has {len(options.columns):,} names, and no usual separator gives the rows as many "
+            "cells: check the names, or give the separator (--separator)"
+        )
+    labels = {plain(name) for name in ([options.label] if options.label else LABEL_NAMES)}
+    if (best := _best_reading(start, options, labels)) is None:
+        return None
+    is_data = _is_data(best.header.cells, first_rows(text, best.separator, best.header.end), labels)
+    if best.titles and not best.names_label and not options.separator:
+        named = {plain(name) for _, name in options.named()}
+        title = best.titles[-1].cells
+        if len(title) == 1 and (is_data or plain(title[0]) in named):  # one column, whose cells are lists
+            best, is_data = best._replace(separator="\x01", header=best.titles[-1], rows=[], titles=[]), False
+    if options.usual_columns and not {*map(plain, options.usual_columns)} & {*map(plain, best.header.cells)}:
+        unlabelled = [name for name in options.usual_columns if plain(name) not in labels]
+        for columns in (options.usual_columns, unlabelled):
+            if layout := _without_header(start, columns, options.separator):
+                return layout
+    _check_header(text, best, is_data, labels)
+    cells, begin, end = best.header
+    names, widths = _unpadded(cells), list(map(len, best.rows))
+    padded_width = len(cells) if len(names) in widths or not widths else _commonest(widths)[0]
+    return Layout(names, best.separator, text[:begin].encode(), text[begin:end].encode(), padded_width)
+
+
+def _check_header(text: str, reading: _Reading, is_data: bool, labels: set[str]) -> None:
+    """No row may be lost by being taken for the header or for a title."""
+    header = reading.header
+    for cells, start, _ in reading.titles:
+        if len(cells) == len(header.cells) and any(
+            _LABEL.fullmatch(cells[at]) for at in _label_places(header.cells, labels)
+        ):
+            line = text.count("\n", 0, start) + 1
+            raise InputError(f"line {line}: this row stands above the header: move the header to the top")
+    if is_data:
+        line = text.count("\n", 0, header.start) + 1
+        what = "holds only numbers" if all(map(_NUMBER.fullmatch, filter(None, header.cells))) else "is a row of data"
+        raise InputError(
+            f"line {line}: this {what}, where a header should name the columns: give their names with the "
+            "option columns (--columns)"
+        )
+
+
+def first_rows(text: str, separator: str, start: int = 0) -> list[list[str]]:
+    return [record.cells for record in islice(_records(text[start:], separator), _SAMPLE_RECORDS)]
+
+
+def decimal_marks(rows: list[list[str]], places: set[int]) -> set[str]:
+    """The marks in those of the columns' cells that can only be decimal numbers."""
+    cells = (cell for row in rows for at, cell in enumerate(row) if at in places)
     return {found[1] for cell in cells if (found := _DECIMAL.fullmatch(cell)) and not _MAYBE_THOUSANDS.fullmatch(cell)}

@@ -73,6 +73,7 @@ class Origin:
         self.name = "standard input" if path == "-" else files.printable(path)
         self.member: str | None = None
         self.partitions: dict[str, str] = {}  # the columns that its folders' names give
+        self.own_partitions: frozenset[str] = frozenset()  # those from below the folder that was given
         self._held: bytes | None = None
         self._copy: BinaryIO | None = None
         self._size: int | None = None
@@ -130,11 +131,18 @@ class Origin:
         with self.open() as file:
             return file.seek(0, io.SEEK_END)
 
-    def held(self) -> "Origin":
-        """With its bytes in memory."""
-        other = copy.copy(self)
-        with self.open() as file:
-            other._held, other._copy = file.read(), None
+    def is_parquet(self) -> bool:
+        with self.unpacked() as (file, stored):
+            start = file.read(5) if file is stored or self.member is not None else b""
+        return start[:4] == b"PAR1" and not start[4:].decode("latin-1").isprintable()
+
+    def held(self, known: dict[str, bytes] | None = None) -> "Origin":
+        """With its bytes in memory. `known` holds them by path, so that an archive's members share them."""
+        other, known = copy.copy(self), {} if known is None else known
+        if self.path not in known:
+            with self.open() as file:
+                known[self.path] = file.read()
+        other._held, other._copy = known[self.path], None
         return other
 
     def pinned(self) -> "Origin":

@@ -1,171 +1,170 @@
-"""Formats whose values have types of their own: JSON Lines and Parquet."""
+"""Formats in which each row names its own columns: JSON Lines and Vowpal Wabbit's text."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from pyfmrt import limits
-from pyfmrt.data._text import label_in
+from pyfmrt.data import jsonline, vw
+from pyfmrt.data._records import RecordParser, Use
 from pyfmrt.data.blocks import Block, Labels, Skip
-from pyfmrt.data.columns import Options, Roles
-from pyfmrt.data.jsonline import json_record
+from pyfmrt.data.columns import Names, Roles, absent_fields, is_feature, plain, starts_of
+from pyfmrt.data.nesting import Columns, look_like_records
+from pyfmrt.data.options import Options
 from pyfmrt.data.origins import Origin
-from pyfmrt.data.readers import Reader
-from pyfmrt.data.streams import chunks
-from pyfmrt.data.tables import Frame
-from pyfmrt.data.targets import checked_labels, checked_weights
-from pyfmrt.engine._engine import checked_label, checked_weight
-from pyfmrt.errors import InputError, short_repr
-from pyfmrt.rows._batch import Batch
+from pyfmrt.data.readers import EmptyFile, Reader
+from pyfmrt.errors import InputError
 from pyfmrt.schema import Schema
-from pyfmrt.util import extras
 
-_PARQUET_ROWS = 16_384
-
-
-def _number(value: Any) -> Any:
-    """A label or weight that was written as text, as a number. Anything else is left for the checks to judge."""
-    return label_in(value) if isinstance(value, str) else value
+_PIECE_BYTES = 1 << 16  # whose objects stay in the processor's cache
+_SAMPLE_PIECES = 256
 
 
-def _label(value: Any, need: Labels) -> float:
-    label = _number(value)
-    if label is None or label != label:
-        if need == Labels.IF_PRESENT:
-            return np.nan
-        raise InputError("the label is missing")
-    checked_label(label, need == Labels.BINARY)
-    return float(label)
+class Records(NamedTuple):
+    """Each is a dict, or the InputError that reading it gave."""
+
+    records: list[Any]
+    places: Sequence[int]  # the numbers of their lines or rows
+    progress: float
 
 
-class _Records(Reader):
+class RecordReader(Reader):
     roles: Roles
+    _unit = "line"
 
-    def _block(
-        self, records: Iterable[tuple[str, Any]], schema: Schema, need: Labels, kept: Any, progress: float
-    ) -> Block:
-        """Encodes (place, record) one at a time. A record is a dict, or the error that reading it gave."""
-        roles, batch = self.roles, Batch()
-        label, weight = (roles.label, roles.weight) if need else (None, None)
-        matched = roles.match(schema)
-        renamed = {column: name for column, name in matched.items() if column != name}
-        left_out = [column for column in roles.header if column not in matched]
-        labels, weights, skipped = [], [], []
-        for place, row in records:
-            try:
-                if isinstance(row, InputError):
-                    raise row
-                row_label = 0 if label is None else _label(row.get(label), need)
-                row_weight = 1 if weight is None else checked_weight(_number(row.get(weight)))
-                for column in left_out:
-                    row.pop(column, None)
-                for column, splitter in roles.multi.items():
-                    if isinstance(row.get(column), str):
-                        row[column] = [token.strip(" ") for token in row[column].split(splitter)]
-                if renamed:
-                    row = {renamed.get(column, column): value for column, value in row.items()}
-                schema.codec.encode((row,), batch)
-            except InputError as error:
-                reason = f"{self.origin.name}, {place}: {error}"
-                if not self.options.skip_bad_rows:
-                    raise InputError(reason) from None
-                skipped.append(Skip(batch.rows, reason))
-                continue
-            labels.append(row_label)
-            weights.append(row_weight)
-            if kept is not None:
-                kept.append(row)
-        return Block(
-            batch,
-            None if label is None else np.array(labels, np.float64),
-            None if weight is None else np.array(weights, np.float64),
-            skipped,
-            progress,
-        )
+    def is_record(self, name: str, objects: Sequence[Any]) -> bool:
+        """An object that an option declares is tokens with weights, and one that an option reaches into is not."""
+        named = [(option, plain(column)) for option, column in self.options.named() if option != "ignore"]
+        if any(column == plain(name) for _, column in named):
+            return False
+        return any(column.startswith(plain(name) + ".") for _, column in named) or look_like_records(objects)
+
+    def _parser(self, schema: Schema, need: Labels) -> RecordParser:
+        roles = self.roles
+        matched, splitters = roles.match(schema), roles.splitters(schema)
+        label, weight = (None if name in matched or not need else name for name in (roles.label, roles.weight))
+        # Without a header, which keys other rows have must not decide what a key means under privacy.
+        by_itself = schema.private and not self.has_header
+        fields = Names(schema.numbers.keys() - (() if by_itself else matched.values()), roles.where)
+        objects = {plain(start) for name in (*schema.numbers, *matched) for start in starts_of(name)}
+        around = {start for name in (label, weight, roles.by) for start in starts_of(name or "")}
+        ignored, known = set(map(plain, self.options.ignore)), set(roles.header)
+        holders = {start for name in roles.header for start in starts_of(name)}
+
+        def use_of(column: str) -> Use:
+            is_group = column == roles.by
+            if column in (label, weight):
+                return Use(column, is_label=column == label, is_weight=column == weight, is_group=is_group)
+            if column in matched and not by_itself:
+                name = matched[column]
+            elif column not in matched and (column in known or plain(column) in ignored or not is_feature(column)):
+                return Use(column, is_group=is_group, is_record=column in around)
+            else:
+                name = column if column in schema.numbers else fields.find(column) or column
+            if name in schema.numbers:
+                return Use(name, schema.numbers[name], splitters.get(column), is_group=is_group)
+            is_record = plain(column) in objects or column in holders
+            return Use(name, is_group=is_group, is_unknown=True, is_record=is_record)
+
+        return RecordParser(schema.codec, use_of, need, label is not None, weight is not None)
+
+    def _block(self, parser: RecordParser, piece: Records, kept: list[Any] | None) -> Block:
+        roles, skips = self.roles, self.options.skip_bad_rows
+        groups = None if roles.by is None else list[Any]()
+        batch, labels, weights, faults = parser.parse(piece.records, self.origin.partitions, skips, groups, kept)
+        skipped = [Skip(row, f"{self.origin.name}, {self._unit} {piece.places[at]}: {why}") for row, at, why in faults]
+        if skipped and not skips:
+            raise InputError(skipped[0].reason)
+        return Block(batch, labels, weights, skipped, piece.progress, groups)
 
 
-class JsonlReader(_Records):
-    """One object a line. Any line may bring a new key, so the whole file is read once to find the columns."""
+class _LineReader(RecordReader):
+    """Any line may bring a new column. The file is passed over to find them only when they are asked for."""
+
+    has_header = False
 
     def __init__(self, origin: Origin, options: Options) -> None:
         super().__init__(origin, options)
-        header: dict[str, Any] = {}
-        place = None
-        for records, _ in self._chunks():
-            for place, record in records:
-                if isinstance(record, dict):
-                    header.update(dict.fromkeys(record))
-                elif not options.skip_bad_rows:
-                    raise InputError(f"{origin.name}, {place}: {record}")
-                if len(header) > limits.MAX_FIELDS:
-                    raise InputError(
-                        f"{origin.name}, {place}: there are more than {limits.MAX_FIELDS:,} different keys"
-                    )
-        if place is None:
-            raise InputError(f"{origin.name}: the file is empty")
-        self.roles = Roles(list(header), options, origin.name)
-
-    def _chunks(self) -> Iterator[tuple[Iterator[tuple[str, Any]], float]]:
-        first = 1
-        for text, progress in chunks(self.origin, self.options.encoding, self.options.skip_bad_rows):
-            lines = text.decode().split("\n")
-            filled = ((at, line) for at, line in enumerate(lines, first) if line.lstrip()[:1] not in ("", "#"))
-            yield ((f"line {at}", json_record(line)) for at, line in filled), progress
-            first += len(lines) - 1
-
-    def blocks(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:
-        for records, progress in self._chunks():
-            yield self._block(records, schema, need, kept, progress)
-
-
-class ParquetReader(_Records):
-    def __init__(self, origin: Origin, options: Options) -> None:
-        super().__init__(origin, options)
-        with self._opened() as file:
-            self.roles = Roles(file.schema_arrow.names, options, origin.name)
-
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[Any]:
+        self._is_complete = False
         try:
-            import pyarrow
-            import pyarrow.parquet
-        except ImportError:
-            raise InputError(f"{self.origin.name}: {extras.missing('parquet', 'Parquet')}") from None
-        with self.origin.open() as file:
-            try:
-                yield pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
-            except InputError:
-                raise
-            except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-                raise InputError(
-                    f"{self.origin.name}: the Parquet file cannot be read: {short_repr(str(error))}"
-                ) from None
+            self.roles = self.roles_of(list(self._columns(itertools.islice(self._pieces(), 4))))
+        except InputError:  # an option may name a column that comes later
+            self.find_all_columns()
 
-    def _whole_columns(self, table: Any, schema: Schema, need: Labels) -> Block:
-        frame, batch, roles = Frame(table), Batch(), self.roles
-        frame.encode(schema, roles.match(schema).items(), 0, frame.rows, batch)
-        return Block(
-            batch,
-            checked_labels(frame.series(roles.label), need) if need and roles.label else None,
-            checked_weights(frame.series(roles.weight)) if need and roles.weight else None,
-        )
+    def _parsed(self, text: bytes, first: int) -> tuple[list[Any], Sequence[int]]:
+        raise NotImplementedError
+
+    def _pieces(self) -> Iterator[Records]:
+        line = 1
+        for text, progress in self.chunks():
+            start = 0
+            while start < len(text):
+                stop = text.find(b"\n", start + _PIECE_BYTES) + 1 or len(text)
+                yield Records(*self._parsed(text[start:stop], line), progress)
+                line, start = line + text.count(b"\n", start, stop), stop
+
+    def _columns(self, pieces: Iterator[Records], kept: list[Any] | None = None) -> Columns:
+        columns, is_empty = Columns(self.is_record), True
+        for records, places, _ in pieces:
+            good = [record for record in records if type(record) is dict]
+            if len(good) < len(records) and not self.options.skip_bad_rows:
+                place, error = next(pair for pair in zip(places, records, strict=True) if type(pair[1]) is not dict)
+                raise InputError(f"{self.origin.name}, line {place}: {error}")
+            try:
+                columns.add(good)
+            except InputError as error:
+                raise InputError(f"{self.origin.name}, by line {places[-1]}: {error}") from None
+            is_empty = is_empty and not records
+            if kept is not None:
+                kept += good
+        if is_empty:
+            raise EmptyFile(f"{self.origin.name}: the file is empty")
+        return columns
+
+    def find_all_columns(self) -> None:
+        if not self._is_complete:
+            self.roles, self._is_complete = self.roles_of(list(self._columns(self._pieces()))), True
+
+    def check_labels(self, need: Labels) -> None:
+        if need >= Labels.REAL and self.roles.label is None:
+            self.find_all_columns()
+        super().check_labels(need)
+
+    def check_covers(self, schema: Schema, learning: bool) -> None:
+        if absent_fields(self.roles.match(schema).values(), schema):
+            self.find_all_columns()
+        super().check_covers(schema, learning)
+
+    def sample(self, rows: int) -> dict[str, list[Any]]:
+        kept: list[Any] = []
+        pieces = itertools.islice(itertools.takewhile(lambda _: len(kept) < rows, self._pieces()), _SAMPLE_PIECES)
+        with contextlib.suppress(InputError):
+            return self._columns(pieces, kept).split(kept[:rows])
+        return {}
 
     def blocks(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:
-        with self._opened() as file:
-            done, total = 0, file.metadata.num_rows
-            roles = self.roles
-            used = [*roles.match(schema), *(name for name in (roles.label, roles.weight) if name and need)]
-            columns = list(dict.fromkeys(used)) or None
-            for table in file.iter_batches(_PARQUET_ROWS, columns=columns, use_threads=False):
-                first, done = done + 1, done + len(table)
-                block = None
-                if kept is None and not self.roles.multi:
-                    # Labels as words, and bad rows, are left to the row-by-row reading, which names the row.
-                    with contextlib.suppress(InputError):
-                        block = self._whole_columns(table, schema, need)._replace(progress=done / total)
-                if block is None:
-                    rows = enumerate(Frame(table).dicts(), first)
-                    block = self._block(((f"row {at}", row) for at, row in rows), schema, need, kept, done / total)
-                yield block
+        parser = self._parser(schema, need)
+        return (self._block(parser, piece, kept) for piece in self._pieces())
+
+
+class JsonlReader(_LineReader):
+    def _parsed(self, text: bytes, first: int) -> tuple[list[Any], Sequence[int]]:
+        return jsonline.json_records(text, first)
+
+
+class VwReader(_LineReader):
+    """A namespace is a field of tokens with weights."""
+
+    def __init__(self, origin: Origin, options: Options) -> None:
+        super().__init__(origin, dataclasses.replace(options, label=vw.LABEL, weight=vw.WEIGHT))
+
+    def _parsed(self, text: bytes, first: int) -> tuple[list[Any], Sequence[int]]:
+        lines = {at: line for at, line in enumerate(text.decode().split("\n"), first) if line.strip()}
+        return list(map(vw.record, lines.values())), list(lines)
+
+    def is_record(self, name: str, objects: Sequence[Any]) -> bool:
+        return False
+
+    def roles_of(self, header: Sequence[str], kinds: Any = None) -> Roles:
+        return super().roles_of(header, dict.fromkeys(header, "categorical"))

@@ -12,7 +12,7 @@ from pyfmrt.errors import InputError
 NOT_TEXT = b"\0"
 _ADVICE = "name its encoding with the option encoding (--encoding), or save it as UTF-8"
 NOT_TEXT_REASON = f"there is a zero byte, so the file is damaged or not text; if it is text, {_ADVICE}"
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES, _SAMPLE_BYTES = 1 << 20, 1 << 19
 _MARKS = {
     "utf-8": codecs.BOM_UTF8,
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -107,6 +107,6 @@ def first_chunk(origin: Origin, encoding: str | None, marks_bad: bool) -> bytes:
     sample = b""
     for chunk in chunks(origin, encoding, marks_bad):
         sample += chunk.text
-        if len(sample) >= _CHUNK_BYTES // 2:
+        if len(sample) >= _SAMPLE_BYTES:
             break
     return sample

@@ -1,14 +1,17 @@
 """pandas, Polars and Arrow tables as flat arrays. None of those libraries is imported unless it made the table."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.data._columns import encode_columns
+from pyfmrt.data.nesting import Columns
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
+from pyfmrt.rows.values import is_nested
 from pyfmrt.schema import Schema
 
 Integers = NDArray[np.int64]
@@ -54,16 +57,47 @@ def _coded(categories: Column, codes: Any) -> Column:
     return categories._replace(codes=checked)
 
 
+def _as_written(array: Any) -> Any:
+    """Dates, times, decimals and pandas' intervals as their text in a file, without a Python object for each."""
+    import pyarrow as pa
+
+    kind = array.type
+    if pa.types.is_timestamp(kind):
+        return array.cast(pa.timestamp(kind.unit)).cast(pa.string())  # the zone only says how to show it
+    if pa.types.is_date(kind) or pa.types.is_decimal(kind):
+        return array.cast(pa.string())
+    if getattr(kind, "extension_name", "") in ("pandas.interval", "pandas.period"):
+        values = kind.to_pandas_dtype().__from_arrow__(array)
+        return pa.array(
+            [None if absent else str(value) for value, absent in zip(values, values.isna(), strict=True)], pa.string()
+        )
+    return array
+
+
 def _arrow_values(array: Any) -> list[Any]:
+    array = _as_written(array)
     values: list[Any] = array.to_pylist()
-    return [pairs and dict(pairs) for pairs in values] if str(array.type).startswith("map<") else values
+    return [_with_dicts(value, array.type) for value in values] if "map<" in str(array.type) else values
+
+
+def _with_dicts(value: Any, kind: Any) -> Any:
+    """pyarrow gives a map as a list of pairs."""
+    if value is None:
+        return None
+    if hasattr(kind, "item_type"):
+        return {key: _with_dicts(item, kind.item_type) for key, item in value}
+    if isinstance(value, dict):
+        return {field.name: _with_dicts(value[field.name], field.type) for field in kind}
+    return [_with_dicts(item, kind.value_type) for item in value] if isinstance(value, list) else value
 
 
 def _from_arrow(array: Any) -> Column:
     import pyarrow as pa
 
-    types = pa.types
-    if types.is_string(array.type) or types.is_binary(array.type) or str(array.type).endswith("_view"):
+    array, types = _as_written(array), pa.types
+    if types.is_dictionary(array.type):  # the chunks' categories together may be too many for their codes
+        array = array.cast(pa.dictionary(pa.int32(), array.type.value_type))
+    if types.is_string(array.type) or types.is_binary(array.type) or str(array.type) in ("string_view", "binary_view"):
         array = array.cast(pa.large_binary())  # before combining, which could overflow 32-bit offsets
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
@@ -81,14 +115,15 @@ def _from_arrow(array: Any) -> Column:
         return _plain(array.to_numpy(zero_copy_only=False), missing)
     if types.is_dictionary(kind) and not types.is_nested(kind.value_type):
         return _coded(_from_arrow(array.dictionary), array.indices.cast(pa.int64()).fill_null(-1))
-    if (types.is_list(kind) or types.is_large_list(kind)) and not types.is_nested(kind.value_type):
+    is_list = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    if is_list and not types.is_nested(kind.value_type):
         return _from_arrow(array.flatten())._replace(list_ends=_ends(array.value_lengths().fill_null(0).to_numpy()))
     return _objects(_arrow_values(array))
 
 
 def _from_polars(series: Any) -> Column:
     kind = series.dtype.base_type().__name__
-    if kind in ("String", "Categorical", "Enum"):
+    if kind in ("String", "Categorical", "Enum", "Date", "Datetime"):
         texts = series.cast(str).fill_null("")
         joined = texts.str.join("").item().encode() if len(texts) else b""
         return Column(np.frombuffer(joined, np.uint8), _ends(texts.str.len_bytes().to_numpy()))
@@ -105,6 +140,9 @@ def _from_pandas(series: Any) -> Column:
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind not in "mM":
         return _plain(series.to_numpy())
+    if dtype.kind == "M" and not hasattr(dtype, "pyarrow_dtype"):  # as text of one width, in UTC
+        texts = series.to_numpy("M8[us]").astype("S26")
+        return Column(texts.view(np.uint8), np.arange(len(texts) + 1, dtype=np.int64) * 26, np.array(series.isna()))
     if dtype.name == "category":
         return _coded(_from_pandas(dtype.categories.to_series()), series.cat.codes)
     if str(getattr(dtype, "storage", "")).startswith("pyarrow"):
@@ -123,8 +161,42 @@ def library_of(rows: object) -> str | None:
     return None
 
 
+def _values(series: Any) -> list[Any]:
+    if isinstance(series, list):
+        return series
+    library = type(series).__module__.partition(".")[0]
+    if library == "pandas" and hasattr(series.dtype, "pyarrow_dtype"):
+        return _arrow_values(series.array.__arrow_array__())
+    values: list[Any] = _arrow_values(series) if library == "pyarrow" else series.to_list()
+    return values
+
+
+def _column(series: Any) -> Column:
+    if isinstance(series, list):
+        return _objects(series)
+    library = type(series).__module__.partition(".")[0]
+    return {"polars": _from_polars, "pyarrow": _from_arrow}.get(library, _from_pandas)(series)
+
+
+def _nested(series: Any) -> Any:
+    """An Arrow struct as it is, other objects as a list, and None for a column without any."""
+    if hasattr(getattr(series, "dtype", None), "pyarrow_dtype"):
+        series = series.array.__arrow_array__()
+    kind = str(series.type if type(series).__module__.startswith("pyarrow") else series.dtype)
+    if kind.startswith("struct<"):
+        return series
+    if kind == "object":
+        first = next((value for value in series if not isinstance(value, float | None) and _is_filled(value)), None)
+        return _values(series) if is_nested(first) else None
+    return _values(series) if any(word in kind for word in ("struct<", "map<", "Struct(")) else None
+
+
+def _is_filled(value: Any) -> bool:
+    return not isinstance(value, list | tuple | np.ndarray) or getattr(value, "ndim", 1) == 0 or len(value) > 0
+
+
 class Frame:
-    """A table whose columns are flattened when first needed."""
+    """A table whose columns become flat arrays when first needed."""
 
     def __init__(self, table: Any) -> None:
         self._table, self._library = table, library_of(table)
@@ -135,13 +207,48 @@ class Frame:
             if self._places.setdefault(str(name), place) != place:
                 raise InputError(f"the table has two columns named {short_repr(str(name))}")
         self._columns: dict[str, Column] = {}
+        self._nested: dict[str, Any] = {}
+        self._members: dict[str, Any] = {}  # the columns that `flatten` has found in nested ones
 
     @property
     def names(self) -> list[str]:
         return list(self._places)
 
+    @property
+    def index(self) -> Any:
+        """pandas' names of the rows, or None."""
+        return self._table.index if self._library == "pandas" else None
+
+    def head(self, rows: int) -> "Frame":
+        return Frame(self._table.iloc[:rows] if self._library == "pandas" else self._table[:rows])
+
+    def flatten(self, is_record: Callable[[str, Sequence[Any] | None], bool]) -> list[str]:
+        """The names, with a record's members in its place. `is_record` is given None for the objects of a struct."""
+        for name in self._places.keys() - self._nested.keys():
+            self._nested[name] = _nested(self.series(name))
+        return [member for name in self._places for member in self._flattened(name, self._nested[name], is_record)]
+
+    def _flattened(self, name: str, nested: Any, is_record: Callable[[str, Sequence[Any] | None], bool]) -> list[str]:
+        if nested is None:
+            return [name]
+        if isinstance(nested, list):
+            records, columns = [{name: value} for value in nested], Columns(is_record)
+            columns.add(records)
+            members = columns.split(records)
+            self._members |= members
+            return list(members) or [name]
+        if not is_record(name, None):
+            return [name]
+        names = []
+        for field, member in zip(nested.type, nested.flatten(), strict=True):
+            self._members[f"{name}.{field.name}"] = member
+            names += self._flattened(f"{name}.{field.name}", _nested(member), is_record)
+        return names
+
     def series(self, name: str) -> Any:
         if name not in self._places:
+            if name in self._members:
+                return self._members[name]
             raise InputError(f"the table has no column {short_repr(name)}; it has {short_repr(self.names)}")
         place = self._places[name]
         if self._library == "pandas":
@@ -150,18 +257,24 @@ class Frame:
 
     def column(self, name: str) -> Column:
         if name not in self._columns:
-            flatten = {"pandas": _from_pandas, "polars": _from_polars, "pyarrow": _from_arrow}[str(self._library)]
-            self._columns[name] = flatten(self.series(name))
+            self._columns[name] = _column(self.series(name))
         return self._columns[name]
 
+    def values(self, name: str) -> list[Any]:
+        """As Python objects."""
+        return _values(self.series(name))
+
     def dicts(self) -> list[dict[str, Any]]:
-        """An Arrow table's rows."""
-        columns = [_arrow_values(self.series(name)) for name in self.names]
+        columns = map(self.values, self.names)
         return [dict(zip(self.names, values, strict=True)) for values in zip(*columns, strict=True)]
 
     def detach(self) -> None:
         """Copies every column, so that later changes to the table do not show."""
+        self.flatten(lambda name, objects: False)
         self._columns = {name: self.column(name).copy() for name in self.names}
+        self._nested = {
+            name: copy.deepcopy(one) if isinstance(one, list) else one for name, one in self._nested.items()
+        }
         self._table = None
 
     def encode(self, schema: Schema, fields: Iterable[tuple[str, str]], start: int, stop: int, batch: Batch) -> None:

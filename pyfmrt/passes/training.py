@@ -138,7 +138,8 @@ class Trainer:
         adds = self._settings.on_unknown_field == "add"
         unchecked = source.lazy and not (adds or self._settings.private) and self._is_new(table)
         while True:
-            before = schema = engine.schema
+            before = engine.schema
+            schema = source.adapt(before)
             self._fields = len(before)
             train, field_counts = BlockCache(source, schema, self._need, self._threads), {0: len(schema)}
             unknown = {} if unchecked else train.check()
@@ -159,6 +160,7 @@ class Trainer:
         except Exception as error:
             if unchecked and not isinstance(error, MemoryError):
                 engine.replace_table(self._settings.new_table())
+                engine.replace_schema(schema, before)
             raise
 
     def _learn(self, block: Block, field_counts: dict[int, int], order: Any = None) -> Floats:
@@ -217,7 +219,7 @@ class Trainer:
         self, rows: Any, labels: Any, weights: Any, valid: Any, epochs: int | None, observer: Observer
     ) -> list[Epoch]:
         epochs = checked_epochs(epochs, valid is not None)
-        source = open_source(rows, labels, weights, self._need, learning=True)
+        source = open_source(rows, labels, weights, self._need, learning=True, in_order=False)
         with (
             self._admitted(source, open_valid(valid, labels, weights, self._need)) as (train, held_out, _),
             contextlib.closing(BestEpoch(self._engine)) as best,

@@ -54,7 +54,8 @@ def test_train_writes_the_model_that_fit_gives(flags, make):
     model.fit(pyfmrt.read("log.csv", **KINDS), epochs=2)
     assert bytes_of(pyfmrt.load("out")) == bytes_of(model)
     assert result.out == ""
-    assert [line.split(":")[0] for line in result.err.splitlines()] == ["epoch 1", "epoch 2", "wrote out"]
+    said = [line.split(":")[0] for line in result.err.splitlines()]
+    assert said == ["categorical", "numeric", "binned", "epoch 1", "epoch 2", "wrote out"]
 
 
 def test_train_stops_early_and_keeps_the_best_epoch(save):

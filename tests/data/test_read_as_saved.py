@@ -140,7 +140,9 @@ def test_whatever_the_csv_module_writes(tmp_path_factory, rows, separator):
     (path := tmp_path_factory.getbasetemp() / "written").write_bytes(
         as_csv([["a", "label", "b"], *rows], separator).encode()
     )
-    read = [(row.get("a", ""), label, row.get("b", "")) for row, label in pyfmrt.read(path, decimal=".")]
+    read = [
+        (row.get("a", ""), label, row.get("b", "")) for row, label in pyfmrt.read(path, decimal=".", quoting="double")
+    ]
     assert read == rows
 
 
@@ -224,7 +226,8 @@ def test_a_second_header_in_another_order_is_not_even_skipped(save):
 
 
 def test_rows_without_values(save):
-    assert [row for row, _ in pyfmrt.read(save('a\nx\n""\n\nz\n'))] == [{"a": "x"}, {}, {"a": "z"}]
+    with pytest.warns(UserWarning, match="line 4: a blank line is not read as a row"):
+        assert [row for row, _ in pyfmrt.read(save('a\nx\n""\n\nz\n'))] == [{"a": "x"}, {}, {"a": "z"}]
     assert list(pyfmrt.read(save("y,a\n1,x\n,\n0,\n"))) == [({"a": "x"}, 1), ({}, 0)]
     with pytest.warns(UserWarning, match="line 3: a line of separators alone is read as a row"):
         assert len(list(pyfmrt.read(save("a,b\nx,y\n,\n")))) == 2

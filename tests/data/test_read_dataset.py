@@ -84,7 +84,7 @@ def test_bad_options(save, options, cause):
 
 
 def test_bad_paths(tmp_path):
-    causes = {"No such file": tmp_path / "none", "no file matches": tmp_path / "*.csv", "directory": tmp_path}
+    causes = {"No such file": tmp_path / "none", "no file matches": tmp_path / "*.csv", "no data file": tmp_path}
     for cause, paths in {**causes, "paths is empty": [], "is not a path": None}.items():
         with pytest.raises(pyfmrt.InputError, match=cause):
             pyfmrt.read(paths)
@@ -129,7 +129,7 @@ def test_regression_labels(save):
 )
 def test_multi_valued_cells_and_a_weight_column(save, text, multi):
     data = pyfmrt.read(save(text), weight="w", multi=multi)
-    from_file, from_rows = pyfmrt.FFM(data.fields), pyfmrt.FFM(["tags"])
+    from_file, from_rows = pyfmrt.FFM(["tags"]), pyfmrt.FFM(data.fields)
     from_file.learn_many(data)
     from_rows.learn_many([{"tags": ["a", "b", 14]}, {}, {"tags": "c"}], [1, 0, 1], [2.5, 1, 0.5])
     assert bytes_of(from_file) == bytes_of(from_rows)
@@ -153,15 +153,15 @@ def test_a_file_that_lacks_some_gets_a_warning_that_names_them(save, text):
 
 
 @pytest.mark.parametrize("as_json", [False, True])
-def test_training_warns_about_continuous_and_unique_columns(save, as_json):
+def test_training_warns_about_continuous_and_unique_columns_declared_as_categories(save, as_json):
     rows = [{"y": n % 2, "request": f"r{n}", "price": n % 70 / 8, "ad": n % 90} for n in range(200)]
     path = save("\n".join(map(json.dumps, rows)) if as_json else as_csv([rows[0], *map(dict.values, rows)]))
     with pytest.warns(UserWarning) as caught:
-        pyfmrt.FFM().fit(pyfmrt.read(path), epochs=2)
+        pyfmrt.FFM(["request", "price", "ad"]).fit(pyfmrt.read(path), epochs=2)
     unique, continuous = (str(warning.message) for warning in caught)
-    assert "'request' is unique per row" in unique and "--ignore" in unique
-    assert "'price' looks continuous" in continuous and "--numeric" in continuous
-    pyfmrt.FFM().fit(pyfmrt.read(path, ignore=["request"], numeric=["price"]))  # a warning would fail the test
+    assert "'request' is unique per row" in unique
+    assert "'price' looks continuous" in continuous
+    pyfmrt.FFM().fit(pyfmrt.read(path))  # a warning would fail the test
 
 
 BAD_ROWS = {
@@ -195,10 +195,3 @@ def test_skipping_hides_neither_a_wholly_bad_file_nor_arrays_out_of_line(save):
         pyfmrt.FM().fit(pyfmrt.read(save("y,a\n5,x\n6,x\n"), skip_bad_rows=True))
     with pytest.raises(pyfmrt.InputError, match="no longer line up"):
         pyfmrt.FM().fit(pyfmrt.read(save("a,b\nx,z\nx\nx,z\n"), skip_bad_rows=True), np.ones(3))
-
-
-def test_training_warns_about_large_numeric_columns(save):
-    path = save(as_csv([["label", "hour", "bid"], *([n % 2, 14102100 + n, n / 8] for n in range(100))]))
-    with pytest.warns(UserWarning, match="'hour' is mostly above 1,000") as caught:
-        pyfmrt.FM().fit(pyfmrt.read(path, numeric=["hour", "bid"]))
-    assert len(caught) == 1

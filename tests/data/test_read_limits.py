@@ -53,7 +53,9 @@ def test_past_a_limit(save, case):
 
 def test_too_many_keys_in_json(save):
     text = "".join(f'{{"k{number}":1}}\n' for number in range(limits.MAX_FIELDS + 1))
-    assert "line 32769: there are more than 32,768 different keys" in run_python(CAPPED.format(options=""), save(text))
+    assert "by line 32769: there are more than 32,768 different keys" in run_python(
+        CAPPED.format(options=""), save(text)
+    )
 
 
 def test_brackets_and_commas_inside_json_text_do_not_count(save):

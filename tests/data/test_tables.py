@@ -82,7 +82,7 @@ def test_large_ids_beside_gaps_keep_their_digits(library):
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_bad_cell_is_named(library):
     with pytest.raises(pyfmrt.InputError, match="row 4500: field 'bid': 'x' is not a number"):
-        MODEL.score_many(library({"bid": ["1"] * 4500 + ["x"]}))
+        pyfmrt.FM({"bid": "numeric"}).score_many(library({"bid": ["1"] * 4500 + ["x"]}))
     with pytest.raises(pyfmrt.InputError, match="no column 'click'"):
         KINDS["fm"]().learn_many(library(COLUMNS), "click")
 
@@ -91,9 +91,9 @@ def test_a_bad_cell_is_named(library):
 def test_no_python_object_is_made_for_a_row(library):
     count = 100_000
     table = library({"site": [f"s{number}" for number in range(count)], "bid": np.arange(count) / 7})
-    MODEL.score_many(table[:10])
+    (model := pyfmrt.FM({"site": "categorical", "bid": "numeric"})).score_many(table[:10])
     tracemalloc.start()
-    MODEL.score_many(table)
+    model.score_many(table)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50 * count  # a str alone is more

@@ -322,6 +322,7 @@ def test_metrics_follow_their_definitions():
         {
             "rows": 110,
             "logloss": -np.log(np.where(labels, scores, 1 - scores)).mean(),
+            "baseline": -np.log(np.where(labels, labels.mean(), 1 - labels.mean())).mean(),
             "auc": ((gaps > 0) + (gaps == 0) / 2).mean(),
             "calibration": scores.mean() / labels.mean(),
             "mean_score": scores.mean(),

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import ray
 
-from pyfmrt.data.columns import Options
 from pyfmrt.data.dataset import Dataset
+from pyfmrt.data.options import Options
 from pyfmrt.data.origins import Origin
 from pyfmrt.errors import InputError, short_repr
 
@@ -56,7 +56,8 @@ def _blocks_of(dataset: ray.data.Dataset, least: int) -> list[tuple[Any, int]]:
     if (held.num_blocks() or 0) < least <= held.count():
         held = held.repartition(least).materialize()
     sizes = [about.num_rows or 0 for bundle in held.iter_internal_ref_bundles() for about in bundle.metadata]
-    return list(zip(held.to_arrow_refs(), sizes, strict=True))
+    # A block that a filter has emptied may have lost its columns too.
+    return [(table, size) for table, size in zip(held.to_arrow_refs(), sizes, strict=True) if size]
 
 
 def shards_of(rows: Any, label: Any, weight: Any, most: int) -> list[Shard]:

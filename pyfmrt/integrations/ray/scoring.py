@@ -1,20 +1,23 @@
 """Batch scoring. The model goes to the object store once, without its optimiser state."""
 
 import functools
+import warnings
 from typing import Any
 
 import numpy as np
 import ray
 
 from pyfmrt.data.blocks import Floats
-from pyfmrt.data.columns import check_covers
+from pyfmrt.data.columns import Roles, check_covers
 from pyfmrt.data.dataset import Dataset
+from pyfmrt.data.options import Options
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.integrations.ray.connection import on_cluster
 from pyfmrt.integrations.ray.parts import File, check_rows, files_of, opened
 from pyfmrt.integrations.ray.tasks import running
 from pyfmrt.merging.eligibility import check_known
 from pyfmrt.model import Model
+from pyfmrt.schema import Schema
 from pyfmrt.scorer import describe
 
 
@@ -32,8 +35,17 @@ def score_file(held: list[Any], file: File) -> Floats:
 
 def score_table(table: Any, held: list[Any], column: str) -> Any:
     model = _loaded(*held)
-    features = table.select([name for name in table.column_names if name in describe(model).schema.numbers])
-    return table.append_column(column, [model.score_many(features)])
+    features = table.select(list(_fields_of(table.column_names, describe(model).schema)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the driver has said what the columns lack
+        scores = model.score_many(features) if len(table) else np.empty(0)
+    return table.append_column(column, [scores])
+
+
+def _fields_of(names: list[str], schema: Schema) -> dict[str, str]:
+    """For the columns that are a field, or hold some."""
+    matched = Roles(names, Options(), "the Ray dataset", finds_label=False).match(schema)
+    return {column: name for column, name in matched.items() if name in schema.numbers or name in schema.codec.records}
 
 
 def score(model: Model, rows: Any, column: str = "score") -> Any:
@@ -52,5 +64,11 @@ def score(model: Model, rows: Any, column: str = "score") -> Any:
             return rows
         if not isinstance(column, str) or not column or column in names:
             raise InputError(f"column must be a name that the dataset does not have yet, not {short_repr(column)}")
-        check_covers("the Ray dataset", names, names, describe(model).schema, learning=False)
+        check_covers(
+            "the Ray dataset",
+            names,
+            _fields_of(names, describe(model).schema).values(),
+            describe(model).schema,
+            learning=False,
+        )
         return rows.map_batches(score_table, fn_args=(held, column), batch_format="pyarrow")

@@ -9,6 +9,8 @@ import numpy as np
 import ray
 
 from pyfmrt.data.blocks import Source
+from pyfmrt.data.dataset import Dataset
+from pyfmrt.data.sources import open_source
 from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError
 from pyfmrt.integrations.ray import workers
@@ -25,6 +27,7 @@ from pyfmrt.passes.erasures import ErasureLog
 from pyfmrt.passes.metrics import MeanLoss
 from pyfmrt.passes.scoring import scored_blocks
 from pyfmrt.passes.training import label_need, open_valid
+from pyfmrt.schema import Schema
 from pyfmrt.scorer import describe, engine_of, model_snapshot
 from pyfmrt.util import checks
 from pyfmrt.util.parallel import checked_threads
@@ -35,19 +38,23 @@ _MAX_SHARDS = 100_000
 class _Rounds:
     """Surveys the shards once, which checks every row before any is learned."""
 
-    def __init__(self, model: Model, start: Features, shards: list[Shard], valid: Source | None, threads: int) -> None:
+    def __init__(
+        self, model: Model, schema: Schema, start: Features, shards: list[Shard], valid: Source | None, threads: int
+    ) -> None:
         self._settings, self._valid, self._threads = describe(model).settings, valid, threads
         self.features = self._best = start
         self._warned: set[str] = set()
-        calls = ((self._settings, describe(model).schema.fields, shard, threads) for shard in shards)
-        with running(workers.survey_shard, calls, self._warned, threads) as results:
-            surveys = list(results)
+        while True:  # again if a shard adds a field, which another may have left out
+            self.schema = schema
+            calls = ((self._settings, self.schema.fields, shard, threads) for shard in shards)
+            with running(workers.survey_shard, calls, self._warned, threads) as results:
+                surveys = list(results)
+            schema = joined_schema(schema, [self._settings.new_schema(one.fields) for one in surveys])[0]
+            if schema.fields == self.schema.fields:
+                break
         self._shards = [(shard, survey.keys) for shard, survey in zip(shards, surveys, strict=True) if survey.rows]
         if not self._shards:
             raise InputError("there are no rows to learn from")
-        self.schema = joined_schema(describe(model).schema, [self._settings.new_schema(one.fields) for one in surveys])[
-            0
-        ]
         self._validated(start.among(start.keys[:0]))  # a bad row there should not wait for a whole round to show
 
     def take(self) -> None:
@@ -85,6 +92,8 @@ class _Rounds:
             keys = np.unique(np.concatenate([start.keys, *coming]))
             mixture = Mixture(start, keys, self._settings, self._settings.columns(self.schema))
             for result in results:
+                if not np.isin(result.changes.keys, keys).all():
+                    raise InputError("a file was rewritten while the model was training on it")
                 mixture.add(result.changes)
                 counts["bytes_received"] += result.changes.bytes
                 epochs += result.epochs
@@ -129,8 +138,11 @@ def observed_fit(
         before, groups = engine.schema, shards_of(rows, labels, weights, most)
         if shards is not None and 0 < len(groups) < shards:
             warnings.warn(f"shards is {shards}, but no file is split, and there are only {len(groups)}", stacklevel=1)
+        # The kinds are inferred once, here, or each shard might find others.
+        first = (rows, labels, weights) if isinstance(rows, Dataset) or not groups else next(groups[0].pieces())
+        schema = open_source(*first, learning=True).adapt(before) if groups else before
         with model_snapshot(model) as snapshot:
-            rounds = _Rounds(model, Features.of(snapshot), groups, held_out, threads)
+            rounds = _Rounds(model, schema, Features.of(snapshot), groups, held_out, threads)
         history = run_epochs(rounds.run, epochs, rounds, observer)
         table = rounds.features.table(engine.settings)
         if table.sightings is not None and snapshot.sightings is not None:

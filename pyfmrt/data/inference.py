@@ -1,0 +1,188 @@
+"""A column's kind, from its first values. Files, tables and lists all come here, so they get the same kinds."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyfmrt.data.options import SPLITTER
+from pyfmrt.errors import InputError
+from pyfmrt.rows._batch import Batch
+from pyfmrt.rows.kinds import Kind, parts_of, public_kind, stored_kind, with_splitter
+from pyfmrt.rows.values import as_text
+from pyfmrt.schema import FieldKind, Schema, parse_fields
+
+_SAMPLE_ROWS, _SAMPLE_CELLS = 10_000, 300_000
+_FEWEST_ROWS = 50  # that show a column to be unique
+_FEWEST_NUMBERS = 20  # different ones, that show it to be continuous
+_MOST_TRIED = 500  # of a column's values
+_WIDE_RANGE = 100  # between small and large values, beyond which bins serve better than a multiplier
+_NUMBER = re.compile(
+    r"[-+]?(\d{1,40}(\.\d{0,40})?|\.\d{1,40})((?<=\d)[eE][-+]\d{1,3})?|-?\d\.\d{1,40}[eE]\d{1,2}", re.ASCII
+)
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"})
+_TIME_NAME = re.compile(r"time|date|epoch|(^|[\W_])(ts|at)($|[\W_])", re.IGNORECASE)
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|hash|key|code))$|[a-z](Id|ID)$|(?i:user|device|ad|site)id$")
+_AMOUNT_NAME = re.compile(
+    r"(^|[\W_])(n|num|cnt|counts?|total|bid|age|secs?|seconds|ms|days)($|[\W_])"
+    r"|price|cost|amount|spend|revenue|floor|impressions|clicks|views|duration",
+    re.IGNORECASE,
+)
+_TIMES = Schema(parse_fields({"time": "time"})).codec
+
+
+def sample_rows(columns: int) -> int:
+    """How many rows to show `kind_of`."""
+    return max(min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(columns, 1)), _FEWEST_ROWS)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    if value is None or (isinstance(value, float | np.floating) and math.isnan(value)):
+        return ""
+    text = None if isinstance(value, int | float) else as_text(value)
+    return str(value) if text is None else text
+
+
+def _numbers(texts: Sequence[str]) -> list[float]:
+    """Of those texts that are numbers."""
+    if any(text.startswith(("0,", "-0,")) for text in texts):
+        texts = [text.replace(",", ".") for text in texts]
+    return [float(text) for text in texts if _NUMBER.fullmatch(text)]
+
+
+def _are_times(texts: Sequence[str]) -> bool:
+    try:
+        _TIMES.encode([{"time": texts}], Batch())
+    except InputError:
+        return False
+    return True
+
+
+def _is_clock(name: str, numbers: Sequence[float]) -> bool:
+    """Whether they count from 1970. Ids may be as large, but they seldom lie as close together as a log's times."""
+    if _ID_NAME.search(name):
+        return False
+    low, high = min(numbers), max(numbers)
+    for unit in (1, 1e3, 1e6, 1e9):
+        if _TIME_NAME.search(name) and low / unit > 6e8 and high / unit < 2.2e9:
+            return True
+        if low / unit > 1.26e9 and high / unit < 2.1e9 and 60 < (high - low) / unit < 6e7:
+            return len(numbers) >= _FEWEST_NUMBERS
+    is_date = 1.9e13 <= low <= high < 2.2e13 or 1.9e16 <= low <= high < 2.2e16
+    return is_date and bool(_TIME_NAME.search(name))
+
+
+def _of_numbers(name: str, texts: Sequence[str], numbers: list[float]) -> FieldKind | None:
+    """None for those that are best taken as tokens."""
+    distinct = np.unique(numbers)
+    if len(numbers) == len(texts) and _is_clock(name, numbers) and _are_times(texts):
+        return "time"
+    spelled = {text for text in texts if re.fullmatch(r"\d{1,3}\.[1-9]0?", text)}
+    if len(texts) < _MOST_TRIED / 2 and any(text + "0" in spelled for text in spelled):
+        return Kind("categorical")  # versions, among which 4.1 is not 4.10
+    if len(distinct) < _FEWEST_NUMBERS or _ID_NAME.search(name):
+        return None
+    if 4 * np.count_nonzero(distinct % 1) < len(distinct):  # whole numbers are ids, unless the name says otherwise
+        return "binned" if len(distinct) >= _MOST_TRIED / 5 and _AMOUNT_NAME.search(name) else None
+    small, large = np.quantile(np.abs(distinct[distinct != 0]), [0.05, 0.95])
+    return "binned" if large > 1e15 or (distinct[0] >= 0 and large > _WIDE_RANGE * small) else "numeric"
+
+
+def _of_lists(lists: Sequence[Sequence[str]], splitter: str) -> FieldKind:
+    lists = [items for items in lists if len(items)]
+    items = [item for items in lists[:50] for item in items[:100] if item.lower() not in _MISSING]
+    numbers = _numbers(items)
+    if len({len(items) for items in lists}) == 1 and 1 < len(lists[0]) < 10**6 and len(numbers) == len(items) > 0:
+        repeats = sum(len(set(items)) < len(items) for items in lists)  # as flags and counts do, and ids do not
+        if any(number % 1 for number in numbers) or repeats > 0.9 * len(lists):
+            return Kind("vector", f"vector of {len(lists[0])}")
+    return public_kind(with_splitter("token", splitter))
+
+
+def _of_lists_in_text(texts: Sequence[str], splitter: str | None) -> FieldKind | None:
+    if all(text[0] == "[" and text[-1] == "]" for text in texts):
+        lists = [text[1:-1].replace(",", " ").split(None, 10**6) for text in texts[:50]]
+        return _of_lists(lists, splitter or SPLITTER)
+    mark = splitter or next((mark for mark in "|\x02" if 20 * sum(mark in text for text in texts) > len(texts)), None)
+    if mark is None:
+        return None
+    lists = [[item.strip() for item in text.split(mark, 10**6)] for text in texts if len(text) < 1 << 16]
+    kind = _of_lists(lists, mark)
+    # Items that recur in different cells are a list's, and not parts of one name.
+    recur = len({item for items in lists for item in items}) < 0.8 * sum(map(len, lists))
+    return kind if splitter or recur or kind == "vector" else None
+
+
+def kind_of(name: str, values: Sequence[Any], splitter: str | None = None) -> FieldKind | None:
+    """None for a column that is unique in each row, which could teach nothing. `splitter` is that of `multi`."""
+    rows = len(values)
+    values = [value for value in values if value is not None]
+    if any(isinstance(value, Mapping) for value in values[:_MOST_TRIED]):
+        return "categorical"
+    if lists := [value for value in values[:_MOST_TRIED] if isinstance(value, list | tuple | set | np.ndarray)]:
+        return _of_lists([list(map(_text, items)) for items in lists[:100]], splitter or SPLITTER)
+    distinct = dict.fromkeys(map(_text, values))
+    texts = [text for text in list(distinct)[:_MOST_TRIED] if text.lower() not in _MISSING]
+    if not texts:
+        return "categorical"
+    if kind := _of_lists_in_text(texts, splitter):
+        return kind
+    numbers = _numbers(texts)
+    if len(numbers) > 0.9 * len(texts) and (kind := _of_numbers(name, texts, numbers)):
+        return kind
+    if not numbers and not texts[0].isalnum() and _are_times(texts):
+        return "time"
+    return None if len(distinct) == rows >= _FEWEST_ROWS else "categorical"
+
+
+def kinds_of(
+    sample: Mapping[str, Sequence[Any]],
+    declared: Mapping[str, FieldKind] | None = None,
+    multi: Mapping[str, str] | None = None,
+) -> dict[str, FieldKind]:
+    """Each column's kind, without the columns that are unique in each row, unless all are."""
+    declared, multi, kinds = declared or {}, multi or {}, {}
+    for name, values in sample.items():
+        kind = declared.get(name)
+        if kind is None or kind == "vector":
+            found = kind_of(name, values, multi.get(name))
+            kind = found if kind is None or found == "vector" else _sized(values, multi.get(name))
+        if kind is not None:
+            kinds[name] = with_multi(kind, multi.get(name))
+    return kinds or dict.fromkeys(sample, "categorical")
+
+
+def _sized(values: Iterable[Any], splitter: str | None) -> FieldKind:
+    """For a declared vector: the length of the first."""
+    for value in values:
+        if isinstance(value, str):
+            value = re.findall(rf"[^\s,;|\[\]{re.escape(splitter or '')}]+", value)
+        if isinstance(value, list | tuple | np.ndarray) and 1 < len(value) < 10**6:
+            return Kind("vector", f"vector of {len(value)}")
+    return "vector"
+
+
+def with_multi(kind: FieldKind, splitter: str | None) -> FieldKind:
+    return kind if splitter is None else public_kind(with_splitter(stored_kind(kind, "a kind"), splitter))
+
+
+def adapted(schema: Schema, kinds: Mapping[str, FieldKind], multi: Mapping[str, str]) -> Schema:
+    """The schema for learning columns of these kinds: it stores `multi` and vectors' lengths, and may add fields."""
+    changed = {}
+    for name in (name for name in (*kinds, *multi) if name in schema.numbers):
+        stored = kind = schema.fields[schema.numbers[name]].kind
+        if name in multi and not parts_of(stored).splitter:
+            kind = with_splitter(stored, multi[name])
+        if stored == "vector" == kinds.get(name):
+            kind = stored_kind(kinds[name], "a kind")
+        if kind != stored:
+            changed[name] = kind
+    schema = schema.with_kinds(changed) if changed else schema
+    new = {name: kind for name, kind in kinds.items() if name not in schema.numbers}
+    return schema.plus(parse_fields(new)) if new and schema.grows else schema
