@@ -1,7 +1,7 @@
 """The arguments of `read`, checked."""
 
 import codecs
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -81,7 +81,7 @@ def _columns(names: Any) -> tuple[str, ...]:
 
 def checked_options(**given: Any) -> Options:
     """None stands for the default."""
-    checkers = {
+    checkers: dict[str, Callable[[Any], Any]] = {
         "label": lambda name: _names("label", [name])[0],
         "weight": lambda name: _names("weight", [name])[0],
         "ignore": lambda names: _names("ignore", names),

@@ -1,6 +1,8 @@
 """Parquet files, in batches whose size does not depend on the file's."""
 
 import contextlib
+import importlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -83,6 +85,9 @@ class ParquetReader(RecordReader):
         with self.origin.unpacked() as (file, _):
             try:
                 metadata = pyarrow.parquet.read_metadata(file)
+                if re.search(rb"(interval|period)\[", (metadata.metadata or {}).get(b"pandas", b"")):
+                    with contextlib.suppress(ImportError):  # which tells pyarrow what those types are
+                        importlib.import_module("pandas.core.arrays.arrow.extension_types")
                 yield pyarrow.parquet.ParquetFile(
                     file,
                     metadata=metadata,

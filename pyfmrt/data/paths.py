@@ -35,7 +35,7 @@ def _files_in(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
 
 def _partitions(path: str, own_from: int) -> dict[str, str]:
     """Those of the folders from the place `own_from` on, and of any that lead straight to them."""
-    folders, found = path.split(os.sep)[:-1], {}
+    folders, found = path.split(os.sep)[:-1], dict[str, str]()
     for place in reversed(range(len(folders))):
         if match := _PARTITION.fullmatch(folders[place]):
             found.setdefault(unquote(match[1]), "" if match[2] == _NULL_PARTITION else unquote(match[2]))

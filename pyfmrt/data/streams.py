@@ -14,7 +14,7 @@ _ADVICE = "name its encoding with the option encoding (--encoding), or save it a
 NOT_TEXT_REASON = f"there is a zero byte, so the file is damaged or not text; if it is text, {_ADVICE}"
 _CHUNK_BYTES, _SAMPLE_BYTES = 1 << 20, 1 << 19
 _MARKS = {
-    "utf-8": codecs.BOM_UTF8,
+    "utf-8": (codecs.BOM_UTF8,),
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }

@@ -110,7 +110,7 @@ class Metrics:
             self._centre = 0.0 if self._binary else float(np.median(labels))
         losses, centred = (log_losses if self._binary else squared_errors)(scores, labels), labels - self._centre
         terms = [ones, weights, *(weights * term for term in (losses, scores, centred, np.square(centred)))]
-        sums = np.stack([np.bincount(groups, term, self._sums.shape[1]) for term in terms])
+        sums = np.stack([np.bincount(groups, term, self._sums.shape[1]) for term in terms], dtype=np.float64)
         sums[:, : self._sums.shape[1]] += self._sums
         self._sums = sums
 

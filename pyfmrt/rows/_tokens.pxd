@@ -135,7 +135,7 @@ cdef inline bint has_other_spellings(const char* text, Py_ssize_t size) noexcept
     alphanumeric &= word | word >> 2  # bit 4 of a byte stays set unless it is a space, a sign or a point
     printable &= word | word >> 1 | word >> 2  # bit 5 does unless it is a control character
     return (
-        is_word | (text[size - 1] == c' ') | (~printable & ones << 5 != 0)
+        is_word | (text[size - 1] == c' ') | (text[0] == c'[') | (~printable & ones << 5 != 0)
         | ((<uint8_t>text[0] <= c'9') & (~alphanumeric & ones << 4 != 0))
     )
 

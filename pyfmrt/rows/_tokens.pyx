@@ -359,17 +359,21 @@ cdef bint _is_decimal(const char* text, Py_ssize_t size) noexcept nogil:
     return text[at] | 32 == c'e' and at + 1 < size and (point > 0 or not is_digit(text[at + 1]))
 
 
-cdef TokenStatus _from_lines(const Field* field, const char* text, Py_ssize_t size, Entry* entry) noexcept nogil:
-    """CRLF and CR count as LF, which is what reading a file makes of them."""
-    cdef char* lines = <char*>malloc(size)
+cdef TokenStatus _from_rewritten(
+    const Field* field, const char* text, Py_ssize_t size, bint is_interval, Entry* entry
+) noexcept nogil:
+    """CRLF and CR count as LF, as in reading a file. pandas writes (0, 30] as (0.0, 30.0] once a value is missing."""
+    cdef char* out = <char*>malloc(size)
     cdef Py_ssize_t i, count = 0
-    if lines == NULL:
+    if out == NULL:
         return OUT_OF_MEMORY
     for i in range(size):
-        lines[count] = c'\n' if text[i] == c'\r' else text[i]
+        if is_interval and i >= 3 and (text[i] == c',' or i == size - 1) and memcmp(text + i - 2, ".0", 2) == 0:
+            count -= 2
+        out[count] = c'\n' if text[i] == c'\r' else text[i]
         count += not (text[i] == c'\r' and i + 1 < size and text[i + 1] == c'\n')
-    emit(field, xxh64(lines, count, field.seed), 1, 0, entry)
-    free(lines)
+    emit(field, xxh64(out, count, field.seed), 1, 0, entry)
+    free(out)
     return TOKEN
 
 
@@ -387,8 +391,9 @@ cdef TokenStatus from_spelling(const Field* field, const char* text, Py_ssize_t 
     moment = time_of_text(text, size)
     if moment != NO_TIME:
         return emit(field, _integer_key(field, c'@', -moment if moment < 0 else moment, moment < 0), 1, 0, entry)
-    if memchr(text, c'\r', size) != NULL:
-        return _from_lines(field, text, size, entry)
+    cdef bint is_interval = text[0] in b"([" and text[size - 1] in b")]"
+    if is_interval or memchr(text, c'\r', size) != NULL:
+        return _from_rewritten(field, text, size, is_interval, entry)
     return emit(field, xxh64(text, without_zero_fraction(text, size), field.seed), 1, 0, entry)
 
 

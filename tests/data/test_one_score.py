@@ -184,7 +184,9 @@ def test_intervals_durations_and_sparse_columns(tmp_path):
     expected = [model.score(row) for row in rows]
     assert model.n_features == 12
     frame.to_csv(tmp_path / "csv")
-    dense = frame.assign(band=frame["band"].astype("interval"), rare=list(frame["rare"]), thin=list(frame["thin"]))
+    dense = frame.assign(
+        band=frame["band"].astype("interval[float64]"), rare=list(frame["rare"]), thin=list(frame["thin"])
+    )
     dense.to_parquet(tmp_path / "parquet")
     events = [records.unpack(records.packed_row(model, row)) for row in rows]
     for source in (frame, pyfmrt.read(tmp_path / "csv"), pyfmrt.read(tmp_path / "parquet"), events):

@@ -177,7 +177,7 @@ def test_a_bad_row_is_refused_with_its_cause_and_changes_nothing(row, cause):
         (math.nan, 1),
         (math.inf, 1),
         (2, 1),
-        (0.5, 1),
+        (1.5, 1),
         ("1", 1),
         (None, 1),
         (1, math.nan),
@@ -305,10 +305,11 @@ def test_a_model_that_outgrows_memory_says_what_it_needs_and_goes_on_scoring():
 
 
 def test_metrics_are_finite_or_undefined():
-    model = pyfmrt.FM({"x": "numeric"}, k=0, optimizer=pyfmrt.SGD(learning_rate=1000))
+    model = pyfmrt.FM(["x"], k=0, optimizer=pyfmrt.SGD(learning_rate=1000))
     model.learn({"x": 1}, 1)
-    assert model.score({"x": 3}, raw=True) > 800 < -model.score({"x": -3}, raw=True)
-    assert math.isfinite(pyfmrt.evaluate(model, [{"x": 3}, {"x": -3}] * 2, [0, 0, 1, 1])["logloss"])
+    high, low = {"x": {1: 1e6}}, {"x": {1: -1e6}}
+    assert model.score(high, raw=True) > 800 < -model.score(low, raw=True)
+    assert math.isfinite(pyfmrt.evaluate(model, [high, low] * 2, [0, 0, 1, 1])["logloss"])
     unclicked = pyfmrt.evaluate(model, [{"x": 1}] * 20, [0] * 20)
     assert unclicked["auc"] is unclicked["calibration"] is pyfmrt.evaluate(model, [], [])["logloss"] is None
 

@@ -58,6 +58,8 @@ def token_of(value):
         return token_of(float(text))
     if (moment := moment_of(text)) is not None:
         return f"@{moment}"
+    if re.fullmatch(r"[(\[].*[)\]]", text, re.DOTALL):
+        text = re.sub(r"\.0(?=,|.\Z)", "", text)
     return re.sub(r"\A(-?[0-9]+)\.0+\Z", r"\1", re.sub(r"\r\n?", "\n", text))
 
 

@@ -140,7 +140,7 @@ def observed_fit(
             warnings.warn(f"shards is {shards}, but no file is split, and there are only {len(groups)}", stacklevel=1)
         # The kinds are inferred once, here, or each shard might find others.
         first = (rows, labels, weights) if isinstance(rows, Dataset) or not groups else next(groups[0].pieces())
-        schema = open_source(*first, learning=True).adapt(before) if groups else before
+        schema = open_source(first[0], first[1], first[2], learning=True).adapt(before) if groups else before
         with model_snapshot(model) as snapshot:
             rounds = _Rounds(model, schema, Features.of(snapshot), groups, held_out, threads)
         history = run_epochs(rounds.run, epochs, rounds, observer)
