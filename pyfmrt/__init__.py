@@ -6,7 +6,7 @@ import numpy.random  # noqa: F401
 
 from pyfmrt import convert
 from pyfmrt.data.dataset import Dataset, read
-from pyfmrt.errors import Error, InputError, ModelFileError, PrivacyBudgetError
+from pyfmrt.errors import Error, GuardError, InputError, ModelFileError, PrivacyBudgetError
 from pyfmrt.evaluation import evaluate
 from pyfmrt.kernels._dispatch import simd
 from pyfmrt.loading import load
@@ -32,6 +32,7 @@ __all__ = [
     "Dataset",
     "DeepFM",
     "Error",
+    "GuardError",
     "InputError",
     "Model",
     "ModelFileError",

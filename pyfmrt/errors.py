@@ -19,6 +19,10 @@ class PrivacyBudgetError(Error):
     """The step would spend more privacy than the model's budget allows."""
 
 
+class GuardError(Error):
+    """A new model scores the latest rows far worse than the one that it would replace. Nothing was changed."""
+
+
 class CapacityError(Error, MemoryError):
     """The model cannot grow: memory has run out, or it holds as many ids as it can."""
 

@@ -98,7 +98,10 @@ class Model(ModelBase):
         self.metadata = parts.metadata
 
     def _check_writable(self) -> None:
-        self._engine.check_writable()
+        self._engine.check_learnable()
+
+    def _erase(self, field: str, keys: list[int]) -> bool:
+        return field in self._engine.schema.numbers and erasures.erase(self._engine, keys)
 
     def _snapshot(self, scoring_only: bool = False) -> ModelSnapshot:
         engine = self._engine

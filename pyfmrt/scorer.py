@@ -56,6 +56,7 @@ class Scorer(Protocol):
     def _engine(self) -> Engine: ...
     def _snapshot(self, scoring_only: bool = False) -> Snapshot: ...
     def _check_writable(self) -> None: ...
+    def _erase(self, field: str, keys: list[int]) -> bool: ...
 
 
 def engine_of(scorer: Scorer) -> Engine:
@@ -77,6 +78,11 @@ def model_snapshot(model: Scorer) -> ModelSnapshot:
     """Of a plain model."""
     (snapshot,) = model._snapshot().scoring.values()
     return snapshot
+
+
+def erase_keys(scorer: Scorer, field: str, keys: list[int]) -> bool:
+    """`forget`, for tokens that are known only by their keys."""
+    return scorer._erase(field, keys)
 
 
 def check_writable(scorer: Scorer) -> None:

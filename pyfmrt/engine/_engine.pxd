@@ -20,6 +20,7 @@ cdef class Engine:
     cdef readonly object settings
     cdef readonly object schema
     cdef public object batcher  # where a private model that learns keeps the rows of its next step; else None
+    cdef public object owner_lock  # of the Runtime that alone may change it; else None
     cdef readonly Table table
     cdef public int64_t unknown_count
     cdef public set warned
@@ -33,6 +34,8 @@ cdef class Engine:
     cdef str policy
 
     cpdef int apply_unknown_policy(self, dict unknown, int64_t count, bint learning) except -1
+    cpdef int check_owner(self) except -1
+    cpdef int check_learnable(self) except -1
     cpdef int check_writable(self) except -1
 
 

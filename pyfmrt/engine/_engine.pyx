@@ -87,8 +87,8 @@ cdef class Engine:
         self._taken = False
 
     def take_counts_from(self, Engine earlier not None) -> None:
-        """For an engine that takes another's place: the unknown fields that it has counted, and warned about."""
-        self.warned, self.unknown_count = earlier.warned, earlier.unknown_count
+        """For an engine that takes another's place: its owner, and the unknown fields that it has met."""
+        self.warned, self.unknown_count, self.owner_lock = earlier.warned, earlier.unknown_count, earlier.owner_lock
 
     def use_textbook_steps(self) -> None:
         self.params.textbook = True
@@ -116,7 +116,19 @@ cdef class Engine:
             requests.check_rows(self, (row,), is_whole)
         self.apply_unknown_policy(batch.unknown, batch.unknown_count, False)
 
+    cpdef int check_owner(self) except -1:
+        if self.owner_lock is not None and not self.owner_lock._is_owned():
+            raise InputError(
+                "this model belongs to a Runtime, which would lose the change in a restart: "
+                "make it through the Runtime, or in a copy"
+            )
+        return 0
+
     cpdef int check_writable(self) except -1:
+        self.check_owner()
+        return self.check_learnable()
+
+    cpdef int check_learnable(self) except -1:
         if self._taken:
             raise InputError("a SpaceSwitch has taken this model over: use the switch, or the model that it gives back")
         if self.table.store.read_only:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from pyfmrt.errors import InputError, short_repr
+from pyfmrt.runtime.durable import FAULTS
 from pyfmrt.runtime.state import join
 from pyfmrt.switch.switchfile import PHASES
 from pyfmrt.util.extras import missing
@@ -21,9 +22,10 @@ __all__ = ["Collector"]
 _COUNTERS = frozenset(
     {
         *join.COUNTERS,
+        *FAULTS,
+        *("impressions", "late_outcomes"),
         *("refused_impressions", "skipped_negatives", "unknown_fields", "events", "dropped_events", "checkpoints"),
-        *("write_errors", "damaged_checkpoints", "torn_journals", "event_errors", "feed_errors"),
-        *("dropped_rows", "skipped_calls"),
+        *("feed_errors", "dropped_rows", "skipped_calls"),
     }
 )
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
@@ -51,12 +53,20 @@ class Collector(registry.Collector):
                     f"{short_repr(name)} cannot be a name in Prometheus: use letters, digits and underscores"
                 )
 
+    def describe(self) -> Iterator[Metric]:
+        """The names by which a registry refuses a second collector with this prefix."""
+        for key in dict.fromkeys(["rows", *self._source.stats()]):
+            yield self._family(key)
+
+    def _family(self, key: str) -> CounterMetricFamily | GaugeMetricFamily:
+        family = CounterMetricFamily if key in _COUNTERS else GaugeMetricFamily
+        return family(f"{self._prefix}_{key}", f'"{key}" of stats()', labels=list(self._labels))
+
     def collect(self) -> Iterator[Metric]:
         for key, value in self._source.stats().items():
             if key == "switch_phase":
                 value = 0 if value is None else 1 + PHASES.index(value)
             if isinstance(value, int | float):  # not a message, nor a metric that the rows do not define yet
-                family = CounterMetricFamily if key in _COUNTERS else GaugeMetricFamily
-                metric = family(f"{self._prefix}_{key}", f'"{key}" of stats()', labels=list(self._labels))
+                metric = self._family(key)
                 metric.add_metric([str(label) for label in self._labels.values()], float(value))
                 yield metric

@@ -62,6 +62,16 @@ class Repeater:
                 self._thread.join(seconds)
 
 
+def begin_work() -> object:
+    """For work that is handed to a thread. The exit waits until that thread calls `end_work`."""
+    _working[work := object()] = fork_count(), 0
+    return work
+
+
+def end_work(work: object) -> None:
+    del _working[work]
+
+
 def flush_at_exit(owner: object, flush: Callable[[Any], object]) -> None:
     _flushes[owner] = flush
 

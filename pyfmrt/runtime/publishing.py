@@ -2,10 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from pyfmrt.errors import InputError, ModelFileError
+from pyfmrt.runtime import background
 from pyfmrt.runtime.durable import Durable
 from pyfmrt.runtime.feed.ownership import learner_id
 from pyfmrt.runtime.feed.publisher import Draft, Publisher
@@ -15,8 +15,6 @@ from pyfmrt.util import checks, files
 
 
 class Publishing(Durable):
-    _clock: Callable[[], float]
-
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         self._publishing = threading.RLock()
         self._publishers: dict[str, Publisher] = {}
@@ -25,8 +23,8 @@ class Publishing(Durable):
 
     def _publisher(self, feed: files.PathArgument) -> Publisher:
         folder, state = os.path.realpath(files.path_text(feed)), os.path.realpath(self._checkpointer.folder.path)
-        if folder == state or (self._source and folder == os.path.realpath(self._source.address)):
-            raise InputError("the feed needs a folder of its own, apart from the state and the events")
+        if folder in (state, self._state.options.events, self._state.options.outcomes):
+            raise InputError("the feed needs a folder of its own, apart from the state, the events and the outcomes")
         if folder not in self._publishers:
             self._publishers[folder] = Publisher(folder, learner_id(state), self._faults)
         return self._publishers[folder]
@@ -41,11 +39,12 @@ class Publishing(Durable):
         snapshot |= self._batches is not None  # a private step moves every weight
         keep = checks.whole_number("keep", keep, 1, 10**9)
         self._check_open()  # a forked child must not wait for the lock
-        with self._publishing:
+        with background.uninterrupted(), self._publishing:
             with self._lock:
                 self._check_open()
+                self._repeat_erasures()
                 taken = snapshot_of(self._state.model, scoring_only=True)
-                draft = Draft(taken, self._state.structure_version, dtype, {"time": float(self._clock())})
+                draft = Draft(taken, self._state.structure_version, dtype, {"time": self._watermark.clock()})
             try:
                 with taken:
                     self._version = version = self._publisher(feed).publish(draft, snapshot, keep)

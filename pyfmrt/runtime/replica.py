@@ -9,14 +9,12 @@ from typing import Any
 
 from pyfmrt.errors import Error, InputError, ModelFileError
 from pyfmrt.runtime import background, served, system
-from pyfmrt.runtime.events import open_sink
-from pyfmrt.runtime.events.event import Event
+from pyfmrt.runtime.events import event, open_sink
 from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.feed import listing
 from pyfmrt.runtime.feed.follower import Follower, Version
 from pyfmrt.runtime.scoring_calls import ScoringCalls
 from pyfmrt.runtime.wire import records
-from pyfmrt.runtime.wire.record_types import RecordType
 from pyfmrt.scorer import engine_of
 from pyfmrt.util import checks, files, forks
 
@@ -38,7 +36,7 @@ class Replica(ScoringCalls):
         *,
         events: files.PathArgument | None = None,
         refresh_every: float | None = 1.0,
-        max_event_bytes: int = 256 << 20,
+        max_event_bytes: int = 2 << 30,
         clock: Callable[[], float] = system_time.time,
     ) -> None:
         self._feed = system.absolute(feed)
@@ -122,25 +120,38 @@ class Replica(ScoringCalls):
                 lock.release()
         return True
 
-    def impression(self, impression_id: str | bytes | int, row: Any, time: float | None = None) -> None:
-        """Hands an impression to the learner, without waiting for it or for the disk."""
-        key, packed = records.checked_id(impression_id), records.packed_impression(self.model, row)
-        self._send(Event(RecordType.IMPRESSION, key, self._time(time), packed))
+    def impression(
+        self,
+        impression_id: str | bytes | int,
+        row: Any,
+        time: float | None = None,
+        *,
+        weight: float = 1.0,
+        score: float | None = None,
+    ) -> None:
+        """Hands an impression to the learners, without waiting for them or for the disk. See `Runtime.impression`."""
+        record = event.impression(self.model, impression_id, row, self._time(time), weight, score, self.version)
+        self._send(record, time is None)
+
+    def outcome(
+        self, impression_id: str | bytes | int, name: str, value: float = 1.0, time: float | None = None
+    ) -> None:
+        """Hands an outcome to the learners. Its impression may have gone through any worker."""
+        self._send(event.outcome(impression_id, name, value, self._time(time)), time is None)
 
     def click(self, impression_id: str | bytes | int, time: float | None = None) -> None:
-        """Hands a click to the learner. Its impression may have gone through any worker."""
-        key = records.checked_id(impression_id)
-        self._send(Event(RecordType.CLICK, key, self._time(time)))
+        """`outcome(impression_id, "click")`."""
+        self.outcome(impression_id, "click", 1.0, time)
 
     def _time(self, time: float | None) -> float:
-        return records.checked_time(self._clock() if time is None else time)
+        return records.checked_event_time(self._clock() if time is None else time)
 
-    def _send(self, event: Event) -> None:
+    def _send(self, record: records.Record, clocked: bool) -> None:
         if self._sink is None:
             raise InputError("this Replica has no way to the learner: give both the same folder as `events`")
         if self._closed:
             raise Error("this Replica is closed")
-        self._sink.send(event)
+        self._sink.send(record, clocked)
 
     def stats(self) -> dict[str, Any]:
         """The model's counters, the lag behind the feed, and what became of this process's events."""

@@ -1,7 +1,7 @@
 """The learner: a model that goes on learning for months, and loses nothing that was flushed."""
 
-import contextlib
-import os
+import copy
+import math
 import time as system_time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 
 from pyfmrt import schema
-from pyfmrt.errors import Error, InputError, PrivacyBudgetError
+from pyfmrt.errors import InputError
 from pyfmrt.passes import metrics
-from pyfmrt.runtime import served
-from pyfmrt.runtime.events.event import Event
+from pyfmrt.runtime import background, retraining, served, system
+from pyfmrt.runtime._live import MetricsWindow
+from pyfmrt.runtime.events import address_of
+from pyfmrt.runtime.intake import Intake
 from pyfmrt.runtime.publishing import Publishing
-from pyfmrt.runtime.state.state import Options
+from pyfmrt.runtime.state import options
+from pyfmrt.runtime.state.options import REMEMBERED, Remembered
+from pyfmrt.runtime.state.origin import origin_of
 from pyfmrt.runtime.wire import records
 from pyfmrt.runtime.wire.record_types import RecordType
 from pyfmrt.scorer import Scorer, describe
@@ -22,19 +26,25 @@ from pyfmrt.switch.switch import check_overlap, checked_sides
 from pyfmrt.switch.switchfile import MODES, checked_horizon
 from pyfmrt.util import checks, files
 
-
-def _real_path(path: files.PathArgument) -> str:
-    return os.path.realpath(files.path_text(path))
+_CAUGHT_UP_ROWS = 10_000  # so few are learned while other changes wait
 
 
-class Runtime(Publishing):
+def _quality(window: MetricsWindow, binary: bool) -> dict[str, float | None]:
+    with background.uninterrupted():
+        scores, labels, weights = window.rows().astype(np.float64).T
+        return metrics.summary(scores, labels, weights, binary)
+
+
+class Runtime(Intake, Publishing):
     """Owns a model and the folder `state`. A copy of `initial` is the model only while that folder is empty.
 
-    An impression waits `click_window` seconds for its click, among at most `max_waiting`. `events` is the
-    folder through which replicas send theirs. `clock` gives the time wherever a call is given none.
+    An impression waits `click_window` seconds (600) for the outcome `label` ("click"), among at most `max_waiting`
+    (16 million). For `attribution_window` seconds more, a late outcome corrects what was learned. With `given`, only
+    impressions that have that outcome are learned. `events` is the folder through which replicas send theirs, and
+    `outcomes` one for the joined rows. The state folder remembers all these, so a restart need not give them.
 
     It keeps the share of negatives that the model's `negative_rate` names. Turn `downsample` off if the
-    source has done that already.
+    source has done that already. `clock` gives the time wherever a call is given none.
 
     With a private model, no row is ever in two noised steps: docs/deployment.md says what a crash then costs.
 
@@ -46,100 +56,31 @@ class Runtime(Publishing):
         state: files.PathArgument,
         initial: Scorer | None = None,
         *,
-        click_window: float = 600,
-        events: files.PathArgument | None = None,
-        max_waiting: int = 1_000_000,
-        downsample: bool = True,
+        click_window: float | Remembered = REMEMBERED,
+        events: files.PathArgument | Remembered | None = REMEMBERED,
+        max_waiting: int | Remembered = REMEMBERED,
+        downsample: bool | Remembered = REMEMBERED,
         clock: Callable[[], float] = system_time.time,
+        attribution_window: float | Remembered | None = REMEMBERED,
+        label: str | Remembered = REMEMBERED,
+        given: str | Remembered | None = REMEMBERED,
+        outcomes: files.PathArgument | Remembered | None = REMEMBERED,
     ) -> None:
-        options = Options(
-            checks.number("click_window", click_window, 0, records.MAX_SECONDS),
-            checks.whole_number("max_waiting", max_waiting, 1, records.MAX_WAITING),
-            checks.flag("downsample", downsample),
+        chosen = options.checked(
+            click_window=click_window,
+            max_waiting=max_waiting,
+            downsample=downsample,
+            attribution_window=attribution_window,
+            label=label,
+            given=given,
+            events=events if events is None or isinstance(events, Remembered) else address_of(events),
+            outcomes=outcomes if outcomes is None or isinstance(outcomes, Remembered) else system.real_path(outcomes),
         )
-        initial = None if initial is None else served.learnable("initial", initial)
-        self._clock = records.checked_clock(clock)
-        if events is not None and _real_path(events) == _real_path(state):
-            raise InputError("the events need a folder of their own, apart from the state")
-        super().__init__(state, initial, options, events)
-
-    def _time(self, time: float | None) -> float:
-        return records.checked_time(self._clock() if time is None else time)
-
-    def impression(self, impression_id: str | bytes | int, row: Any, time: float | None = None) -> None:
-        """The row is learned by the first `poll` after its window has closed: as 1 if it was clicked, else as 0."""
-        try:
-            key, packed = records.checked_id(impression_id), records.packed_impression(self.model, row)
-            shown_at = self._time(time)
-            with self._lock:
-                join = self._state.join
-                if len(join) >= join.capacity and join.is_due(now := min(shown_at, self._time(None))):
-                    with contextlib.suppress(PrivacyBudgetError):  # `poll` raises it, and a request must not fail
-                        self._take_events(now)
-                        self._close_windows(now)
-                self._take_call(*Event(RecordType.IMPRESSION, key, shown_at, packed).record())
-        except (Error, Warning):
-            self._refused_calls += 1
-            raise
-
-    def click(self, impression_id: str | bytes | int, time: float | None = None) -> None:
-        """Marks an impression as clicked, even one that has yet to arrive."""
-        try:
-            self._take_call(*Event(RecordType.CLICK, records.checked_id(impression_id), self._time(time)).record())
-        except Error:
-            self._refused_calls += 1
-            raise
-
-    def poll(self, time: float | None = None) -> int:
-        """Takes in the workers' events, learns the impressions whose windows have closed, and returns how many."""
-        now = self._time(time)  # first, so that every click made before it has had the time to arrive
-        with self._lock:
-            self._check_open()
-            closed = self._take_events(now) + self._close_windows(now)
-            if self._state.join.can_expire(now) and not self._state.paused:
-                self._change(RecordType.EXPIRE, now)
-            if (
-                self._source is not None and self._source.awaits_acknowledgement
-            ) or self._checkpointer.has_outgrown_journal():
-                self._flush_unasked()
-            return closed
-
-    def _take_events(self, now: float) -> int:
-        """Returns how many windows it closed to make room."""
-        if self._source is None:
-            return 0
-        join, closed = self._state.join, 0
-        for delivery in self._source.deliveries(self._state.cursors):
-            if len(join) + len(delivery.events) > join.capacity:
-                closed += self._close_windows(min(delivery.time, now))
-            events = [event.record() for event in delivery.events]
-            self._change(RecordType.EVENTS, delivery.stream, delivery.end, delivery.dropped, events)
-        while self._source.gone:
-            self._change(RecordType.EVENTS_GONE, self._source.gone.pop())
-        return closed
-
-    def _close_windows(self, now: float) -> int:
-        closed = 0
-        while not self._state.paused and self._state.join.is_due(now):
-            self._change(RecordType.CLOSE_WINDOW)
-            closed += 1
-        return closed
-
-    def pause(self) -> None:
-        """For an outage of the click feed: no window closes until `resume`, so silence is not learned as "no click"."""
-        self._change(RecordType.PAUSE)
-
-    def resume(self, keep_waiting: bool = False) -> None:
-        """Ends a pause, and discards the waiting impressions, whose clicks may be lost.
-
-        With `keep_waiting` they stay: for when the delayed clicks have all been given, with their own times.
-        """
-        keep_waiting = checks.flag("keep_waiting", keep_waiting)
-        with self._lock:
-            self._check_open()
-            if self._state.paused:
-                self._take_events(self._time(None))
-                self._change(RecordType.RESUME, keep_waiting)
+        folders = [system.real_path(state), *filter(None, map(chosen.get, ("events", "outcomes")))]
+        if len(set(folders)) < len(folders):
+            raise InputError("the state, the events and the outcomes each need a folder of their own")
+        super().__init__(state, None if initial is None else served.learnable("initial", initial), chosen, clock)
+        self._start_intake()
 
     def add_field(self, name: str, kind: schema.FieldKind = "categorical") -> None:
         """`Model.add_field`, journalled."""
@@ -150,29 +91,61 @@ class Runtime(Publishing):
         self._change(RecordType.REMOVE_FIELD, schema.named_field(name, "categorical").name)
 
     def forget(self, field: str, token: Any) -> bool:
-        """`Model.forget`, journalled."""
+        """`Model.forget`, journalled. No row given before it, and no model given later, brings the token back."""
         known = describe(self.model).schema
         name, kind = known.fields[known.number_of(field)]
         known.keys_of(field, token)
         plain = None if kind == "numeric" else records.portable_value(token)
-        return bool(self._change(RecordType.FORGET, name, plain))
+        with self._lock:
+            self._check_open()
+            self._take_deliveries(-math.inf, self._watermark.clock())
+            return self._erase(name, plain, self._latest_time())
 
-    def replace_model(self, model: Scorer) -> None:
+    def replace_model(self, model: Scorer, *, since: float | None = None, force: bool = False) -> None:
         """Goes on with a copy of this model, whose fields may differ. Waiting impressions are learned by it.
 
+        With `since`, the copy first learns the rows in `outcomes` from that time on. Unless `force` is set, a model
+        that scores the latest rows far worse than the present one raises GuardError. Scoring goes on meanwhile.
         It is refused during a switch, which would otherwise be lost without a word.
         """
         served.learnable("the new model", model)
+        force, state = checks.flag("force", force), self._state
         with self._lock:
-            self._check_open()
-            self._state.plain_model()
-            self._state.check_model(model)
-            self._take_steps()  # rows that are spent already were charged to the old model
-            self._make_room()  # now, so that the record goes to the journal file that the model's file is named for
-            name = self._checkpointer.folder.save_replacement(model, self._journal.number)
-            self._apply((RecordType.REPLACE_MODEL, name))
-            self._serve_own_model()
-            self._checkpointer.folder.lacks_spare = True
+            self._check_replacement(model)
+        origin, model = origin_of(model), copy.deepcopy(model)
+        catch_up = None if since is None else self._catch_up(model, records.checked_event_time(since))
+        with background.uninterrupted(), self._lock:
+            self._check_replacement(model)
+            if catch_up is not None:
+                state.log.write()
+                catch_up.run()
+            if not force and self._batches is None:  # the answer would tell of a private model's rows
+                retraining.check_quality(model, state.model, *self._recent_rows())
+            self._install(model)
+            self._apply((RecordType.ORIGIN, *origin))
+
+    def _check_replacement(self, model: Scorer) -> None:
+        self._check_open()
+        self._state.plain_model()
+        self._state.check_model(model)
+
+    def _catch_up(self, model: Scorer, since: float) -> retraining.CatchUp:
+        """Learns all but the last few rows while this runtime goes on adding more."""
+        chosen = self._state.options
+        if self._batches is not None:
+            raise InputError("a private model cannot catch up, which would put rows in a second noised step")
+        if chosen.outcomes is None:
+            raise InputError("`since` needs the joined rows: give the Runtime a folder as `outcomes`")
+        if describe(model).settings.binary != self._state.downsampler.binary:
+            raise InputError("`since` needs a model with the present one's task, whose labels the outcome log holds")
+        catch_up, rows = retraining.CatchUp(model, chosen.outcomes, since, chosen.downsample), math.inf
+        while True:
+            with self._lock:
+                self._check_open()
+                self._state.log.write()
+            if not _CAUGHT_UP_ROWS < (latest := catch_up.run()) < rows:
+                return catch_up
+            rows = latest
 
     def begin_switch(
         self,
@@ -218,17 +191,21 @@ class Runtime(Publishing):
         It takes no lock, so it answers while the disk does not.
         """
         model, state = self.model, self._state
-        scores, labels, weights = state.downsampler.outcomes().astype(np.float64).T
-        quality = metrics.summary(scores, labels, weights, state.downsampler.binary)
+        quality, as_served = (
+            _quality(window, state.downsampler.binary) for window in (state.downsampler.window, state.served)
+        )
         return {
             **served.stats(model),
             "window_rows": quality.pop("rows"),
             **quality,
+            **{f"served_{name}": value for name, value in as_served.items() if not name.startswith("mean")},
             "skipped_negatives": state.downsampler.skipped,
             **state.join.stats(),
             **state.counts,
             **({} if state.batches is None else state.batches.stats()),
             "paused": state.paused,
+            "outage": self._outage,
+            "lag_seconds": self._watermark.lag,
             "rows_past_position": state.past_position,
             "version": self._version,
             "journal_bytes": self._journal.size,

@@ -13,12 +13,15 @@ from pyfmrt.util._sync import close_in_children, fork_count
 
 
 class Handle:
-    """A file descriptor that a forked child does not keep: it would hold a lock beyond its parent's death."""
+    """A file descriptor that a forked child does not keep: it would hold a lock beyond its parent's death.
+
+    A file that it makes is for its owner alone, since most hold raw rows.
+    """
 
     _descriptor = -1
 
     def __init__(self, path: str, flags: int) -> None:
-        self._forks, self._descriptor = fork_count(), os.open(path, flags, 0o666)
+        self._forks, self._descriptor = fork_count(), os.open(path, flags, 0o600)
         close_in_children(self._descriptor, True)
 
     @property
@@ -42,7 +45,7 @@ class Handle:
             fcntl.flock(self.descriptor, fcntl.LOCK_UN)
         self.close()
 
-    def write_at(self, data: bytes, offset: int) -> None:
+    def write_at(self, data: bytes | bytearray, offset: int) -> None:
         done = 0
         while done < len(data):
             done += os.pwrite(self.descriptor, memoryview(data)[done:], offset + done)
@@ -68,6 +71,29 @@ def absolute(path: files.PathArgument) -> str:
     return os.path.abspath(files.path_text(path))
 
 
+def real_path(path: files.PathArgument) -> str:
+    return os.path.realpath(files.path_text(path))
+
+
+def is_unlocked(descriptor: int) -> bool:
+    """Any number of readers may ask at once."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return True
+
+
+def share_like(folder: str, path: str) -> None:
+    """Opens what was made in a folder to the folder's group, if the folder was set up for that group to write in."""
+    status = os.stat(folder)
+    if status.st_mode & stat.S_IWGRP and (status.st_mode & stat.S_ISGID or not status.st_mode & stat.S_IRWXO):
+        with contextlib.suppress(PermissionError):  # this user is not in the group
+            os.chown(path, -1, status.st_gid)
+            os.chmod(path, 0o2770 if os.path.isdir(path) else 0o660)
+
+
 def regular_files(folder: str, pattern: re.Pattern[str]) -> list[tuple[str, os.stat_result]]:
     """In order of name. Whatever else has such a name is passed over: opening a pipe would wait for ever."""
     found = []
@@ -83,12 +109,12 @@ def regular_files(folder: str, pattern: re.Pattern[str]) -> list[tuple[str, os.s
     return found
 
 
-def made_folder(path: files.PathArgument) -> str:
+def made_folder(path: files.PathArgument, private: bool = False) -> str:
     folder = absolute(path)
     with files.reporting(folder, ModelFileError):
         if not os.path.isdir(folder):
-            os.makedirs(folder, exist_ok=True)
-            sync_folder(os.path.dirname(folder))
+            os.makedirs(folder, 0o700 if private else 0o777, exist_ok=True)
+            files.sync_folder(os.path.dirname(folder))
     return folder
 
 
@@ -99,11 +125,6 @@ def locked_folder(folder: str, rival: str) -> Handle:
             handle.close()
             raise ModelFileError(f"{files.printable(folder)}: {rival}")
     return handle
-
-
-def sync_folder(folder: str) -> None:
-    with contextlib.suppress(OSError), Handle(folder, os.O_RDONLY) as handle:  # some file systems cannot
-        os.fsync(handle.descriptor)
 
 
 def remove(path: str) -> None:

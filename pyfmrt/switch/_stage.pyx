@@ -268,6 +268,7 @@ cdef class SwitchBase(ForkAware):
         cdef Batch batch = space.batch
         cdef Example example
         cdef double result
+        stage.check_owner()
         if not self._learns or self._step_lock._is_owned():
             self._check_changeable()
         example.label = checked_label(label, stage.rules.link != IDENTITY)

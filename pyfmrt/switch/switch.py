@@ -36,9 +36,6 @@ from pyfmrt.table import layout
 from pyfmrt.util import checks, files
 from pyfmrt.util.parallel import ahead, checked_threads
 
-# What a Runtime serves. A change of phase that its journal knew nothing of would make the rest impossible to replay.
-under_runtime: "weakref.WeakSet[Scorer]" = weakref.WeakSet()
-
 
 def checked_sides(schema: Schema, retiring: Any, arriving: FieldsArgument) -> tuple[list[str], list[Field]]:
     if isinstance(retiring, str | bytes) or not isinstance(retiring, Iterable):
@@ -82,7 +79,7 @@ class SpaceSwitch(SwitchBase):
             raise InputError("a switch takes a model, and this is a SpaceSwitch: finish or abandon the switch first")
         if not isinstance(model, Model):
             raise InputError(f"a switch takes a model first, not {short_repr(model)}")
-        if model in under_runtime:
+        if engine_of(model).owner_lock is not None:
             raise InputError("this model belongs to a Runtime: call the Runtime's begin_switch(), or switch a copy")
         self._begin(model, retiring, arriving, mode, horizon)
 
@@ -135,6 +132,7 @@ class SpaceSwitch(SwitchBase):
 
     def _check_changeable(self) -> None:
         self._check_writable()
+        self._stage.check_owner()
         if self._step_lock._is_owned():  # type: ignore[attr-defined]
             raise InputError("a signal handler or a finalizer cannot change a switch whose step it has interrupted")
 
@@ -147,7 +145,7 @@ class SpaceSwitch(SwitchBase):
 
     def _check_free(self, call: str) -> None:
         self._check_initialised()
-        if self in under_runtime:
+        if self._stage.owner_lock is not None:
             raise InputError(f"this switch belongs to a Runtime: call the Runtime's {call}()")
 
     def _catch_up(self) -> None:
@@ -329,6 +327,10 @@ class SpaceSwitch(SwitchBase):
             if self._state.is_cut and field in self._state.retiring:  # its kind is no longer known
                 with contextlib.suppress(InputError):
                     keys += Schema([Field(field, "id")]).keys_of(field, token)
+            return self._erase(field, keys)
+
+    def _erase(self, field: str, keys: list[int]) -> bool:
+        with self._batch_lock:
             keys = table_keys(keys, self._state.settings.buckets or 0)
             with self._changing() as state:
                 changed, copies = state.forgetting(keys)

@@ -191,7 +191,7 @@ def test_wrong_events_are_counted_and_what_was_taken_can_be_replayed(tmp_path):
                 runtime.poll(time=10 + turn)
                 runtime.flush()
                 runtime.poll(time=1e15)
-                assert not os.listdir(tmp_path / "events")
+                assert not list(tmp_path.glob("events/*.log"))
             errors, before = errors + runtime.stats()["event_errors"], runtime.stats()
         with Runtime(tmp_path / "state", click_window=0) as runtime:
             assert all(runtime.stats()[name] == before[name] for name in ("events", "dropped_events", "rows"))
@@ -317,7 +317,7 @@ def test_whatever_has_the_name_of_a_state_or_event_file_nothing_waits_for_it(tmp
 FALSE_LENGTHS = (b"\xdd" + struct.pack(">I", 50_000)) * 500 + bytes(50_000)  # 200 MB, if they are believed
 
 
-@pytest.mark.parametrize("pattern", ["state/journal-*", "state/*.state", "events/*"])
+@pytest.mark.parametrize("pattern", ["state/journal-*", "state/*.state", "events/*.log"])
 @pytest.mark.parametrize("payload", [FALSE_LENGTHS, msgpack.packb([0, [[1, b"e", 0, FALSE_LENGTHS]]])], ids=["", "row"])
 def test_false_lengths_claim_no_memory(tmp_path, pattern, payload):
     make_state(tmp_path), send_events(tmp_path / "events").rename(tmp_path / "events" / EVENT_FILE.replace("0", "1"))
@@ -367,7 +367,7 @@ def test_any_run_of_rows_comes_back_from_the_journal(tmp_path):
 def as_later_blocks(path):
     data = bytearray(path.read_bytes())
     end = next(frames.read_frames(path)).end
-    data[8] += 1
+    data[8] = frames.VERSION + 1
     data[:4] = struct.pack("<I", zlib.crc32(data[4:end]))
     path.write_bytes(data)
 
@@ -389,7 +389,7 @@ def test_a_later_version_of_a_state_file_is_refused_by_its_version_and_left_alon
     path = max(folder.glob(pattern))
     (as_later_model if path.suffix == ".fmrt" else as_later_blocks)(path)
     before = contents(folder)
-    with pytest.raises(ModelFileError, match=f"{path.name}: its format version is (2|99), .*: upgrade"):
+    with pytest.raises(ModelFileError, match=f"{path.name}: its format version is (3|99), .*: upgrade"):
         Runtime(folder)
     assert contents(folder) == before
 
@@ -398,8 +398,8 @@ def test_a_later_version_of_an_event_file_is_reported_by_its_version_and_left_al
     as_later_blocks(send_events(tmp_path / "events"))
     with Runtime(tmp_path / "state", new_model(), events=tmp_path / "events") as runtime:
         runtime.poll()
-    assert "format version is 2" in runtime.stats()["last_error"] and runtime.stats()["events"] == 0
-    assert os.listdir(tmp_path / "events") == [EVENT_FILE]
+    assert "format version is 3" in runtime.stats()["last_error"] and runtime.stats()["events"] == 0
+    assert (tmp_path / "events" / EVENT_FILE).exists()
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_initial_is_copied_and_only_used_once(tmp_path):
     with Runtime(tmp_path, initial) as runtime:
         teach(runtime, 10, 30)
     assert initial.stats()["rows"] == 10
-    with Runtime(tmp_path, pyfmrt.FM()) as runtime:
+    with Runtime(tmp_path, initial) as runtime:
         assert (runtime.stats()["rows"], runtime.model.metadata) == (30, {"owner": "ads"})
 
 

@@ -19,7 +19,7 @@ def taught(*labels):
 
 
 def oddities(runtime):
-    return {name: count for name in COUNTERS[2:] if (count := runtime.stats()[name])}
+    return {name: count for name in COUNTERS[1:] if (count := runtime.stats()[name])}
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_the_row_is_learned_as_it_was_when_shown(runtime):
     row = dict(ROWS[0])
     runtime.impression("a", row, time=0)
     row["site"] = "changed"
-    runtime.poll()
+    runtime.poll(time=10)
     assert bytes_of(runtime.model) == taught(0)
 
 
@@ -83,12 +83,16 @@ def test_the_order_of_arrival_changes_nothing_that_is_learned(tmp_path):
         assert bytes_of(runtime.model) == taught(*(number % 2 == 0 and number % 15 <= 10 for number in range(50)))
 
 
-def test_a_full_waiting_set_drops_new_impressions_unless_a_window_is_due(runtime):
+def test_a_full_waiting_set_drops_impressions_unless_a_window_is_due(runtime):
     for number in range(5):
-        runtime.impression(number, ROWS[number], time=number)
+        runtime.impression(number, ROWS[number], time=0)
     assert (runtime.stats()["waiting"], oddities(runtime)) == (3, {"dropped_impressions": 2})
     runtime.impression("later", ROWS[3], time=10)
-    assert (runtime.stats()["waiting"], bytes_of(runtime.model)) == (3, taught(0))
+    assert (runtime.stats()["waiting"], runtime.stats()["rows"], oddities(runtime)) == (
+        1,
+        3,
+        {"dropped_impressions": 2},
+    )
 
 
 def test_clicks_for_unknown_ids_are_bounded(runtime):

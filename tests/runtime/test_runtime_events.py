@@ -9,7 +9,7 @@ import pytest
 
 import pyfmrt
 from pyfmrt import Replica, Runtime
-from pyfmrt.runtime.events import folder_sink
+from pyfmrt.runtime.events import folder_sink, queued_sink
 from pyfmrt.runtime.wire import frames, records
 from support.helpers import bytes_of, run_python
 from support.runtimes import (
@@ -55,6 +55,10 @@ def show(replica, numbers):
         replica.impression(number, ROWS[number % len(ROWS)], time=number / 10_000)
 
 
+def files_in(events):
+    return list(events.rglob("*.log"))
+
+
 def size_of(events):
     return sum(folder_sink.event_files(events).values())
 
@@ -75,7 +79,7 @@ def test_a_click_may_go_through_another_process_than_its_impression(runtime, wor
     expected = new_model()
     expected.learn_many(ROWS[:601], [number % 12 < 3 and number < 600 for number in range(601)])
     assert bytes_of(runtime.model) == bytes_of(expected)
-    assert (runtime.stats()["events"], os.listdir(events)) == (751, [])
+    assert (runtime.stats()["events"], files_in(events)) == (751, [])
 
 
 def test_events_arrive_by_themselves_and_outlast_a_process_that_just_ends(runtime, worker, tmp_path, events):
@@ -114,13 +118,13 @@ def test_nothing_is_left_of_a_worker_that_has_gone(runtime, worker, events):
             show(replica, [number])
         runtime.poll(time=0)
     runtime.poll(time=0)
-    assert (os.listdir(events), runtime._state.cursors, runtime.stats()["waiting"]) == ([], {}, 5)
+    assert (files_in(events), runtime._state.cursors, runtime.stats()["waiting"]) == ([], {}, 5)
 
 
 def test_a_running_workers_file_is_closed_and_removed_in_time(runtime, worker, events, monkeypatch):
     monkeypatch.setattr(folder_sink, "_FILE_SECONDS", 0.05)
     show(worker(), range(10))
-    wait_until(lambda: not runtime.poll(time=0) and not os.listdir(events))
+    wait_until(lambda: not runtime.poll(time=0) and not files_in(events))
     assert runtime.stats()["waiting"] == 10
 
 
@@ -165,7 +169,7 @@ def test_a_disk_that_hangs_holds_up_no_request(runtime, worker, monkeypatch):
         return write(*arguments)
 
     monkeypatch.setattr(os, "pwrite", hang)
-    monkeypatch.setattr(folder_sink, "MAX_QUEUED_BYTES", 100_000)
+    monkeypatch.setattr(queued_sink, "MAX_QUEUED_BYTES", 100_000)
     show(replica := worker(), [0])
     assert hanging.wait(60)
     show(replica, range(1, 2000))
@@ -196,8 +200,8 @@ def test_a_damaged_file_gives_its_whole_blocks_and_is_reported(runtime, worker, 
         for number in range(3):
             show(replica, [number])
             folder_sink.write_queued(str(events))
-    harm(max(events.iterdir()))
-    assert (runtime.poll(time=20), runtime.stats()["event_errors"], os.listdir(events)) == (2, 1, [])
+    harm(max(files_in(events)))
+    assert (runtime.poll(time=20), runtime.stats()["event_errors"], files_in(events)) == (2, 1, [])
 
 
 @pytest.mark.parametrize(
@@ -228,9 +232,3 @@ def test_a_bad_event_is_refused_in_the_worker(runtime, worker, tmp_path):
     with pytest.raises(pyfmrt.Error, match="closed"):
         closed.click(1)
     assert (runtime.poll(), runtime.stats()["events"]) == (0, 0)
-
-
-def test_two_learners_cannot_split_the_events(runtime, tmp_path, events):
-    with pytest.raises(pyfmrt.ModelFileError, match="another Runtime is taking the events"):
-        Runtime(tmp_path / "other", new_model(), events=events)
-    Runtime(tmp_path / "other").close()

@@ -126,7 +126,7 @@ def test_a_replacement_that_was_never_flushed_leaves_no_file(folder):
         assert len(kept) == 1 and list(folder.glob("model-*")) == kept and runtime.stats()["rows"] == 310
 
 
-def test_a_journal_cut_or_changed_at_any_byte_gives_the_last_whole_flush(tmp_path, no_syncing):
+def test_a_journal_cut_or_changed_at_any_byte_gives_the_last_whole_flush_or_is_refused_untouched(tmp_path, no_syncing):
     with Runtime(tmp_path, pyfmrt.FM(["ad"])) as runtime:
         ends, states = [0], [state_of(runtime)]
         for number in range(1, 4):
@@ -140,6 +140,12 @@ def test_a_journal_cut_or_changed_at_any_byte_gives_the_last_whole_flush(tmp_pat
         flushes = sum(end <= at for end in ends[1:])
         for content in (whole[:at], whole[:at] + bytes([whole[at] ^ 0x80]) + whole[at + 1 :]):
             journal.write_bytes(content)
+            if len(content) == len(whole) and flushes < 2:  # a flush follows the damage
+                before = contents(tmp_path)
+                with pytest.raises(ModelFileError, match=f"damaged after byte {ends[flushes]}, and flushed records"):
+                    Runtime(tmp_path)
+                assert contents(tmp_path) == before
+                continue
             with Runtime(tmp_path) as runtime:
                 assert (runtime.position or 0, state_of(runtime)) == (flushes, states[flushes])
                 assert runtime.stats()["torn_journals"] == (len(content) > ends[flushes])
@@ -203,7 +209,7 @@ def _require_more(folder):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda folder: _append_block(folder, b"", version=2),
+        lambda folder: _append_block(folder, b"", version=3),
         lambda folder: _append_block(folder, records.pack([99])),
         _require_more,
     ],
@@ -317,7 +323,7 @@ def test_an_interrupt_inside_a_change_commits_nothing_more(folder, monkeypatch):
         raise KeyboardInterrupt
 
     with Runtime(folder) as runtime:
-        monkeypatch.setattr("pyfmrt.runtime.state.join.ClickJoin.strip_fields", interrupted)
+        monkeypatch.setattr("pyfmrt.runtime.state.join.Join.mark", interrupted)
         with pytest.raises(KeyboardInterrupt):
             runtime.remove_field("site")
         with pytest.raises(pyfmrt.Error, match="open it again"):

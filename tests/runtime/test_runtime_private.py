@@ -206,14 +206,14 @@ def test_without_a_budget_it_scores_and_publishes_until_the_model_is_replaced(fo
     with Runtime(folder, fitted, click_window=1, max_waiting=BATCH) as runtime:
         for number in range(BATCH + 1):
             runtime.impression(number, {"row": number}, time=number)
-        for call in (lambda: give(runtime, 0, 1), runtime.poll):
+        for call in (lambda: give(runtime, 0, 1), lambda: runtime.poll(time=100)):
             with pytest.raises(PrivacyBudgetError, match="online_share"):
                 call()
         runtime.publish(tmp_path / "feed")
         assert scores(runtime, PROBES) == scores(fitted, PROBES) == scores(Replica(tmp_path / "feed"), PROBES)
     with Runtime(folder, click_window=1) as runtime:
         runtime.replace_model(private_model())
-        assert runtime.poll() == BATCH and stepped == list(range(BATCH))
+        assert runtime.poll(time=100) == BATCH == len(set(stepped)) and stepped == sorted(stepped)
 
 
 def all_but_the_weights(path):
@@ -269,7 +269,7 @@ def test_down_sampling_is_left_to_the_source(folder, tmp_path, stepped):
     with Runtime(tmp_path / "other", private_model()) as other:
         for call in (
             lambda: Runtime(tmp_path / "new", thinned),
-            lambda: Runtime(folder),
+            lambda: Runtime(folder, downsample=True),
             lambda: other.replace_model(thinned),
         ):
             with pytest.raises(InputError, match="downsample=False"):

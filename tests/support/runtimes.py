@@ -19,6 +19,7 @@ ROWS, CLICKS = AdLog(seed=5, scale=0.05).rows(4000)
 _OF_THIS_PROCESS = {
     *("version", "journal_bytes", "unwritten_bytes", "checkpoints", "checkpointing", "bytes", "unknown_fields"),
     *("write_errors", "damaged_checkpoints", "torn_journals", "event_errors", "last_error"),
+    *("clock_errors", "outage_polls", "overloads", "outage", "lag_seconds"),
 }
 
 needs_linux = pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads /proc")

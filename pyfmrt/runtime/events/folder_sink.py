@@ -1,35 +1,35 @@
-"""A worker's end of the events folder. Requests only queue events; a thread of the sink's own meets the disk."""
+"""A worker's end of the events folder. It appends to files of its own, which it keeps locked."""
 
+import contextlib
 import os
 import re
-import threading
+import struct
 import time
 import weakref
-from collections import deque
 
 from pyfmrt.runtime import system
-from pyfmrt.runtime.events.event import Event
+from pyfmrt.runtime.events.queued_sink import OUTCOME_RESERVE, Parcel, QueuedSink
 from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.wire import frames
 from pyfmrt.runtime.wire.records import pack
-from pyfmrt.util._sync import ForkAware
 
-MAX_QUEUED_BYTES = 16 << 20
-_EVENT_OVERHEAD = 200  # bytes of Python objects around a queued event
 _BLOCK_BYTES = 1 << 18
 _FILE_BYTES = 4 << 20
 _FILE_SECONDS = 10.0  # the learner deletes only closed files, so this bounds how long their rows lie there
-_WRITE_SECONDS = 0.02
 _RECOUNT_SECONDS = 0.25
 _RECOUNT_BYTES = 1 << 20  # each worker can overfill the folder by about this much
-_CLICK_RESERVE = 8  # one part in this many is kept for clicks: a lost one is a wrong label, a lost impression none
-_NAME = re.compile(r"events-[0-9a-f]{32}\.log")
+_NAME = re.compile(r"(events|held)-[0-9a-f]{32}\.log")
 
 _sinks: "weakref.WeakValueDictionary[int, FolderSink]" = weakref.WeakValueDictionary()
 
 
 def new_name() -> str:
     return f"events-{time.time_ns():016x}{os.urandom(8).hex()}.log"
+
+
+def held_since(name: str) -> float | None:
+    """The time in the name of an empty file by which a worker says that it cannot write its outcomes."""
+    return float(struct.unpack(">d", bytes.fromhex(name[5:21]))[0]) if name.startswith("held-") else None
 
 
 def event_files(folder: str) -> dict[str, int]:
@@ -44,130 +44,85 @@ def write_queued(folder: str) -> None:
             sink.drain()
 
 
-class FolderSink(ForkAware):
-    """Events that fit neither the queue nor `max_bytes` of folder are dropped, and the learner is told how many."""
+class FolderSink(QueuedSink):
+    """The folder may grow to `max_bytes`."""
 
     def __init__(self, folder: str, max_bytes: int, faults: FaultLog) -> None:
-        self.folder, self._max_bytes, self._faults = folder, max_bytes, faults
-        self._after_fork()
+        self.folder, self._max_bytes = system.real_path(folder), max_bytes
+        super().__init__(faults, min(_BLOCK_BYTES, max_bytes // OUTCOME_RESERVE))
         _sinks[id(self)] = self
 
     def _after_fork(self) -> None:
-        """What the parent had queued is the parent's to send."""
-        self._queue: deque[tuple[Event, int]] = deque()
-        self._queued_bytes = self._sent = self._dropped = self._dropped_told = 0
-        self._queue_lock, self._disk_lock = threading.Lock(), threading.Lock()
-        self._writing = False
+        super()._after_fork()
         self._file: system.Handle | None = None
+        self._marker: tuple[str, system.Handle] | None = None
         self._size = self._serial = 0
         self._used = self._uncounted = 0  # bytes in the folder at the last count, and written by this process since
         self._opened_at = self._recount_at = 0.0
 
-    def send(self, event: Event) -> None:
-        self._check_fork()
-        size = len(event.id) + len(event.row) + _EVENT_OVERHEAD
-        reserve = 0 if event.is_click else MAX_QUEUED_BYTES // _CLICK_RESERVE
-        with self._queue_lock:
-            if self._queued_bytes + size + reserve > MAX_QUEUED_BYTES:
-                self._dropped += 1
-            else:
-                self._queue.append((event, size))
-                self._queued_bytes += size
-            was_writing, self._writing = self._writing, True
-        if not was_writing:
-            try:
-                # Not a daemon: a process that ends in good order waits for its last events.
-                threading.Thread(target=self._write_while_busy, name="pyfmrt-events", daemon=False).start()
-            except RuntimeError as error:
-                self._writing = False
-                self._faults.report("write_errors", f"events stay queued: {error}")
-
-    def _write_while_busy(self) -> None:
-        while True:
-            try:
-                self.drain(close=not threading.main_thread().is_alive())
-            except Exception as error:  # out of memory, say: the next event starts a new thread
-                self._writing = False
-                self._faults.report("write_errors", error)
-                return
-            time.sleep(_WRITE_SECONDS)
-            with self._queue_lock:
-                if not self._queue and self._file is None:
-                    self._writing = False
-                    return
-
-    def drain(self, close: bool = False) -> None:
-        """Writes what is queued now."""
-        self._check_fork()
-        with self._disk_lock:
-            left = len(self._queue)
-            while left:
-                events = self._take(left)
-                left -= len(events)
-                self._write(events)
-            if self._dropped > self._dropped_told:
-                self._write([])
-            if close or time.monotonic() - self._opened_at > _FILE_SECONDS:
-                self._close_file()
-
-    def close(self) -> None:
-        self.drain(close=True)
-
-    def _take(self, most: int) -> list[Event]:
-        events: list[Event] = []
-        taken = 0
-        while len(events) < most and taken <= min(_BLOCK_BYTES, self._max_bytes // _CLICK_RESERVE):
-            event, size = self._queue.popleft()
-            events.append(event)
-            taken += size
-        with self._queue_lock:
-            self._queued_bytes -= taken
-        return events
-
-    def _write(self, events: list[Event]) -> None:
-        cause = "it is full: is the learner polling and flushing?"
+    def _deliver(self, parcel: Parcel) -> None:
+        block = frames.framed(
+            pack([parcel.dropped, b"".join(parcel.events), parcel.lost, parcel.clocked]), self._serial
+        )
+        reserve = 0 if parcel.is_urgent else self._max_bytes // OUTCOME_RESERVE
         try:
-            if self._append(events, reserve=self._max_bytes // _CLICK_RESERVE):
-                return
-            clicks = [event for event in events if event.is_click]
-            lost = len(events) - (len(clicks) if clicks and self._append(clicks, reserve=0) else 0)
+            if self._uncounted > _RECOUNT_BYTES or time.monotonic() > self._recount_at:
+                os.makedirs(self.folder, 0o700, exist_ok=True)
+                self._used, self._uncounted = sum(event_files(self.folder).values()), 0
+                self._recount_at = time.monotonic() + _RECOUNT_SECONDS
+            if self._used + self._uncounted + len(block) + reserve > self._max_bytes:
+                raise OSError("it is full: is the learner polling and flushing?")
+            self._opened().write_at(block, self._size)
         except OSError as error:
-            cause, lost = error.strerror or str(error), len(events)
-            self._close_file()
-        if lost:
-            self._faults.report("write_errors", f"{self.folder}: events are being dropped: {cause}")
-            with self._queue_lock:
-                self._dropped += lost
-
-    def _append(self, events: list[Event], reserve: int) -> bool:
-        """False if that would leave the folder less room than `reserve`."""
-        dropped = self._dropped
-        block = frames.framed(pack([dropped - self._dropped_told, [event.record() for event in events]]), self._serial)
-        if self._uncounted > _RECOUNT_BYTES or time.monotonic() > self._recount_at:
-            os.makedirs(self.folder, exist_ok=True)
-            self._used, self._uncounted = sum(event_files(self.folder).values()), 0
-            self._recount_at = time.monotonic() + _RECOUNT_SECONDS
-        if self._used + self._uncounted + len(block) + reserve > self._max_bytes:
-            self._close_file()  # or the learner could not make room
-            return False
-        self._opened().write_at(block, self._size)
-        self._size, self._uncounted = self._size + len(block), self._uncounted + len(block)
-        self._serial, self._sent, self._dropped_told = self._serial + 1, self._sent + len(events), dropped
-        return True
+            self._give_up_file()
+            raise OSError(f"{self.folder}: {error.strerror or error}") from None
+        self._size, self._uncounted, self._serial = (
+            self._size + len(block),
+            self._uncounted + len(block),
+            self._serial + 1,
+        )
 
     def _opened(self) -> system.Handle:
         if self._file is None or self._size >= _FILE_BYTES or os.fstat(self._file.descriptor).st_nlink == 0:
             self._close_file()
-            file = system.Handle(os.path.join(self.folder, new_name()), os.O_WRONLY | os.O_CREAT | os.O_EXCL)
-            file.lock()  # held until the file is closed, which tells the learner that more may come
-            self._file, self._size, self._opened_at = file, 0, time.monotonic()
+            self._path = os.path.join(self.folder, new_name())
+            self._file, self._size, self._opened_at = self._locked(self._path), 0, time.monotonic()
         return self._file
+
+    def _locked(self, path: str) -> system.Handle:
+        """The lock is held until the file is closed, which tells the learner that more may come."""
+        file = system.Handle(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        system.share_like(self.folder, path)
+        file.lock()
+        return file
+
+    def _give_up_file(self) -> None:
+        """So that the learner can delete it to make room. A torn block would look like lost events."""
+        with contextlib.suppress(OSError):
+            if self._file is not None and self._size:
+                os.ftruncate(self._file.descriptor, self._size)
+            elif self._file is not None:
+                os.unlink(self._path)
+        self._close_file()
 
     def _close_file(self) -> None:
         file, self._file = self._file, None
         if file is not None:
             file.unlock()
 
-    def stats(self) -> dict[str, int]:
-        self._check_fork()
-        return {"events": self._sent, "queued_events": len(self._queue), "dropped_events": self._dropped}
+    def _note_held(self, since: float | None) -> None:
+        """By an empty file, for which even a full disk has room. Its lock tells whether the worker is still alive."""
+        with contextlib.suppress(OSError):
+            if since is None and self._marker is not None:
+                system.remove(self._marker[0])
+                self._marker = None
+            elif since is not None and self._marker is None:
+                path = os.path.join(self.folder, f"held-{struct.pack('>d', since).hex()}{os.urandom(8).hex()}.log")
+                file = self._locked(path + ".new")
+                os.rename(path + ".new", path)
+                self._marker = path, file
+
+    def _rest(self, closing: bool) -> bool:
+        if closing or time.monotonic() - self._opened_at > _FILE_SECONDS:
+            self._close_file()
+        return self._file is None

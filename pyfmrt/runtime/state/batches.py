@@ -4,23 +4,30 @@ Noise cannot be drawn again, so a step cannot be replayed: a second one from the
 privacy twice. Rows therefore wait here, and reach the model only once the journal on disk says that they are spent.
 """
 
-from collections.abc import Set
+from collections.abc import Callable
 from typing import Any
 
 from pyfmrt.errors import InputError
 from pyfmrt.optimizers import Private
-from pyfmrt.runtime.state.join import packed_without
+from pyfmrt.runtime.state import outcome_log
+from pyfmrt.runtime.state.options import Options
 from pyfmrt.scorer import Scorer, describe
 
 Example = tuple[float, float, bytes]  # label, weight, packed row
 
 
-def check_model(model: Scorer, private: bool, downsample: bool) -> None:
+def check_model(model: Scorer, private: bool, options: Options) -> None:
     """`private` is whether the state folder is."""
     if describe(model).settings.private != private:
         held, given = ("private", "is not") if private else ("not private", "is")
         raise InputError(f"the model in this state folder is {held}, and the one given {given}: use a new folder")
-    if private and downsample and describe(model).settings.negative_rate < 1:
+    if options.given == options.label:
+        raise InputError(f"given={options.given!r} is the label itself: name the later outcome as `label`")
+    if options.outcomes is not None:
+        outcome_log.check_fields(describe(model).schema)
+    if private and options.attribution_window:
+        raise InputError("a private model takes no attribution_window, which would put a row in a second noised step")
+    if private and options.downsample and describe(model).settings.negative_rate < 1:
         raise InputError(
             "a private model cannot be down-sampled here, since one label would decide the batches of all later rows: "
             "leave negative_rate at 1, or pass downsample=False if your source has dropped the negatives"
@@ -33,7 +40,7 @@ def _optimizer(model: Scorer) -> Private:
     return optimizer
 
 
-def _check_budget(model: Scorer) -> None:
+def check_budget(model: Scorer) -> None:
     describe(model).table.ledger.share_online(_optimizer(model))
 
 
@@ -56,7 +63,7 @@ class Batches:
         return size if len(self.waiting) >= size else 0
 
     def add(self, model: Scorer, example: Example) -> None:
-        _check_budget(model)
+        check_budget(model)
         self.waiting.append(example)
 
     def spend(self, model: Scorer, count: int) -> None:
@@ -67,9 +74,9 @@ class Batches:
         self.spent, self.waiting = self.waiting[:count], self.waiting[count:]
         self.unsaved += count
 
-    def strip_fields(self, fields: Set[str | int]) -> None:
+    def change_rows(self, change: Callable[[bytes], bytes]) -> None:
         for examples in (self.waiting, self.spent):
-            examples[:] = [(label, weight, packed_without(row, fields)) for label, weight, row in examples]
+            examples[:] = [(label, weight, change(row)) for label, weight, row in examples]
 
     def skip_call(self) -> None:
         if not self.calls_ahead:

@@ -1,51 +1,75 @@
 """Keeps a State on disk: decides when the journal is written and when a checkpoint is taken."""
 
+import os
 import threading
 import time
 from typing import Any
 
 from pyfmrt.errors import ModelFileError
+from pyfmrt.runtime import background, system
 from pyfmrt.runtime.fault_log import FaultLog
+from pyfmrt.runtime.state import checkpoint
 from pyfmrt.runtime.state.batches import check_model
 from pyfmrt.runtime.state.folder import StateFolder
-from pyfmrt.runtime.state.journal import BLOCK_BYTES, Journal, Place
-from pyfmrt.runtime.state.state import Options
-from pyfmrt.scorer import Scorer, Snapshot, describe, snapshot_of
+from pyfmrt.runtime.state.journal import BLOCK_BYTES, Journal
+from pyfmrt.runtime.state.migration import FIRST_MAX_WAITING
+from pyfmrt.runtime.state.options import Options
+from pyfmrt.runtime.state.origin import check_initial
+from pyfmrt.runtime.state.state import State
+from pyfmrt.scorer import Scorer, describe, snapshot_of
 from pyfmrt.util import files
 
 MAX_BACKLOG_BYTES = 64 << 20
 _CHECKPOINT_SECONDS = 3600
 
 
-def max_journal_bytes(model: Scorer) -> int:
-    """At least the model's size, so that checkpoints never write more than the journal does."""
-    return max(64 << 20, model.stats()["bytes"])
+def max_journal_bytes(state: State) -> int:
+    """At least a checkpoint's size, so that checkpoints never write more than the journal does."""
+    return max(64 << 20, state.model.stats()["bytes"] + 4 * (state.join.checkpoint_bytes + state.late.checkpoint_bytes))
 
 
-class Checkpoint(threading.Thread):
+class Checkpoint:
     """Writes one checkpoint while learning goes on. If it fails, the journal still holds everything."""
 
-    def __init__(
-        self, folder: StateFolder, faults: FaultLog, place: Place, snapshot: Snapshot, pieces: list[Any]
-    ) -> None:
-        super().__init__(name="pyfmrt-checkpoint", daemon=False)
+    def __init__(self, folder: StateFolder, faults: FaultLog, state: State, journal: Journal) -> None:
         self.failure: str | None = None
-        self._folder, self._faults, self._contents = folder, faults, (place, snapshot, pieces)
+        self.is_running = True
+        self._folder, self._faults, self._done = folder, faults, threading.Event()
+        with files.reporting(folder.path, ModelFileError):
+            rows = checkpoint.file_names(state), folder.row_files.names()
+        pieces = checkpoint.pieces_of(state)
+        self._contents = journal.begin_next_file(), snapshot_of(state.model), pieces, *rows
 
-    def run(self) -> None:
-        place, snapshot, pieces = self._contents
-        del self._contents
+    def start(self) -> None:
+        work = background.begin_work()
         try:
-            self._folder.write_checkpoint(place, snapshot, pieces)
+            threading.Thread(target=self._run, args=(work,), name="pyfmrt-checkpoint", daemon=True).start()
+        except RuntimeError:  # no thread is to be had
+            self._run(work)
+
+    def _run(self, work: object) -> None:
+        place, snapshot, pieces, rows, older = self._contents
+        del self._contents
+        self._thread = threading.current_thread()
+        try:
+            self._folder.write_checkpoint(place, snapshot, pieces, rows, older)
         except Exception as error:
             self.failure = f"a checkpoint could not be written: {error}"
             self._faults.report("write_errors", self.failure)
-        while pieces:  # a piece at a time, since freeing holds the GIL
-            pieces.pop()
+        finally:
+            while pieces:  # a piece at a time, since freeing holds the GIL
+                pieces.pop()
+            self.is_running = False
+            self._done.set()
+            background.end_work(work)
+
+    def wait(self) -> None:
+        self._done.wait()  # a `join` that Ctrl-C interrupts takes the thread for ended
+        if self._thread.name == "pyfmrt-checkpoint" and self._thread is not threading.current_thread():
+            self._thread.join(1)
 
     def finish(self) -> None:
-        if self.is_alive():
-            self.join()
+        self.wait()
         if self.failure is not None:
             raise ModelFileError(self.failure)
 
@@ -53,16 +77,25 @@ class Checkpoint(threading.Thread):
 class Checkpointer:
     """The caller lets one thread at a time change it."""
 
-    def __init__(self, path: files.PathArgument, initial: Scorer | None, options: Options, faults: FaultLog) -> None:
-        if initial is not None:
-            check_model(initial, describe(initial).settings.private, options.downsample)
+    def __init__(
+        self, path: files.PathArgument, initial: Scorer | None, given: dict[str, Any], faults: FaultLog
+    ) -> None:
+        """`given` are the caller's options. `options` then has those that are to hold."""
+        home = system.real_path(path)
+        new = Options(**given).changed(given, home)
+        if initial is not None and not os.path.exists(home):
+            check_model(initial, describe(initial).settings.private, new)
         self.folder = StateFolder(path, faults)
         try:
-            self.state, place = self.folder.recover(initial, options)
-            private = self.state.batches is not None
-            check_model(self.state.model, private, options.downsample)
-            if initial is not None and describe(initial).settings.private:  # or the caller would believe in a guarantee
-                check_model(initial, private, options.downsample)
+            self.state, place = self.folder.recover(initial, new)
+            stored, private = self.state.options, self.state.batches is not None
+            if self.state.identity is None and stored.max_waiting == FIRST_MAX_WAITING:
+                stored = stored._replace(max_waiting=Options().max_waiting)
+            self.options = stored.changed(given, home)
+            check_model(self.state.model, private, self.options)
+            if initial is not None:
+                check_model(initial, private, self.options)
+                check_initial(initial, self.state.model, self.state.origins, self.state.has_all_origins)
         except BaseException:
             self.folder.close()
             raise
@@ -76,12 +109,12 @@ class Checkpointer:
 
     @property
     def checkpointing(self) -> bool:
-        return self._checkpoint is not None and self._checkpoint.is_alive()
+        return self._checkpoint is not None and self._checkpoint.is_running
 
     def has_outgrown_journal(self) -> bool:
         """Whether this process has written enough, or run long enough, for a checkpoint."""
         aged = time.monotonic() - self._checkpointed_at >= _CHECKPOINT_SECONDS
-        return (aged or self.journal.size >= max_journal_bytes(self.state.model)) and not self.checkpointing
+        return (aged or self.journal.size >= max_journal_bytes(self.state)) and not self.checkpointing
 
     def checkpoint_is_due(self) -> bool:
         # By the file's age too, or a learner that is restarted often would keep its rows for ever.
@@ -93,15 +126,18 @@ class Checkpointer:
         journal = self.journal
         try:
             journal.write()
+            if self.state.log.is_due:
+                self.state.log.write()
         except ModelFileError as error:
             self._faults.report("write_errors", error)
-            if journal.backlog_bytes >= MAX_BACKLOG_BYTES:
+            if max(journal.backlog_bytes, self.state.log.unwritten_bytes) >= MAX_BACKLOG_BYTES:
                 journal.pending.limit = 0  # so that every change tries the disk first
                 raise ModelFileError(f"{error}; changes are refused until the journal can be written") from None
         journal.pending.limit = BLOCK_BYTES
 
     def commit(self) -> None:
         try:
+            self.state.log.sync()  # first, so that it has every row that the journal counts
             self.journal.commit()
         except ModelFileError as error:
             self._faults.report("write_errors", error)
@@ -134,23 +170,20 @@ class Checkpointer:
     def start_checkpoint(self) -> Checkpoint:
         """Right after a commit, so that a checkpoint always matches its position."""
         self.await_checkpoint()
-        pieces = self.state.pieces()
-        place = self.journal.begin_next_file()
-        self._checkpoint = Checkpoint(self.folder, self._faults, place, snapshot_of(self.state.model), pieces)
+        started = Checkpoint(self.folder, self._faults, self.state, self.journal)
         self._checkpointed_at, self.folder.checkpointed_at = time.monotonic(), time.time()
         self.folder.lacks_spare = False
         self.checkpoints, self._steps_at_checkpoint = self.checkpoints + 1, self._steps
-        try:
-            self._checkpoint.start()
-        except RuntimeError:  # no thread is to be had
-            self._checkpoint.run()
-        return self._checkpoint
+        started.start()
+        self._checkpoint = started
+        return started
 
     def await_checkpoint(self) -> None:
-        if self._checkpoint is not None and self._checkpoint.is_alive():
-            self._checkpoint.join()
+        if self._checkpoint is not None:
+            self._checkpoint.wait()
 
     def close(self) -> None:
         self.await_checkpoint()
         self.journal.close()
+        self.state.log.close()
         self.folder.close()

@@ -1,16 +1,27 @@
-"""Joins clicks to impressions. Until a window is closed, only the events' own times count, not their order."""
+"""Joins outcomes to impressions. Until a window is closed, only the events' own times count, not their order.
 
+Impressions lie in chunks, as the bytes that they came in. Each chunk has a slot for each of them, in order of time, and
+closing windows merges the chunks. Beyond `MEMORY_BYTES`, a chunk keeps only its slots in memory.
+"""
+
+import bisect
+import dataclasses
 import heapq
-import itertools
+import math
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Set
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
-from pyfmrt.runtime.events.event import Event
-from pyfmrt.runtime.wire.records import pack, unpack
+import numpy as np
+from numpy.typing import NDArray
+
+from pyfmrt.runtime.state import row_files
+from pyfmrt.runtime.state._join import SLOT, JoinBase, checksum, gather
+from pyfmrt.runtime.state._rows import Rows
+from pyfmrt.runtime.state.silence import Silence, bucket_seconds
 
 COUNTERS = (
-    "impressions",
     "clicks",
     "repeated_impressions",
     "dropped_impressions",
@@ -20,157 +31,327 @@ COUNTERS = (
     "early_clicks",
     "unknown_clicks",
 )
-_PIECE = 1000  # items copied or packed in one call, during which no other thread can score
+MEMORY_BYTES = 32 << 20
+_MAX_CLOSED = 10_000_000
+_MAX_UNMATCHED = 500_000
+_SHED_SHARE = 16  # one part in so many goes at a time
+_CACHED_CHUNKS = 8
+_PIECE = 1000  # items packed in one call, during which no other thread can score
 
-Waiting = tuple[float, int, bytes, bytes]  # time, serial number, id, packed row
-Piece = tuple[str, list[Any]]
-
-
-def in_pieces(name: str, items: Iterable[Any]) -> Iterator[Piece]:
-    rest = iter(items)
-    while piece := list(itertools.islice(rest, _PIECE)):
-        yield name, piece
-
-
-def _position(item: Any) -> int | None:
-    return item[0] if isinstance(item, tuple) and len(item) == 3 and isinstance(item[0], int) else None
+Slots = NDArray[np.void]
+Piece = tuple[str, Any] | Callable[[], tuple[str, Any]]  # a function is called by the thread that writes the checkpoint
+Cleaner = Callable[[bytes, int], bytes]  # takes an event and its chunk's number
 
 
-def without(row: Any, fields: Set[str | int]) -> Any:
-    """`fields` holds names, and positions for numbered rows. A row that has none of them is returned itself."""
-    if isinstance(row, dict) and not fields.isdisjoint(row):
-        return {name: value for name, value in row.items() if name not in fields}
-    if isinstance(row, tuple) and not fields.isdisjoint(map(_position, row)):
-        return tuple(item for item in row if _position(item) not in fields)
-    return row
+def in_pieces(name: str, items: list[Any]) -> Iterator[Piece]:
+    for start in range(0, len(items), _PIECE):
+        yield name, items[start : start + _PIECE]
 
 
-def packed_without(packed: bytes, fields: Set[str | int]) -> bytes:
-    row = unpack(packed)
-    stripped = without(row, fields)
-    return packed if stripped is row else pack(stripped)
+@dataclasses.dataclass(slots=True)
+class _Chunk:
+    number: int
+    slots: Slots  # never changed in place, so that a checkpoint can share it
+    events: bytes | None  # None once they are in a file
+    size: int
+    checksum: int = 0
+    closed: int = 0  # the slots before this one are closed
+    expired: int = 0  # and those before this one forgotten
+
+    def time(self, slot: int) -> float:
+        return float(self.slots["time"][slot])
 
 
-class ClickJoin:
-    """Holds at most `capacity` each of waiting impressions, clicks without an impression, and closed ids."""
+class Closed(NamedTuple):
+    rows: Rows | None  # None if they were discarded
+    slots: Slots
+    chunks: NDArray[np.int64]
+    labels: NDArray[np.float64]  # NaN without an outcome
 
-    def __init__(self, window: float, capacity: int) -> None:
-        self.window, self.capacity = window, capacity
-        self.counts = dict.fromkeys(COUNTERS, 0)
-        self._queue: list[Waiting] = []  # a heap
-        self._shown_at: dict[bytes, float] = {}
-        self._clicked: set[bytes] = set()
-        self._unmatched: OrderedDict[bytes, float] = OrderedDict()
-        self._closed: OrderedDict[bytes, float] = OrderedDict()  # tells a late click from an unknown one
 
-    def __len__(self) -> int:
-        return len(self._queue)
+def _places(slots: Slots) -> NDArray[np.int64]:
+    places = np.zeros(len(slots) + 1, np.int64)
+    np.cumsum(slots["size"], out=places[1:])
+    return places
 
-    def add(self, event: Event) -> None:
-        if event.is_click:
-            self._click(event.id, event.time)
-        else:
-            self._impression(event.id, event.time, event.row)
 
-    def _impression(self, key: bytes, time: float, row: bytes) -> None:
-        self.counts["impressions"] += 1
-        if key in self._shown_at or key in self._closed:
-            self.counts["repeated_impressions"] += 1
-        elif len(self._queue) >= self.capacity:
-            # Closing the oldest window early would turn slow clicks into negatives. This biases nothing.
-            self.counts["dropped_impressions"] += 1
-        else:
-            heapq.heappush(self._queue, (time, self.counts["impressions"], key, row))
-            self._shown_at[key] = time
-            if key in self._unmatched:
-                self._match_early(key, self._unmatched.pop(key), time)
+class Join(JoinBase):
+    def __init__(self, files: row_files.RowFiles) -> None:
+        self.counts, self.values, self.late = dict.fromkeys(COUNTERS, 0), {}, []
+        self.unmatched = OrderedDict()
+        self.open_events, self.open_slots, self.oldest_open = bytearray(), bytearray(), math.inf
+        self.newest = self.newest_outcome = self.behind = self.present = self.forgotten = -math.inf
+        self.silence, self.next_chunk = Silence(), 0
+        self._files = files
+        self._chunks: dict[int, _Chunk] = {}
+        self._to_close: list[tuple[float, int]] = []  # heaps of each chunk's next time, and its number
+        self._to_expire: list[tuple[float, int]] = []
+        self._cache: dict[int, bytes] = {}
+        self._bytes_in_memory = 0
 
-    def _match_early(self, key: bytes, clicked_at: float, shown_at: float) -> None:
-        if clicked_at > shown_at + self.window:
-            self.counts["late_clicks"] += 1
-        else:
-            self.counts["early_clicks"] += 1
-            self._clicked.add(key)
+    def set_window(self, window: float) -> None:
+        if bucket_seconds(window) != self.bucket_seconds:
+            self.bucket_seconds = bucket_seconds(window)
+            self.forget_rates()
+        self.window = window
 
-    def _click(self, key: bytes, time: float) -> None:
-        self.counts["clicks"] += 1
-        shown_at = self._shown_at.get(key)
-        if key in self._clicked:
-            self.counts["repeated_clicks"] += 1
-        elif key in self._unmatched:
-            self.counts["repeated_clicks"] += 1
-            self._unmatched[key] = min(time, self._unmatched[key])
-        elif key in self._closed or (shown_at is not None and time > shown_at + self.window):
-            self.counts["late_clicks"] += 1
-        elif shown_at is not None:
-            self._clicked.add(key)
-        else:
-            self._unmatched[key] = time
-            while len(self._unmatched) > self.capacity:
-                self._give_up_click()
+    def forget_rates(self) -> None:
+        self.silence = Silence()
 
-    def _give_up_click(self) -> None:
-        self._unmatched.popitem(last=False)
-        self.counts["unknown_clicks"] += 1
+    def bucket(self, time: float) -> float:
+        return time if math.isinf(time) else float(math.floor(time / self.bucket_seconds))
+
+    @property
+    def oldest(self) -> float:
+        """The time of the impression whose window closes first."""
+        return min(self._to_close[0][0], self.oldest_open) if self._to_close else self.oldest_open
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        return (self.waiting + self.closed) * SLOT.itemsize + self._bytes_in_memory
 
     def is_due(self, now: float) -> bool:
-        return bool(self._queue) and self._queue[0][0] + self.window <= now
+        return self.oldest + self.window <= now
 
-    def oldest(self) -> tuple[bytes, bool]:
-        """The packed row whose window closes first, and whether it was clicked."""
-        _, _, key, row = self._queue[0]
-        return row, key in self._clicked
+    def mark(self) -> int:
+        """The chunks of the impressions so far have lower numbers, and no later one has."""
+        self._seal()
+        self.next_chunk += 1
+        return self.next_chunk
 
-    def close_oldest(self) -> None:
-        time, _, key, _ = heapq.heappop(self._queue)
-        del self._shown_at[key]
-        self._clicked.discard(key)
-        self._closed[key] = time + self.window
-        while len(self._closed) > self.capacity:
-            self._closed.popitem(last=False)
+    def _seal(self) -> None:
+        if not self.open_slots:
+            return
+        slots, events = np.frombuffer(bytes(self.open_slots), SLOT), bytes(self.open_events)
+        if (slots["time"][1:] < slots["time"][:-1]).any():
+            slots = slots.take(np.argsort(slots["time"], kind="stable"))
+        chunk = _Chunk(self.next_chunk, slots, events, len(events))
+        name = row_files.name_of("waiting", chunk.number)
+        if self._bytes_in_memory + chunk.size > MEMORY_BYTES and self._files.write(name, events):
+            chunk.events, chunk.checksum = None, checksum(events)
+        self._enter(chunk)
+        self.open_events, self.open_slots, self.oldest_open = bytearray(), bytearray(), math.inf
+        self.next_chunk += 1
 
-    def discard_all(self) -> None:
-        self.counts["discarded_impressions"] += len(self._queue)
-        while self._queue:
-            self.close_oldest()
+    def _enter(self, chunk: _Chunk) -> None:
+        if chunk.expired < len(chunk.slots):
+            self._chunks[chunk.number] = chunk
+        if chunk.closed < len(chunk.slots):
+            heapq.heappush(self._to_close, (chunk.time(chunk.closed), chunk.number))
+            self._bytes_in_memory += len(chunk.events or b"")
+        if chunk.expired < chunk.closed:
+            heapq.heappush(self._to_expire, (chunk.time(chunk.expired), chunk.number))
 
-    def _is_stale(self, times: OrderedDict[bytes, float], now: float) -> bool:
-        return bool(times) and next(iter(times.values())) + self.window < now
+    def _shed(self) -> None:
+        """Drops the ids with the highest hashes, so that each hour, ad and label keeps the same share."""
+        self._seal()
+        chunks = list(self._chunks.values())
+        keys = np.concatenate([chunk.slots["key"][chunk.closed :] for chunk in chunks])
+        kept = self.capacity - self.capacity // _SHED_SHARE
+        keys.partition(kept)
+        self.counts["dropped_impressions"] += len(keys) - kept
+        self._chunks, self._to_close, self._to_expire, self._bytes_in_memory = {}, [], [], 0
+        for chunk in chunks:
+            dropped = chunk.slots["key"] >= keys[kept]
+            dropped[: chunk.closed] = False
+            if dropped.any():
+                self.remove_ids(chunk.slots.compress(dropped))
+                chunk.slots = chunk.slots.compress(~dropped)
+            self._enter(chunk)
+
+    def _bound_unmatched(self) -> None:
+        while len(self.unmatched) > min(self.capacity, _MAX_UNMATCHED):
+            self._give_up_outcome()
+
+    def _give_up_outcome(self) -> None:
+        key, outcomes = self.unmatched.popitem(last=False)
+        self.remove_id(key)
+        self.counts["unknown_clicks"] += len(outcomes)
+
+    def withdraw_outcome(self, key: int) -> None:
+        """One that was kept in case its impression was yet to come."""
+        if self.unmatched.pop(key, None) is not None:
+            self.remove_id(key)
+
+    def _next_due(self, now: float, before: float, most: int) -> list[tuple[_Chunk, Slots]]:
+        taken = []
+
+        def is_left(time: float) -> bool:
+            return time + self.window > now or self.bucket(time) >= before
+
+        while most and self.waiting and not is_left(self.oldest):
+            if not self._to_close or self.oldest_open < self._to_close[0][0]:
+                self._seal()
+            chunk = self._chunks[heapq.heappop(self._to_close)[1]]
+            start, times = chunk.closed, chunk.slots["time"]
+            rival = min([*self._to_close[:1], (self.oldest_open, self.next_chunk)])
+            find = bisect.bisect_right if chunk.number < rival[1] else bisect.bisect_left
+            stop = find(times, rival[0], start, min(start + most, len(times)))
+            if is_left(times[stop - 1]):
+                stop = bisect.bisect_left(times, True, start, stop, key=is_left)
+            taken.append((chunk, chunk.slots[start:stop]))
+            chunk.closed, most = stop, most - (stop - start)
+            if start == chunk.expired:
+                heapq.heappush(self._to_expire, (chunk.time(start), chunk.number))
+            if stop < len(times):
+                heapq.heappush(self._to_close, (chunk.time(stop), chunk.number))
+        return taken
+
+    def close(self, now: float, before: float, most: int, learned: bool) -> Closed:
+        """Up to `most` windows that have ended by `now`, of impressions in buckets before `before`, oldest first."""
+        taken = self._next_due(now, before, most)
+        slots = np.frombuffer(b"".join([part.data for _, part in taken]), SLOT)
+        chunks = np.array([chunk.number for chunk, _ in taken], np.int64).repeat([len(part) for _, part in taken])
+        labels, given = np.full(len(slots), math.nan), np.empty(len(slots), np.bool_)
+        self.close_ids(slots, labels, given.view(np.uint8))
+        if self.given:
+            slots, chunks, labels = slots[given], chunks[given], labels[given]
+        rows = self._rows(slots, chunks) if learned else None
+        self.counts["discarded_impressions"] += 0 if learned else len(given)
+        for chunk, _ in taken:
+            if chunk.closed == len(chunk.slots) and chunk.events is not None:
+                self._bytes_in_memory -= len(chunk.events)
+                chunk.events = b""
+        self.silence.note_closed(self.bucket(self.oldest), learned)
+        while self.closed > (most_closed := min(self.capacity, _MAX_CLOSED)):
+            self._expire_next(math.inf, self.closed - most_closed)
+        return Closed(rows, slots, chunks, labels)
+
+    def _rows(self, slots: Slots, chunks: NDArray[np.int64]) -> Rows:
+        """Those of a damaged file are left as zeros, which are no event."""
+        places = _places(slots)
+        events, numbers = bytearray(int(places[-1])), sorted(set(chunks[np.flatnonzero(np.diff(chunks, prepend=-1))]))
+        for number in numbers:
+            own = chunks == number
+            if held := self._events_of(self._chunks[number]):
+                gather(slots.compress(own), held, places[:-1][own], events)
+        return Rows(events, places)
+
+    def _events_of(self, chunk: _Chunk) -> bytes:
+        if chunk.events is not None:
+            return chunk.events
+        if chunk.number not in self._cache:
+            name = row_files.name_of("waiting", chunk.number)
+            events = self._files.read(name, chunk.size)
+            if checksum(events) != chunk.checksum:
+                self._files.faults.report("event_errors", f"{self._files.path(name)}: it is damaged: its rows are lost")
+                events = b""
+            if len(self._cache) >= _CACHED_CHUNKS:
+                del self._cache[next(iter(self._cache))]
+            self._cache[chunk.number] = events
+        return self._cache[chunk.number]
+
+    def _has_stale_outcome(self, now: float) -> bool:
+        return bool(self.unmatched) and (
+            min(since for _, _, since in next(iter(self.unmatched.values())).values()) + self.window < now
+        )
+
+    def _has_stale_id(self, now: float) -> bool:
+        return bool(self._to_expire) and self._to_expire[0][0] + self.window + self.window < now
 
     def can_expire(self, now: float) -> bool:
-        return self._is_stale(self._unmatched, now) or self._is_stale(self._closed, now)
+        return self._has_stale_outcome(now) or self._has_stale_id(now)
 
     def expire(self, now: float) -> None:
-        while self._is_stale(self._unmatched, now):
-            self._give_up_click()
-        while self._is_stale(self._closed, now):
-            self._closed.popitem(last=False)
+        while self._has_stale_outcome(now):
+            self._give_up_outcome()
+        while self._has_stale_id(now):
+            self._expire_next(now, self.closed)
 
-    def strip_fields(self, fields: Set[str | int]) -> None:
-        """Otherwise a waiting row would bring a removed field back, or be refused for it."""
-        for at, (time, serial, key, packed) in enumerate(self._queue):
-            self._queue[at] = (time, serial, key, packed_without(packed, fields))
+    def _expire_next(self, now: float, most: int) -> None:
+        chunk = self._chunks[heapq.heappop(self._to_expire)[1]]
+        start, stop = chunk.expired, min(chunk.closed, chunk.expired + most)
+        stop = bisect.bisect_left(chunk.slots["time"], now, start, stop, key=lambda t: t + self.window + self.window)
+        self.remove_ids(chunk.slots[start:stop])
+        chunk.expired, self.forgotten = stop, max(self.forgotten, chunk.time(stop - 1))
+        if stop < chunk.closed:
+            heapq.heappush(self._to_expire, (chunk.time(stop), chunk.number))
+        elif stop == len(chunk.slots):
+            del self._chunks[chunk.number]
 
-    def pieces(self) -> Iterator[Piece]:
+    def file_names(self) -> list[str]:
+        spilled = (chunk for chunk in self._chunks.values() if chunk.events is None and chunk.closed < len(chunk.slots))
+        return [row_files.name_of("waiting", chunk.number) for chunk in spilled]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "counts": {**self.counts, "impressions": self.impressions},
+            "times": [self.newest, self.newest_outcome, self.behind, self.present, self.forgotten],
+            "next_chunk": self.next_chunk,
+            "silence": self.silence.stored(),
+        }
+
+    def pieces(self, clean: Cleaner | None) -> Iterator[Piece]:
         """The contents, sharing nothing that can change. `restore` takes them back."""
-        yield from in_pieces("waiting", self._queue)
-        yield from in_pieces("clicked", self._clicked)
-        for name, times in (("unmatched", self._unmatched), ("closed", self._closed)):
-            yield from in_pieces(name, itertools.chain.from_iterable(times.items()))
+        slots, events = np.frombuffer(bytes(self.open_slots), SLOT), bytes(self.open_events)
+        for chunk in [*self._chunks.values(), _Chunk(self.next_chunk, slots, events, len(events))]:
+            if len(chunk.slots):
+                yield partial(_stored, dataclasses.replace(chunk), self.marks(chunk.slots[chunk.closed :]), clean)
+        yield from in_pieces("values", list(self.values.items()))
+        early = [(key, flag, *outcome) for key, known in self.unmatched.items() for flag, outcome in known.items()]
+        yield from in_pieces("early", early)
+        yield from in_pieces("late", self.late)
 
-    def restore(self, pieces: Iterable[Piece]) -> None:
+    def restore(self, summary: dict[str, Any], pieces: list[tuple[str, Any]]) -> None:
+        self.counts.update({name: count for name, count in summary["counts"].items() if name in COUNTERS})
+        self.impressions, self.next_chunk = summary["counts"].get("impressions", 0), summary["next_chunk"]
+        self.newest, self.newest_outcome, self.behind, self.present, self.forgotten = summary["times"]
+        self.silence.restore(*summary["silence"])
         for name, items in pieces:
-            if name == "waiting":
-                self._queue += items
-            elif name == "clicked":
-                self._clicked.update(items)
-            else:
-                times = {"unmatched": self._unmatched, "closed": self._closed}[name]
-                times.update(zip(items[::2], items[1::2], strict=True))
-        heapq.heapify(self._queue)
-        self._shown_at = {key: time for time, _, key, _ in self._queue}
-        if len(self._shown_at) != len(self._queue):
-            raise ValueError("an impression waits twice")
+            if name == "chunk":
+                self._restore_chunk(*items)
+            elif name == "values":
+                self.values.update(items)
+            elif name == "late":
+                self.late += items
+            elif name == "early":
+                for key, flag, *outcome in items:
+                    if key not in self.unmatched:
+                        self.restore_ids(np.array([(0, key, 0, 0)], SLOT), 0)
+                    self.unmatched.setdefault(key, {})[flag] = tuple(outcome)
+
+    def _restore_chunk(
+        self, number: int, stored: bytes, marks: bytes, events: bytes | None, size: int, checksum: int
+    ) -> None:
+        slots = np.frombuffer(stored, SLOT)
+        chunk = _Chunk(
+            number, slots, events, size if events is None else len(events), checksum, len(slots) - len(marks)
+        )
+        waiting, is_open = slots[chunk.closed :], number == self.next_chunk
+        if (
+            not 0 <= number <= self.next_chunk
+            or number in self._chunks
+            or chunk.closed < 0
+            or not (np.abs(slots["time"]) <= 2e15).all()
+            or (waiting["start"].astype(np.int64) + waiting["size"] > chunk.size).any()
+            or ((chunk.closed or not events or self.open_slots) if is_open else (np.diff(slots["time"]) < 0).any())
+        ):
+            raise ValueError("this is not a chunk of impressions")
+        self.restore_ids(slots[: chunk.closed], 2)
+        self.restore_ids(waiting, 1)
+        self.restore_marks(waiting, marks)
+        if is_open:
+            self.open_events, self.open_slots = bytearray(events or b""), bytearray(stored)
+            self.oldest_open = float(slots["time"].min())
+        else:
+            self._enter(chunk)
 
     def stats(self) -> dict[str, int]:
-        return {"waiting": len(self._queue), "waiting_clicks": len(self._unmatched), **self.counts}
+        return {
+            "waiting": self.waiting,
+            "waiting_clicks": len(self.unmatched),
+            "impressions": self.impressions,
+            **self.counts,
+        }
+
+
+def _stored(chunk: _Chunk, marks: bytes, clean: Cleaner | None) -> tuple[str, Any]:
+    """Rows that were learned, and tokens that were erased, are left out of what is in memory."""
+    slots, events = chunk.slots[chunk.expired :].copy(), chunk.events
+    waiting = slots[chunk.closed - chunk.expired :]
+    if events is not None and (chunk.closed or clean):
+        kept = [events[start : start + size] for _, _, start, size in waiting.tolist()]
+        kept = [clean(event, chunk.number) for event in kept] if clean else kept
+        waiting["size"] = list(map(len, kept))
+        waiting["start"], events = _places(waiting)[:-1], b"".join(kept)
+    return "chunk", [chunk.number, slots.tobytes(), marks, events, chunk.size, chunk.checksum]

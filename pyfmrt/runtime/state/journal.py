@@ -1,6 +1,7 @@
 """The journal: records in numbered blocks, in numbered files. Only what a commit block follows is replayed."""
 
 import itertools
+import math
 import os
 from collections import deque
 from collections.abc import Iterator
@@ -53,9 +54,23 @@ def survey(folder: str, start: Place) -> tuple[Place, Place]:
     return committed, intact
 
 
+def has_commit_after(path: str, start: int) -> bool:
+    """Whether a whole commit lies there or further on, beyond any damage."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        while start < size:
+            block = frames.read_frame(file, start, size)
+            if block and block.commits:
+                return True
+            start = block.end if block else frames.next_frame(file, start, size)
+    return False
+
+
 def records(folder: str, start: Place, end: Place) -> Iterator[Record]:
     for block, _ in itertools.islice(_intact_blocks(folder, start), end.serial - start.serial):
-        names = ()
+        names, closed = (), 0
         for record in unpack_all(block.payload):
             if type(record) is tuple and type(record[0]) is int and record[0] > _LAST_KIND:
                 raise frames.NewerFormatError(f"{files.printable(folder)}: its journal is from a later pyfmrt: upgrade")
@@ -64,7 +79,15 @@ def records(folder: str, start: Place, end: Place) -> Iterator[Record]:
             elif record[0] == RecordType.LEARN_VALUES:
                 record = (RecordType.LEARN.value, *record[1:3], dict(zip(names, record[3], strict=True)))
             validation.check_record(record)
+            if record[0] == RecordType.CLOSE_WINDOW:  # version 1 has one for each window
+                closed += 1
+                continue
+            if closed:
+                yield RecordType.CLOSE, math.inf, math.inf, closed, True
             yield record
+            closed = 0
+        if closed:
+            yield RecordType.CLOSE, math.inf, math.inf, closed, True
 
 
 class Journal:
@@ -78,7 +101,7 @@ class Journal:
         self._folder = folder
         self._backlog: deque[bytes] = deque()
         self._file: system.Handle | None = None
-        self._uncommitted = self._unsynced = False
+        self._uncommitted = self._unsynced = self._closed = False
 
     def _cut_block(self, commits: bool) -> None:
         block = frames.framed(self.pending.take(), self.serial, commits)
@@ -88,9 +111,13 @@ class Journal:
         self._uncommitted, self._unsynced = not commits, True
 
     def _opened(self) -> system.Handle:
+        if self._closed:  # by a signal handler, in the middle of a change
+            raise OSError("the Runtime is closed")
         if self._file is None:
-            self._file = system.Handle(journal_path(self._folder, self.number), os.O_WRONLY | os.O_CREAT)
-            system.sync_folder(self._folder)
+            file = system.Handle(journal_path(self._folder, self.number), os.O_WRONLY | os.O_CREAT)
+            self.in_doubt, was_in_doubt = True, self.in_doubt
+            files.sync_folder(self._folder)
+            self._file, self.in_doubt = file, was_in_doubt
         return self._file
 
     def write(self) -> None:
@@ -122,12 +149,12 @@ class Journal:
     def begin_next_file(self) -> Place:
         """Right after a commit."""
         with files.reporting(journal_path(self._folder, self.number), ModelFileError):
-            self._opened()  # even an empty one must exist: replay stops at a missing number
-        self.close()
+            self._opened().close()  # even an empty one must exist: replay stops at a missing number
+        self._file = None
         self.number, self.size = self.number + 1, 0
         return Place(self.number, 0, self.serial)
 
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
-        self._file = None
+        self._file, self._closed = None, True

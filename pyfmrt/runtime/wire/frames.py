@@ -1,6 +1,7 @@
 """Checksummed blocks: the frame of journals, event files and the runtime's part of a checkpoint."""
 
 import os
+import re
 import stat
 import struct
 import zlib
@@ -10,10 +11,11 @@ from typing import BinaryIO, NamedTuple
 from pyfmrt.errors import ModelFileError
 from pyfmrt.util import files
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"FMRB"
 _CHECKSUM = struct.Struct("<I")
 _HEAD = struct.Struct("<4sHHQQ")  # magic, version, whether it is a commit, serial number, length
+_SEARCH_BYTES = 1 << 20
 _FRAME_BYTES = _CHECKSUM.size + _HEAD.size
 
 
@@ -51,6 +53,16 @@ def read_frame(file: BinaryIO, start: int, size: int) -> Frame | None:
             f"{files.printable(file.name)}: its format version is {version}, and this pyfmrt reads {VERSION}: upgrade"
         )
     return Frame(payload, serial, bool(commits), start + _FRAME_BYTES + length)
+
+
+def next_frame(file: BinaryIO, start: int, size: int) -> int:
+    """Where the first whole block after `start` begins, or `size`."""
+    for window in range(start + 1 + _CHECKSUM.size, size, _SEARCH_BYTES):
+        file.seek(window)
+        for found in re.finditer(_MAGIC, file.read(_SEARCH_BYTES + len(_MAGIC) - 1)):
+            if read_frame(file, at := window + found.start() - _CHECKSUM.size, size):
+                return at
+    return size
 
 
 def read_frames(path: str) -> Iterator[Frame]:

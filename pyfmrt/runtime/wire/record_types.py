@@ -26,9 +26,25 @@ class RecordType(enum.IntEnum):
     CUT_OVER = 17
     FINISH_SWITCH = 18
     ABANDON_SWITCH = 19
-    # The rest are for private models.
+    # The next five are for private models.
     ADD_TO_BATCH = 20
     STEP = 21
     SKIP_CALL = 22
     REFUSED_CALLS = 23
     RESTART = 24
+    # Version 2 added these, and no longer writes CLOSE_WINDOW, EVENTS, OPTIONS, FORGET or ADD_TO_BATCH.
+    OUTCOME = 25
+    LABEL = 26
+    DELIVERY = 27
+    CLOSE = 28
+    LOSS = 29
+    PRESENT = 30
+    CORRECT = 31
+    CONFIGURE = 32
+    ERASE = 33
+    ORIGIN = 34
+    METADATA = 35
+    LOG_SIZES = 36
+
+
+EVENT_TYPES = frozenset({RecordType.IMPRESSION, RecordType.CLICK, RecordType.OUTCOME, RecordType.LABEL})

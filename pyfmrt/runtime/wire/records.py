@@ -25,6 +25,7 @@ from pyfmrt.util import checks
 MAX_ID_BYTES = 256
 MAX_IMPRESSION_BYTES = 1 << 20
 MAX_SECONDS = 1e15
+_MAX_EVENT_SECONDS = 1e11  # the year 5138, or 1973 in milliseconds
 MAX_WAITING = 10**9
 _HARMLESS_BYTES = 1024  # arrays nested in so few, each claiming the greatest length, take 3 MB
 _MAX_INTEGER = 1023  # bits; the codec refuses more
@@ -77,6 +78,18 @@ def checked_time(time: object) -> float:
     if type(time) is float and abs(time) <= MAX_SECONDS:
         return time
     return checks.number("a time, in seconds,", time, -MAX_SECONDS, MAX_SECONDS)
+
+
+def checked_event_time(time: object) -> float:
+    if abs(seconds := checked_time(time)) >= _MAX_EVENT_SECONDS:
+        raise InputError(f"a time is in seconds, and {seconds:.0f} looks like milliseconds or less")
+    return seconds
+
+
+def checked_name(what: str, name: object) -> str:
+    if not isinstance(name, str) or not name.isprintable() or not 0 < len(name.encode()) <= MAX_ID_BYTES:
+        raise InputError(f"{what} must be text of 1 to {MAX_ID_BYTES} bytes, not {short_repr(name)}")
+    return str.encode(name).decode()
 
 
 def checked_clock(clock: Callable[[], float]) -> Callable[[], float]:

@@ -1,0 +1,126 @@
+"""Tokens that were forgotten and fields that were removed, so that no earlier row or model brings them back.
+
+A token is remembered by its keys, never as text. A row is earlier than an erasure if it arrived before it, which its
+chunk's number tells, or is dated before it.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pyfmrt.errors import InputError
+from pyfmrt.runtime.state.join import Piece, in_pieces
+from pyfmrt.runtime.wire import records
+from pyfmrt.runtime.wire.record_types import RecordType
+from pyfmrt.schema import Binned, Field, Schema
+from pyfmrt.scorer import Scorer, erase_keys
+
+Name = str | int  # of a field, or its position in numbered rows
+_SIEVE_BYTES = 1 << 18
+
+
+def _position(item: Any) -> int | None:
+    return item[0] if isinstance(item, tuple) and len(item) == 3 and isinstance(item[0], int) else None
+
+
+def lacking(schema: Schema, fields: Iterable[Name]) -> set[Name]:
+    return {
+        field
+        for field in fields
+        if (field >= schema.id_count if isinstance(field, int) else field not in schema.numbers)
+    }
+
+
+def _holds_ids(schema: Schema, field: str) -> bool:
+    """A number's weight, or a bin's, is nobody's own."""
+    kind = schema.fields[schema.numbers[field]].kind
+    return not isinstance(kind, Binned) and not kind.startswith(("numeric", "binned", "vector", "time"))
+
+
+class Erasures:
+    def __init__(self) -> None:
+        self.keys: dict[int, tuple[str, int, float]] = {}  # the field, and the chunk and the time of the erasure
+        self.sieve: bytearray | None = None  # a bit for each key, which rules out most others quickly
+        self.removed: dict[Name, int] = {}  # the chunk at which each field left, even if it has come back since
+        self._fields: set[str] = set()
+
+    def add(self, schema: Schema, field: str, token: Any, chunk: int, time: float) -> None:
+        if field in schema.numbers and _holds_ids(schema, field):
+            keys = schema.keys_of(field, token)
+            with contextlib.suppress(InputError):  # a retrained model may give the field this kind
+                keys += Schema([Field(field, "categorical")]).keys_of(field, token)
+            self.restore([(key, field, chunk, time) for key in keys])
+
+    def restore(self, items: Iterable[tuple[int, str, int, float]]) -> None:
+        for key, field, chunk, time in items:
+            self.sieve = self.sieve or bytearray(_SIEVE_BYTES)
+            self.sieve[(key >> 3) % _SIEVE_BYTES] |= 1 << key % 8
+            self.keys[key] = field, chunk, time
+            self._fields.add(field)
+
+    def pieces(self) -> Iterator[Piece]:
+        return in_pieces("erased", [(key, *erasure) for key, erasure in self.keys.items()])
+
+    def apply_to(self, model: Scorer) -> None:
+        """Erases every token that was ever forgotten: nothing tells when a model from elsewhere learned it."""
+        for field in sorted(self._fields):
+            erase_keys(model, field, [key for key, erasure in self.keys.items() if erasure[0] == field])
+
+    def gone(self, schema: Schema, chunk: int) -> set[Name]:
+        """The fields to leave out of a row of that chunk. A worker that is behind still sends those that have left."""
+        return {field for field, left in self.removed.items() if chunk < left} | lacking(schema, self.removed)
+
+    def cleaned_event(self, schema: Schema, event: bytes, chunk: int) -> tuple[Any, bytes]:
+        """Its cleaned row, or None if it has no row, and the event with that row."""
+        try:
+            record = records.unpack(event)
+            at, time = (4, record[1]) if record[0] == RecordType.LABEL else (3, record[2])
+            cleaned = self.cleaned(schema, row := records.unpack(record[at]), chunk, time)
+        except records.MALFORMED:
+            return None, event
+        return cleaned, event if cleaned is row else records.pack(
+            [*record[:at], records.pack(cleaned), *record[at + 1 :]]
+        )
+
+    def copy(self) -> "Erasures":
+        copied = Erasures()
+        copied.keys, copied.removed, copied._fields = dict(self.keys), dict(self.removed), set(self._fields)
+        return copied
+
+    def cleaned(self, schema: Schema, row: Any, chunk: int, time: float) -> Any:
+        """An unpacked row without what has left since. A row that has none of it is returned itself."""
+        if not self.removed and not self.keys:
+            return row
+        gone = self.gone(schema, chunk)
+
+        def is_erased(key: int) -> bool:
+            return key in self.keys and (chunk < self.keys[key][1] or time < self.keys[key][2])
+
+        def has_erased(field: str, token: Any) -> bool:
+            try:
+                return any(map(is_erased, schema.keys_of(field, token)))
+            except InputError:  # the model will refuse the row
+                return False
+
+        def kept(record: dict[Any, Any], prefix: str) -> dict[Any, Any]:
+            return {name: kept_in(f"{prefix}{name}", v) for name, v in record.items() if f"{prefix}{name}" not in gone}
+
+        def kept_in(field: str, value: Any) -> Any:
+            if field not in schema.numbers:  # its members may be fields, with dotted names
+                if isinstance(value, tuple):
+                    return tuple(kept_in(field, item) for item in value)
+                return kept(value, f"{field}.") if isinstance(value, dict) else value
+            if field not in self._fields or not has_erased(field, value):
+                return value
+            if isinstance(value, dict):
+                return {token: weight for token, weight in value.items() if not has_erased(field, token)}
+            return tuple(token for token in value if not has_erased(field, token)) if isinstance(value, tuple) else None
+
+        def is_kept(item: Any) -> bool:
+            key = item[-2] if isinstance(item, tuple) and len(item) > 1 else None
+            return _position(item) not in gone and not (isinstance(key, int | float) and is_erased(int(key)))
+
+        if not isinstance(row, dict | tuple):
+            return row
+        cleaned = kept(row, "") if isinstance(row, dict) else tuple(filter(is_kept, row))
+        return row if cleaned == row else cleaned
