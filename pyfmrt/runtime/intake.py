@@ -164,11 +164,14 @@ class Intake(Durable):
             self._faults.report("clock_errors", _WRONG_CLOCK)
         items = delivery.stream, delivery.end, delivery.dropped, delivery.size, delivery.events
         self._change(RecordType.DELIVERY, *items, earliest, latest, now)
-        times = [join.last_impression, join.last_outcome]
+        shown, answered, arrival = join.last_impression, join.last_outcome, self._last_polled
         if delivery.clocked:  # nothing is on its way: the source has all that was sent
-            self._watermark.note(*(now if time > -math.inf else time for time in times), now, join.window)
-        else:
-            self._watermark.note(*times, self._last_polled, join.window)
+            shown, answered, arrival = (
+                (now if shown > -math.inf else shown),
+                (now if answered > -math.inf else answered),
+                now,
+            )
+        self._watermark.note(shown, answered, arrival, join.window)
 
     def _close_windows(self, now: float, by_clock: bool) -> int:
         join, learned, verdicts = self._state.join, 0, list[tuple[float, Verdict]]()

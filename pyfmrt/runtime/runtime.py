@@ -99,7 +99,7 @@ class Runtime(Intake, Publishing):
         with self._lock:
             self._check_open()
             self._take_deliveries(-math.inf, self._watermark.clock())
-            return self._erase(name, plain, self._latest_time())
+            return self._erase(str(name), plain, self._latest_time())
 
     def replace_model(self, model: Scorer, *, since: float | None = None, force: bool = False) -> None:
         """Goes on with a copy of this model, whose fields may differ. Waiting impressions are learned by it.

@@ -229,7 +229,7 @@ def test_two_streams_publish_and_save_the_same_but_for_noised_weights(tmp_path, 
     seen = []
     for name, row, label, waiting in (("one", {"row": 1}, 0, 1), ("other", {"row": 2, "site": "only-once"}, 1, 5)):
         feed = tmp_path / name / "feed"
-        with Runtime(tmp_path / name / "state", private_model(kind)) as runtime:
+        with Runtime(tmp_path / name / "state", private_model(kind), clock=lambda: 0) as runtime:
             for count in (0, waiting, BATCH, BATCH):
                 for _ in range(count):
                     runtime.learn(row, label)

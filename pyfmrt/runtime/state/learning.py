@@ -56,7 +56,7 @@ class Learner:
         if not isinstance(model, Model) or start == len(rows):
             return start
         engine = engine_of(model)
-        schema, policy, unknown = engine.schema, engine.settings.on_unknown_field, {}
+        schema, policy, unknown = engine.schema, engine.settings.on_unknown_field, dict[str | int, int]()
         gone = erasures.gone(schema, chunk)
 
         def number_of(encoded: bytes) -> int:

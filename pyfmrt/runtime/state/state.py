@@ -170,7 +170,7 @@ class State:
         taken, kept, lines = ~np.isnan(scores), rows, np.full(len(rows), -1)
         if not taken.all():
             self.counts["refused_impressions"] += len(rows) - int(taken.sum())
-            kept, labels = Rows.of([rows.event(at) for at in np.flatnonzero(taken)]), labels[taken]
+            kept, labels = Rows.of([rows.event(at) for at in np.flatnonzero(taken).tolist()]), labels[taken]
         if self.batches is None:
             self.served.add_many(kept.scores, labels, kept.weights)
             self.recent.add(kept, labels)

@@ -13,6 +13,7 @@ import msgpack
 import numpy as np
 
 from pyfmrt import limits
+from pyfmrt.engine import requests
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
 from pyfmrt.rows.kinds import Kind
@@ -130,6 +131,8 @@ def check_row(model: Scorer, row: Any) -> None:
     if batch.unknown and schema.grows:
         schema.grown(batch.unknown, {})[0].codec.encode([row], Batch())
     elif batch.unknown:
+        if batch.size == 0 or not engine.warned.issuperset(batch.unknown):
+            requests.check_rows(engine, [row])
         engine.apply_unknown_policy(batch.unknown, 0, True)
 
 
