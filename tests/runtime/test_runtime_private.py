@@ -218,6 +218,7 @@ def test_without_a_budget_it_scores_and_publishes_until_the_model_is_replaced(fo
 
 def all_but_the_weights(path):
     stored = msgpack.unpackb(path.read_bytes())
+    stored["header"].get("feed", {}).pop("learner", None)  # a random id
     for name in ("bias", "bias_moments", "network"):
         stored["header"]["totals"].pop(name, None)
     return stored["header"], stored["data"]["index"]
