@@ -320,7 +320,7 @@ cdef inline Loss _loss_of(
         loss.grad, loss.centered_grad, loss.deviation, loss.curvature, loss.scale = grad, grad, fabs(grad), 0, 1
         return loss
     if view.rules.link == IDENTITY:
-        return squared_loss(totals, score, example.label, example.weight, steps_bias)
+        return squared_loss(totals, score, example.label, example.weight, steps_bias, view.store.rule.has_moments, draw)
     return binary_loss(totals, score, example.label, example.weight, steps_bias, view.store.rule.has_moments, draw)
 
 

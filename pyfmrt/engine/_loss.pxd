@@ -11,6 +11,7 @@ cdef extern from *:
     const double LABEL_WINDOW "1e5"
     const double MAX_WINDOW "2000.0"  # in clicks, or about so
     const double MAX_INFORMATION "1e5"
+    const double MAX_ERROR "6.0"  # of a regression. Its scale grows until few errors are beyond 3
     const double MIN_VARIANCE "0.125"
 
 cdef struct Loss:  # in units of `scale`
@@ -27,15 +28,18 @@ cdef inline double _window(const Running* running) noexcept nogil:
 
 cdef inline double _effective_weight(Running* running, double weight, double error, double variance) noexcept nogil:
     """The weight over the dispersion, which is about 1 for counts, and else the weights' own unit."""
-    cdef double window = _window(running), limit = 4 * sqrt(window), own = weight / running.dispersion, excess = 0
+    cdef double window = _window(running), limit = min(4 * sqrt(window), 30), own = weight / running.dispersion, excess
     if own * fabs(error) > limit:
         own = limit / fabs(error)
     if own * variance > limit * limit:
         own = limit * limit / variance
     if weight > 1:
-        excess = own * own * error * error * (1 - 1 / weight)
-    excess -= own * variance * (1 - 1 / running.dispersion)
-    running.dispersion = max(1, min(running.dispersion * max(1 + excess / window, 0.5), 1e15))
+        excess = own * (own * error * error - variance)
+    else:
+        excess = -weight * variance * (1 - 1 / running.dispersion)
+    # One row can change it much only while there are few.
+    running.dispersion *= 1 + max(-0.5, min(excess / window, max(16 / (window * window), 0.25)))
+    running.dispersion = max(1, min(running.dispersion, 1e15))
     return own
 
 
@@ -84,7 +88,7 @@ cdef inline Loss binary_loss(
 
 
 cdef inline Loss squared_loss(
-    Totals* totals, double score, double label, double weight, bint steps_bias
+    Totals* totals, double score, double label, double weight, bint steps_bias, bint has_moments, uint64_t draw
 ) noexcept nogil:
     """Also follows the labels' scale, and takes the part of the bias's step that finds their mean."""
     cdef Running* running = &totals.running
@@ -95,12 +99,12 @@ cdef inline Loss squared_loss(
     else:
         totals.pair_scale *= follow_labels(&running.labels, label - totals.bias, totals.rows, LABEL_WINDOW)
     loss.scale = sqrt(running.labels.mean_square) if running.labels.count else 1
-    error /= loss.scale
-    running.variance += share * (min(error * error, 1e4) - running.variance) * max(3 / (totals.rows + 2.0), 1e-4)
+    error = max(-MAX_ERROR, min(error / loss.scale, MAX_ERROR))
+    running.variance += share * (error * error - running.variance) * max(3 / (totals.rows + 2.0), 1e-4)
     weight = _effective_weight(running, weight, error, running.variance)
     loss.grad, loss.curvature = weight * error, weight
     loss.centered_grad = _centered(running, loss.grad, weight)
-    loss.deviation = sqrt(weight * min(weight, 1) * running.variance + max(loss.grad * loss.grad - 9, 0))
+    loss.deviation = _deviation(0, weight * min(weight, 1) * running.variance, loss.grad, has_moments, draw)
     running.information = min(running.information + weight, MAX_INFORMATION)
     if steps_bias:
         totals.bias -= error * loss.scale * min(2 * weight / running.information, 1)

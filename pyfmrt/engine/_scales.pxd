@@ -19,14 +19,14 @@ cdef inline float size_of(const Scale* scale) noexcept nogil:
 
 
 cdef inline float observe(Scale* scale, double value, double window) noexcept nogil:
-    """Takes one more value, and returns the new size. One value can only double it, but for the first few."""
+    """Takes one more value, and returns the new size. But for the first few, one value can change it little."""
     cdef double square = max(1e-30, min(value * value, 1e31)), mean = scale.mean_square
     if scale.count == 0 or scale.count == 1 and square < 1e-12 * mean:
         mean = square
     else:
         mean = min(
             mean + (square - mean) * max(3 / (scale.count + 3.0), 1 / window),
-            mean * (16 if scale.count < FEW_VALUES else 4),
+            mean * (16 if scale.count < FEW_VALUES else 2),
         )
     scale.mean_square, scale.count = max(mean, 1e-30), min(scale.count + 1, 3 * window)
     return size_of(scale)
@@ -48,13 +48,16 @@ cdef inline float follow_values(Scale* scale, float size, double window) noexcep
 cdef inline float follow_labels(Scale* scale, double spread, int64_t rows, double window) noexcept nogil:
     """Takes a label's distance from the bias, and returns what multiplies the pair terms."""
     cdef float size, before = scale.reference
+    cdef double most = 1e31
     if scale.count:
+        most = 4 * scale.mean_square
         observe(scale, spread, window)
     elif fabs(spread) < 1e-15:  # all labels so far are alike
         return 1
     else:
         scale.count = min(max(rows - 1, 1), window) if before else 1
         scale.mean_square = max(spread * spread / scale.count, 1e-30)
+    scale.mean_square = max(scale.mean_square, min(spread * spread / 9, most))  # so rare, large labels act as clicks do
     size = sqrtf(scale.mean_square)
     if before == 0 or scale.count > FEW_VALUES and before / 4 < size < 4 * before:
         return 1

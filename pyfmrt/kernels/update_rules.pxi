@@ -153,8 +153,8 @@ cdef inline float _scalar_change(
     cdef float total = min(state[0], step.max_sum)
     cdef float recent = drift[0] * max(1 - square * (<float>1 / DRIFT_WINDOW), <float>0) + gradient
     if fabsf(recent) > DRIFT_ALARM and step.max_sum < 1e30:  # the weight is off, and so gets a younger one's rate
-        factor_sum[0] = max(factor_sum[0] * min(max(DRIFT_WINDOW / total, <float>0.0625), <float>1), <float>1)
-        total, recent = min(total, max(total / 16, DRIFT_WINDOW)), 0
+        factor_sum[0] = max(factor_sum[0] * min(DRIFT_WINDOW / total, <float>1), <float>1)
+        total, recent = min(total, DRIFT_WINDOW), 0
     state[0], drift[0] = total + square, recent
     return step.rate * gradient / sqrtf(total + square)
 

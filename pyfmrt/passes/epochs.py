@@ -33,15 +33,15 @@ def checked_epochs(epochs: int | None, has_valid: bool) -> int:
 
 
 def run_epochs(run_epoch: Callable[[int], Epoch], epochs: int, best: Checkpoint, observer: Observer) -> list[Epoch]:
-    """Leaves the model as it was after the epoch with the least "valid_loss", or without one after the last."""
+    """Leaves the model as it was after the epoch with the least "criterion", or without one after the last."""
     history: list[Epoch] = []
-    kept = 0
+    kept, least = 0, 0.0
     while len(history) < epochs and len(history) <= kept + PATIENCE:
         history.append({"epoch": len(history) + 1, **run_epoch(len(history) + 1)})
+        loss = history[-1].pop("criterion", None)
         observer.epoch_done(history[-1])
-        loss = history[-1].get("valid_loss")
-        if loss is None or len(history) == 1 or loss < history[kept]["valid_loss"]:
-            kept = len(history) - 1
+        if loss is None or len(history) == 1 or loss < least:
+            kept, least = len(history) - 1, loss or 0.0
             if loss is not None and len(history) < epochs:
                 best.take()
     if kept < len(history) - 1:

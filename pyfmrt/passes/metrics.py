@@ -142,22 +142,34 @@ def summary(scores: Floats, labels: Floats, weights: Floats, binary: bool) -> di
 
 
 class MeanLoss:
-    """Log loss or RMSE over blocks. Logs are down-sampled alike, so `negative_rate` is taken back out."""
+    """Log loss or RMSE over blocks."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._loss, self._weight = settings, 0.0, 0.0
+        self._settings, self._weight = settings, 0.0
+        self._as_scored = self._as_sampled = 0.0
 
     def add(self, block: Block, scores: Floats) -> None:
         assert block.labels is not None
-        if self._settings.binary:
-            losses = log_losses(scores / (scores + (1 - scores) * self._settings.negative_rate), block.labels)
-        else:
-            losses = squared_errors(scores, block.labels)
-        weights = np.ones(len(scores)) if block.weights is None else block.weights
-        self._loss += float((losses * weights).sum())
+        weights, kept = np.ones(len(scores)) if block.weights is None else block.weights, self._settings.negative_rate
+        loss = float(((log_losses if self._settings.binary else squared_errors)(scores, block.labels) * weights).sum())
+        self._as_scored += loss
+        if kept < 1:
+            loss = float((log_losses(scores / (scores + (1 - scores) * kept), block.labels) * weights).sum())
+        self._as_sampled += loss
         self._weight += float(weights.sum())
 
-    def value(self) -> float | None:
+    def _mean(self, total: float) -> float | None:
         if self._weight == 0:
             return None
-        return self._loss / self._weight if self._settings.binary else math.sqrt(self._loss / self._weight)
+        return total / self._weight if self._settings.binary else math.sqrt(total / self._weight)
+
+    def as_sampled(self) -> float | None:
+        """For down-sampled rows: without the correction for `negative_rate`."""
+        return self._mean(self._as_sampled)
+
+    def of_validation(self) -> dict[str, float | None]:
+        """The loss that `evaluate` gives, and the one to stop by, which is less if the rows are down-sampled."""
+        return {
+            "valid_loss": self._mean(self._as_scored),
+            "criterion": self._mean(min(self._as_scored, self._as_sampled)),
+        }

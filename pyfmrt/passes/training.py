@@ -5,82 +5,44 @@ A file too large to hold is therefore read twice, except by an empty model, whic
 """
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pyfmrt.data.blocks import Block, Floats, Labels, Source, joined
+from pyfmrt import limits
+from pyfmrt.data.blocks import Block, Floats, Labels, Source
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.data.sources import open_source
 from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError, short_repr
+from pyfmrt.passes import diagnostics, new_fields
+from pyfmrt.passes.block_cache import BlockCache
 from pyfmrt.passes.epochs import Epoch, Observer, checked_epochs, run_epochs
 from pyfmrt.passes.erasures import ErasureLog
 from pyfmrt.passes.metrics import MeanLoss
 from pyfmrt.passes.scoring import score_block
-from pyfmrt.schema import Schema
+from pyfmrt.passes.shuffling import ShuffleFile, shuffled
 from pyfmrt.settings import Settings
 from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.table._table import Table
-from pyfmrt.util.parallel import ahead, checked_threads, run_slices
-
-BUFFER_ENTRIES = 1 << 21  # what a lazy Dataset is shuffled through: 32 MB
+from pyfmrt.util.parallel import checked_threads, run_slices
 
 
 def label_need(settings: Settings) -> Labels:
     return Labels.BINARY if settings.binary else Labels.REAL
 
 
-def _stratified(order: NDArray[np.int64], clicked: NDArray[np.bool_]) -> NDArray[np.int64]:
-    """The order with its clicks at even intervals. A chance run of them would leave the model miscalibrated."""
-    rows, clicks = len(order), int(clicked.sum())
-    places = np.zeros(rows, bool)
-    places[(2 * np.arange(clicks) + 1) * rows // max(2 * clicks, 1)] = True
-    stratified = np.empty_like(order)
-    stratified[places], stratified[~places] = order[clicked], order[~clicked]
-    return stratified
-
-
-class BlockCache:
-    """A source's rows in large blocks. If they all fit one, it is kept."""
-
-    def __init__(self, source: Source, schema: Schema, need: Labels, threads: int) -> None:
-        self.schema = schema
-        self._source, self._need, self._threads = source, need, threads
-        self._kept: Block | None = None
-
-    def _read(self) -> Iterator[Block]:
-        blocks = self._source.blocks(self.schema, self._need)
-        if self._source.lazy:
-            return ahead(joined(blocks, BUFFER_ENTRIES), self._threads)
-        first = list(itertools.islice(blocks, 2))  # a loaded Dataset is one block already, and is not copied
-        return iter(first) if len(first) < 2 else joined(itertools.chain(first, blocks))
-
-    def __iter__(self) -> Iterator[Block]:
-        if self._kept is not None:
-            yield self._kept
-            return
-        only = None
-        for count, block in enumerate(self._read()):
-            only = block if count == 0 else None
-            yield block
-            del block  # or it would live on while the next is read
-        self._kept = only
-
-    def check(self) -> dict[str | int, int]:
-        """Reads every row. Returns the unknown fields, each with the first row that has it."""
-        unknown: dict[str | int, int] = {}
-        rows = 0
-        for block in self:
-            for name, first in block.batch.unknown.items():
-                unknown.setdefault(name, rows + first)
-            rows += block.batch.rows
-        return unknown
+def _weight_unit(block: Block, binary: bool) -> float:
+    """What one click weighs, or one row of a regression. 0 if no row has a weight."""
+    assert block.labels is not None and block.weights is not None
+    clicks = block.weights * block.labels
+    if binary and clicks.max(initial=0) > 0:
+        are_rates = ((block.labels > 0) & (block.labels < 1)).any()  # then most rows hold several clicks
+        return float(np.quantile(clicks[clicks > 0], 0.1 if are_rates else 0.5, method="lower"))
+    return float(np.median(block.weights[block.weights > 0])) if block.weights.any() else 0.0
 
 
 class BestEpoch:
@@ -121,6 +83,8 @@ class Trainer:
         self._engine, self._settings, self._threads = engine, engine.settings, checked_threads(threads)
         self._need = label_need(engine.settings)
         self._fields = len(engine.schema)  # as of the last row learned
+        self._weight_unit = 0.0
+        self._shuffle_file: ShuffleFile | None = None
 
     def _is_new(self, table: Table) -> bool:
         return table.count == 0 and table.totals == self._settings.new_table().totals
@@ -143,8 +107,10 @@ class Trainer:
             self._fields = len(before)
             train, field_counts = BlockCache(source, schema, self._need, self._threads), {0: len(schema)}
             unknown = {} if unchecked else train.check()
-            if unknown and adds:
-                schema, field_counts = schema.grown(unknown, source.kinds())
+            seen_once = train.seen_once - source.kinds().keys() if train.seen_once else set()
+            names, pending = new_fields.admitted(engine, unknown, seen_once) if unknown and adds else ({}, None)
+            if names:
+                schema, field_counts = schema.grown(names, source.kinds())
                 train = BlockCache(source, schema, self._need, self._threads)
                 unknown = train.check()
             engine.apply_unknown_policy(unknown, 0, True)
@@ -155,6 +121,8 @@ class Trainer:
                     raise InputError("valid has no rows")
             if schema is before or engine.replace_schema(before, schema):
                 break
+        if pending is not None:
+            table.pending_fields = pending
         try:
             yield train, held_out, field_counts
         except Exception as error:
@@ -190,30 +158,58 @@ class Trainer:
                 done += block.batch.rows
         return np.concatenate(scores)
 
-    def _train_epoch(self, number: int, train: BlockCache, observer: Observer) -> Epoch:
-        shuffler = np.random.default_rng([self._settings.seed, self._engine.table.rows])
-        loss, rows = MeanLoss(self._settings), 0
+    def _in_weight_units(self, block: Block) -> Block:
+        if block.weights is None:
+            return block
+        self._weight_unit = self._weight_unit or _weight_unit(block, self._settings.binary)
+        with np.errstate(over="ignore"):
+            return block._replace(weights=np.minimum(block.weights / (self._weight_unit or 1), limits.MAX_MAGNITUDE))
+
+    def _counted(self, train: BlockCache) -> Iterator[Block]:
         for block in train:
-            assert block.labels is not None
-            order = shuffler.permutation(block.batch.rows)
-            if self._settings.binary:
-                order = _stratified(order, block.labels[order] > 0)
-            loss.add(block, self._learn(block, {0: len(train.schema)}, order))
+            self._engine.apply_unknown_policy(block.batch.unknown, block.batch.unknown_count, True)
+            yield block
+            del block
+
+    def _train_epoch(self, number: int, train: BlockCache, observer: Observer) -> Epoch:
+        """A file that is longer than a block is learned as it is read, unless its order shows."""
+        binary, random = self._settings.binary, np.random.default_rng([self._settings.seed, self._engine.table.rows])
+        if train.order.is_ordered and self._shuffle_file is None:
+            self._shuffle_file = ShuffleFile()
+            self._shuffle_file.write(self._counted(train), binary, random)
+        loss, clicks, rows = MeanLoss(self._settings), diagnostics.ClickCount(), 0
+        for block in train if self._shuffle_file is None else self._shuffle_file.blocks(random):
+            if train.order.is_ordered and self._shuffle_file is None:  # only a new model starts on unchecked rows
+                self._engine.replace_table(self._settings.new_table())
+                self._weight_unit = 0.0
+                break
+            order = shuffled(block, binary, random)
+            if number == 1 and binary:
+                clicks.add(block)
+                if not rows:
+                    diagnostics.warn_of_leaks(train.schema, block, order)
+            loss.add(block, self._learn(self._in_weight_units(block), {0: len(train.schema)}, order))
             rows += block.batch.rows
             observer.progress(number, block.progress, rows)
             del block
-        if rows == 0:
-            raise InputError("there are no rows to learn from")
-        return {"rows": rows, "train_loss": loss.value()}
+        else:
+            if rows == 0:
+                raise InputError("there are no rows to learn from")
+            clicks.warn_if_none("training rows", "the model will score every row near 0")
+            return {"rows": rows, "train_loss": loss.as_sampled()}
+        return self._train_epoch(number, train, observer)
 
     def _epoch(self, train: BlockCache, held_out: BlockCache | None, observer: Observer, number: int) -> Epoch:
         epoch = self._train_epoch(number, train, observer)
-        if held_out is not None:
-            loss = MeanLoss(self._settings)
-            for block in held_out:
-                loss.add(block, score_block(self._engine, held_out.schema, block, self._threads))
-            epoch["valid_loss"] = loss.value()
-        return epoch
+        if held_out is None:
+            return epoch
+        loss, clicks = MeanLoss(self._settings), diagnostics.ClickCount()
+        for block in held_out:
+            loss.add(block, score_block(self._engine, held_out.schema, block, self._threads))
+            if number == 1 and self._settings.binary:
+                clicks.add(block)
+        clicks.warn_if_none("validation rows", "they cannot tell a good model from a bad one")
+        return epoch | loss.of_validation()
 
     def fit(
         self, rows: Any, labels: Any, weights: Any, valid: Any, epochs: int | None, observer: Observer
@@ -224,7 +220,11 @@ class Trainer:
             self._admitted(source, open_valid(valid, labels, weights, self._need)) as (train, held_out, _),
             contextlib.closing(BestEpoch(self._engine)) as best,
         ):
-            return run_epochs(partial(self._epoch, train, held_out, observer), epochs, best, observer)
+            try:
+                return run_epochs(partial(self._epoch, train, held_out, observer), epochs, best, observer)
+            finally:
+                if self._shuffle_file is not None:
+                    self._shuffle_file.close()
 
 
 def open_valid(valid: Any, labels: Any, weights: Any, need: Labels) -> Source | None:

@@ -17,7 +17,9 @@ class Gradient:
     def network_fields(self) -> int: ...
     @property
     def sums(self) -> NDArray[np.int64]: ...
-    def begin(self, engine: Engine) -> None: ...
+    @property
+    def bias_at(self) -> int: ...
+    def begin(self, engine: Engine, label_scale: float = 1) -> None: ...
     def add(
         self,
         batch: Batch,
@@ -31,7 +33,6 @@ class Gradient:
         noised: NDArray[np.float32],
         vectors: dict[str, float],
         linear: dict[str, float],
-        bias: dict[str, float],
         layers: dict[str, float],
         shrinkage: float,
         real_vectors: NDArray[np.float32],

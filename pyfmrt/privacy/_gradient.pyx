@@ -5,14 +5,14 @@ threads from changing the table between `begin` and `apply`.
 """
 
 cimport cython
-from libc.math cimport copysign, copysignf, fabs, fabsf, sqrt, sqrtf
+from libc.math cimport copysignf, fabs, fabsf, sqrt, sqrtf
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memset
 
 from pyfmrt.engine._engine cimport Engine, view_of
 from pyfmrt.engine._forward cimport (
-    ModelView, RowBuffers, Sums, Workspace, advance_row, fetch, linear_scale, linked, look_up_next, pair_scale,
-    raw_score, reserve, with_terms,
+    IDENTITY, ModelView, RowBuffers, Sums, Workspace, advance_row, fetch, linear_scale, linked, look_up_next,
+    pair_scale, raw_score, reserve, with_terms,
 )
 from pyfmrt.engine._learning cimport claim, pair_scale_for
 from pyfmrt.kernels._types cimport ACCUMULATE, BLOCK, Entry, FeatureState, Network, NoisedStep, Rule, Step, plain_step
@@ -36,9 +36,9 @@ cdef enum:
     GATHERED = 256
 
 cdef double MARGIN = 0.999  # more than float32 can lose of a norm
-# Clipping alone cuts the rare label's gradients most, and so skews the scores. A row whose gradient would be clipped
-# at a smaller error than this is first given less weight, whatever its label.
-cdef double MIN_CLIPPED_ERROR = 0.9
+# Clipping cuts the rare label's gradients most, and so skews the scores. So each row is first given a weight, whatever
+# its label, at which its largest error is not clipped. A regression's errors are cut to this, in units of its scale.
+cdef double MAX_REGRESSION_ERROR = 0.9
 
 UNITS = FIXED_POINT_UNITS
 
@@ -50,8 +50,9 @@ cdef inline bint _is_live(const SlotInfo* info) noexcept nogil:
 @cython.final
 @cython.auto_pickle(False)
 cdef class Gradient:
-    """Its coordinates are each feature's vectors, then the linear weights, the bias and the network.
+    """Its coordinates are each feature's vectors, then the linear weights, four for the bias, and the network.
 
+    The bias has its gradient, what the rows say of its curvature, and a regression's count of large errors.
     The vectors' part of each row's gradient is multiplied by `gain` before the whole is clipped.
     """
 
@@ -61,8 +62,9 @@ cdef class Gradient:
     cdef ModelView _core
     cdef readonly int64_t width  # of a feature's vectors
     cdef readonly int64_t network_fields
-    cdef int64_t _count, _linear_at, _bias_at, _network_at, _size
-    cdef double _gain
+    cdef readonly int64_t bias_at
+    cdef int64_t _count, _linear_at, _network_at, _size
+    cdef double _gain, _label_scale
     cdef int _chunks
     cdef int64_t[::1] _chunk_starts
     cdef int32_t[::1] _places  # each slot's number among the features
@@ -78,16 +80,17 @@ cdef class Gradient:
         self._gain = gain
         self._space, self._sums = Workspace(), np.zeros(0, np.int64)
 
-    def begin(self, Engine engine not None) -> None:
+    def begin(self, Engine engine not None, double label_scale=1) -> None:
         """Starts a sum of zero, over the features that the model has now."""
         cdef Status status
         engine.check_writable()
         cdef Table table = engine.table
         cdef Store* store = &table.store
-        self._engine, self._table = None, table
+        self._engine, self._table, self._label_scale = None, table, label_scale
         self._core = view_of(engine, table, engine.codec.count, False)
         if store.totals.pair_scale == 0:
             store.totals.pair_scale = pair_scale_for(&self._core, max(self._core.fields, 2))
+        store.totals.running.labels.reference = store.totals.running.labels.reference or 1
         with nogil:
             if store.network != NULL:
                 start_fields(store.network, self._core.kernels, self._core.fields, False)
@@ -96,8 +99,8 @@ cdef class Gradient:
         self._list_features()
         self.width = self._core.shape.columns * self._core.shape.k
         self._linear_at = self._count * self.width
-        self._bias_at = self._linear_at + (self._count + 3) // 4 * 4
-        self._network_at = self._size = self._bias_at + 4
+        self.bias_at = self._linear_at + (self._count + 3) // 4 * 4
+        self._network_at = self._size = self.bias_at + 4
         if store.network != NULL:
             self.network_fields = store.network.started
             self._size += store.network.fields_at + self.network_fields * store.k * store.network.layers[0].width
@@ -245,11 +248,13 @@ cdef class Gradient:
         cdef const Network* network = view.store.network
         cdef const float* vectors = &self._vectors[0]
         cdef int32_t* recent = &self._recent[0]
-        cdef double error = weight * (linked(view.rules, raw_score(view, sums)) - label)
+        cdef double score = linked(view.rules, raw_score(view, sums))
+        cdef double error = (score - label) / self._label_scale
+        cdef double by_pairs = pair_scale(view, sums.squares) / view.store.totals.running.labels.reference
         cdef double scale = linear_scale(view, sums.squares), gain = self._gain, squares = 1  # the bias's slope
         cdef int64_t i, width = self.width, distinct = self._merge_terms(entries, count, scale, work)
         cdef Step step = plain_step(Rule(ACCUMULATE, 1, False), 0, 0, 0)
-        step.grad = pair_scale(view, sums.squares)
+        step.grad = by_pairs
         if distinct < 0:
             return
         if network == NULL:
@@ -258,7 +263,7 @@ cdef class Gradient:
             view.kernels.backpropagate(view.shape.k, network, scale, &work.scratch.network)
             step.grad = 1
             view.kernels.step_embeddings(
-                view.shape.k, network, work.terms, work.term_count, pair_scale(view, sums.squares), step, &work.scratch
+                view.shape.k, network, work.terms, work.term_count, by_pairs, step, &work.scratch
             )
             squares += view.kernels.network_squares(&work.scratch.network)
         for i in range((distinct * width + 4095) // 4096):  # float32 sums stay short
@@ -267,20 +272,28 @@ cdef class Gradient:
             squares += self._linear[i] * self._linear[i]
         if not squares < 1e30 or error != error:
             return
-        cdef double norm = sqrt(squares), share = fabs(error) / max(clip, MIN_CLIPPED_ERROR * norm)
-        cdef double factor = copysign(min(share, MARGIN / norm), error) * FIXED_POINT_UNITS
+        cdef double largest = max(score, 1 - score), information = 1 - largest, outlying = 0
+        if view.rules.link == IDENTITY:
+            largest, information, outlying = MAX_REGRESSION_ERROR, 0.25, 0.25 * (fabs(error) > MAX_REGRESSION_ERROR)
+            error = max(-largest, min(error, largest))
+        cdef double extra = information * information, bound = sqrt(largest * largest * squares + extra)
+        cdef double norm = sqrt(error * error * squares + extra + outlying * outlying)
+        cdef double share = min(weight * min(1 / clip, MARGIN / bound), MARGIN / max(norm, 1e-100)) * FIXED_POINT_UNITS
+        cdef double factor = share * error
+        recent[self.bias_at + 1] += <int32_t>(share * information)
+        recent[self.bias_at + 2] += <int32_t>(share * outlying)
         for i in range(distinct):
             view.kernels.add_fixed_point(recent + self._features[i] * width, vectors + i * width, width, factor * gain)
             recent[self._linear_at + self._features[i]] += <int32_t>(factor * self._linear[i])
-        recent[self._bias_at] += <int32_t>factor
+        recent[self.bias_at] += <int32_t>factor
         if network != NULL:
             view.kernels.add_network(recent + ((self._network_at + BLOCK - 1) & -BLOCK), &work.scratch.network, factor)
 
     def apply(
-        self, const float[::1] noised, NoisedStep vectors, NoisedStep linear, NoisedStep bias, NoisedStep layers,
+        self, const float[::1] noised, NoisedStep vectors, NoisedStep linear, NoisedStep layers,
         float shrinkage, const float[::1] real_vectors, const float[::1] real_layers, int64_t rows,
     ) -> None:
-        """Steps every weight, and stamps every feature with `rows`. The masks are 0 for padding, and else 1.
+        """Steps every weight but the bias, and stamps every feature with `rows`. The masks are 0 for padding.
 
         Each linear weight then moves towards zero, as far as a gradient of `shrinkage` would at a rate of 1.
         """
@@ -296,7 +309,7 @@ cdef class Gradient:
         with nogil:
             if self.width:
                 self._step_vectors(&noised[0], &real_vectors[0], &vectors)
-            self._step_scalars(&noised[0], &linear, &bias, shrinkage, rows)
+            self._step_linear(&noised[0], &linear, shrinkage, rows)
             if network != NULL:
                 self._core.kernels.noised_step(
                     network.weights, network.state if moments else NULL,
@@ -322,10 +335,9 @@ cdef class Gradient:
                 <float*>weights_of(store, slot), means, squares, noised + i * self.width, real, self.width, step
             )
 
-    cdef void _step_scalars(
-        self, const float* noised, const NoisedStep* linear, const NoisedStep* bias, float shrinkage, int64_t rows
+    cdef void _step_linear(
+        self, const float* noised, const NoisedStep* linear, float shrinkage, int64_t rows
     ) noexcept nogil:
-        """The linear weights and the bias."""
         cdef Store* store = self._core.store
         cdef float* weights[GATHERED]
         cdef float* moments[GATHERED]
@@ -344,10 +356,6 @@ cdef class Gradient:
             for i in range(size):
                 _shrink(weights[i], moments[i] if store.rule.has_moments else NULL, shrinkage, linear)
             first += size
-        cdef float own = store.totals.bias
-        weights[0], moments[0] = &own, store.totals.bias_moments
-        _step_scattered(&self._core, weights, moments, noised + self._bias_at, 1, bias)
-        store.totals.bias = own
 
 
 cdef inline void _shrink(float* weight, const float* moments, float amount, const NoisedStep* step) noexcept nogil:

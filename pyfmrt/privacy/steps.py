@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pyfmrt.data.blocks import Floats
 from pyfmrt.engine._engine import Engine
 from pyfmrt.optimizers import DPAdam, Private
-from pyfmrt.privacy import randomness
+from pyfmrt.privacy import bias, randomness
 from pyfmrt.privacy._gradient import UNITS, Gradient
 from pyfmrt.privacy._ids import fill_buckets
 from pyfmrt.rows._batch import Batch
@@ -19,7 +19,6 @@ _BETAS = 0.9, 0.999  # as in _types.pxd
 _MIN_SIGNAL = 0.8  # the floor of a corrected second moment, as a share of the noise's
 _CLIP_SHARE = 0.8  # of the longest gradient that a linear model has for a row with one token in each field
 _VECTOR_GAIN = 3.0  # their gradients are short, and would drown in noise made for the linear weights
-_BIAS_WARM_UP = 20  # steps: the bias must find the click rate before the features absorb it
 _WARM_UP = 10
 _ROWS_AT_A_TIME = 1 << 14  # between them, Python sees Ctrl-C
 
@@ -39,7 +38,7 @@ class Schedule(NamedTuple):
 
 
 def _updates(optimizer: Private, clip: float, schedule: Schedule, step: int) -> tuple[list[dict[str, float]], float]:
-    """For the vectors, the linear weights, the bias and the network; and the linear weights' shrinkage."""
+    """For the vectors, the linear weights and the network; and the linear weights' shrinkage."""
     # Loud noise is scaled down with its gradient, so Adam's squares still hold when online steps follow a fit.
     scale, rate_scale = clip / optimizer.batch_size / max(schedule.noise, 1), schedule.rate_scale
     deviation, bias_correction, corrected = schedule.noise * scale, 1.0, False
@@ -58,12 +57,10 @@ def _updates(optimizer: Private, clip: float, schedule: Schedule, step: int) -> 
             "min_square": max(_MIN_SIGNAL * square, 1e-30),
         }
 
-    bias_scale = rate_scale * (1 + isinstance(optimizer, DPAdam) * _BIAS_WARM_UP / step)
     rate_scale *= min(step / _WARM_UP, 1)
     updates = [
         update(rate_scale * optimizer.factor_rate, optimizer.factor_l2, _VECTOR_GAIN),
         update(rate_scale * optimizer.learning_rate, optimizer.l2, 1),
-        update(bias_scale * optimizer.learning_rate, 0, 1),
         update(rate_scale * optimizer.network_rate, optimizer.factor_l2, 1),
     ]
     return updates, rate_scale * optimizer.learning_rate * optimizer.shrinkage * schedule.penalty_scale * deviation
@@ -85,7 +82,8 @@ class Stepper:
             fill_buckets(engine)
         gradient = self._spare.pop() if self._spare else Gradient(_VECTOR_GAIN)
         clip = self._optimizer.clip or _CLIP_SHARE * math.sqrt(len(engine.schema.numbers) + 1)
-        gradient.begin(engine)
+        label_scale = bias.label_scale(table)
+        gradient.begin(engine, label_scale)
         for first in range(0, len(chosen), _ROWS_AT_A_TIME):
             gradient.add(*rows, chosen[first : first + _ROWS_AT_A_TIME], clip)
         noised = randomness.noised(gradient.sums, schedule.noise * UNITS)
@@ -93,6 +91,12 @@ class Stepper:
         plan = settings.network_plan
         real_layers = np.empty(0, np.float32) if plan is None else plan.real(gradient.network_fields)
         table.ledger = table.ledger._replace(steps=table.ledger.steps + 1)
-        (vectors, linear, bias, layers), shrinkage = _updates(self._optimizer, clip, schedule, table.ledger.steps)
-        gradient.apply(noised, vectors, linear, bias, layers, shrinkage, real_vectors, real_layers, table.rows + count)
+        sums = bias.Sums(*(noised[gradient.bias_at :][:3] * (clip / UNITS)).tolist(), schedule.noise * clip)
+        if bias.step(table, sums, settings.binary, self._optimizer.learning_rate > 0):
+            noised[:], schedule = 0, schedule._replace(rate_scale=0)
+        (vectors, linear, layers), shrinkage = _updates(self._optimizer, clip, schedule, table.ledger.steps)
+        linear["rate"] *= label_scale
+        gradient.apply(
+            noised, vectors, linear, layers, shrinkage * label_scale, real_vectors, real_layers, table.rows + count
+        )
         self._spare = [gradient]

@@ -9,8 +9,9 @@ import numpy as np
 from pyfmrt.data.blocks import Block, Floats, joined
 from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError
+from pyfmrt.passes.block_cache import BlockCache
 from pyfmrt.passes.epochs import Epoch, Observer
-from pyfmrt.passes.training import BlockCache, Trainer
+from pyfmrt.passes.training import Trainer
 from pyfmrt.privacy import accounting, randomness
 from pyfmrt.privacy._ids import admit
 from pyfmrt.privacy.online import OnlineBatcher
@@ -19,6 +20,7 @@ from pyfmrt.rows._batch import Batch
 from pyfmrt.util import checks
 
 EPOCHS = 5
+_MIN_TOP_WEIGHT = 0.1
 _MAX_STEPS = 10**6
 _FULL_RATE_STEPS = 100  # a fit of more takes smaller ones, or their noise would add up
 
@@ -68,6 +70,11 @@ class PrivateTrainer(Trainer):
         if block.batch.rows == 0:
             raise InputError("there are no rows to learn from")
         rows, share = self._checked(block), table.ledger.share_for_fit(optimizer)
+        if 0 < rows.weights.max() < _MIN_TOP_WEIGHT:
+            raise InputError(
+                "a private fit cannot take the weights' unit from the rows, and these are so small that the noise "
+                "would drown them: multiply them by a public number, so that an ordinary row weighs about 1"
+            )
         self._noise = accounting.noise_for_sampled_steps(
             share * optimizer.epsilon, share * optimizer.delta, optimizer.sampling_rate, self._steps
         )

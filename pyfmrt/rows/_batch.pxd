@@ -16,6 +16,7 @@ cdef class Batch:
     cdef readonly bint marks_absent
     cdef public bint has_named_rows
     cdef readonly dict unknown
+    cdef readonly set seen_once  # the unknown names that only one row has
     cdef public int64_t unknown_count
     cdef int64_t _highest_stray
 

@@ -6,6 +6,7 @@ class Batch:
     rows: int
     has_named_rows: bool
     unknown: dict[str | int, int]
+    seen_once: set[str]
     unknown_count: int
     def __new__(cls, marks_absent: bool = False) -> Batch: ...
     def clear(self) -> None: ...

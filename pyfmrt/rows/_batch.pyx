@@ -51,7 +51,7 @@ cdef class Batch:
 
     def __cinit__(self, bint marks_absent=False):
         self.marks_absent = marks_absent
-        self.unknown = {}
+        self.unknown, self.seen_once = {}, set()
         self._highest_stray = -1
         self._row_capacity = 1
         self.starts = <int64_t*>calloc(2, sizeof(int64_t))
@@ -69,6 +69,7 @@ cdef class Batch:
         self.has_named_rows = False
         if self.unknown:
             self.unknown.clear()
+            self.seen_once.clear()
 
     cdef int reserve(self, int64_t more) except -1 nogil:
         if self.size + more <= self.capacity:
@@ -124,7 +125,11 @@ cdef class Batch:
         self.size = self.starts[self.rows]
 
     cdef int note_unknown(self, object name) except -1:
-        self.unknown.setdefault(name, self.rows)
+        if name not in self.unknown:
+            self.unknown[name] = self.rows
+            self.seen_once.add(name)
+        elif self.unknown[name] != self.rows:
+            self.seen_once.discard(name)
         self.unknown_count += 1
         return 0
 
@@ -138,6 +143,8 @@ cdef class Batch:
 
     def extend(self, Batch other not None) -> None:
         cdef int64_t row, base = self.size, count = other.rows
+        self.seen_once.difference_update(other.unknown)
+        self.seen_once.update(other.seen_once.difference(self.unknown))
         for name, first in other.unknown.items():
             self.unknown.setdefault(name, self.rows + first)
         self.unknown_count += other.unknown_count

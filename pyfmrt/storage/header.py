@@ -20,6 +20,7 @@ from pyfmrt.util import checks
 CAPABILITIES = frozenset({*KINDS, *layout.STORAGE_TYPES, "buckets"})
 SWITCH = "switch"  # the capability that marks the file of a SpaceSwitch
 RECOMMENDER = "recommender"  # and that of a Recommender
+MAX_PENDING_FIELDS = 4096
 
 
 def plain_metadata(metadata: object) -> dict[str, Any]:
@@ -104,6 +105,7 @@ def _totals_to_map(totals: dict[str, Any], settings: Settings, has_state: bool) 
     if not has_state:
         stored.pop("bias_moments", None)
         stored.pop("running", None)
+        stored.pop("pending_fields", None)
     return stored
 
 
@@ -140,6 +142,9 @@ def _totals_from_map(stored: Any, settings: Settings, schema: Schema, has_state:
         totals["penalties"] = _penalties_from_map(stored["penalties"], settings.k)
     if has_state:
         totals["running"] = _running_from_map(stored["running"])
+    if pending := stored.get("pending_fields"):
+        keys = pending[-MAX_PENDING_FIELDS:]
+        totals["pending_fields"] = tuple(checks.whole_number("a pending field", key, 0, 2**32 - 1) for key in keys)
     if has_state and settings.update_rule.has_moments:
         mean, square = stored["bias_moments"]
         totals["bias_moments"] = [

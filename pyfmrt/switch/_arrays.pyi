@@ -1,7 +1,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt.rows._batch import Batch
 from pyfmrt.table._table import Table
 
 def table_keys(keys: list[int], buckets: int) -> list[int]: ...
@@ -9,7 +8,6 @@ def rows_by_key(
     table: Table, keys: NDArray[np.uint64], columns: int
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8], NDArray[np.bool_]]: ...
 def set_weights(table: Table, keys: NDArray[np.uint64], columns: int, weights: NDArray[np.uint8]) -> None: ...
-def batch_of(entries: NDArray[np.uint8], lengths: NDArray[np.int64]) -> Batch: ...
 def sparse_product(
     rows: NDArray[np.int64],
     columns: NDArray[np.int64],

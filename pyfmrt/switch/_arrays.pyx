@@ -1,11 +1,9 @@
 """What fitting the map needs and NumPy lacks: a table's rows by key, and a sparse product."""
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy
 
 from pyfmrt.engine._forward cimport bucket_key
-from pyfmrt.kernels._types cimport FLOAT32, Entry
-from pyfmrt.rows._batch cimport Batch
+from pyfmrt.kernels._types cimport FLOAT32
 from pyfmrt.table._index cimport find
 from pyfmrt.table._table cimport (
     Store, Table, chunk_of, copy_state, copy_weights, is_slot, note_change, state_of, state_stride, weight_stride,
@@ -58,21 +56,6 @@ def set_weights(Table table not None, const uint64_t[::1] keys, int columns, con
         if is_slot(store, slot):
             copy_weights(store, <char*>&weights[i, 0], columns, weights_of(store, slot), chunk_of(store, slot).columns)
     note_change(store)
-
-
-def batch_of(const uint8_t[::1] entries, const int64_t[::1] lengths) -> Batch:
-    """Rows, given as for `Window.extend`. The caller answers for their field numbers."""
-    cdef Batch batch = Batch()
-    cdef int64_t row
-    if np.sum(lengths) * sizeof(Entry) != entries.shape[0] or np.min(lengths, initial=0) < 0:
-        raise ValueError("these lengths do not fit these entries")
-    batch.reserve(entries.shape[0] // sizeof(Entry) + 1)
-    if entries.shape[0]:
-        memcpy(batch.entries, &entries[0], entries.shape[0])
-    for row in range(lengths.shape[0]):
-        batch.size += lengths[row]
-        batch.end_row()
-    return batch
 
 
 def sparse_product(

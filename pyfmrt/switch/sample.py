@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.data.blocks import Floats
+from pyfmrt.passes._batches import batch_of
 from pyfmrt.rows._batch import Batch
 from pyfmrt.storage.modelfile import ModelParts
-from pyfmrt.switch._arrays import batch_of, rows_by_key
+from pyfmrt.switch._arrays import rows_by_key
 from pyfmrt.switch._stage import Stage
 from pyfmrt.switch._window import Window
 from pyfmrt.switch.ridge import Design

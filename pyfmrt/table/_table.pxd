@@ -125,6 +125,7 @@ cdef class Table:
     cdef NetworkMemory _network
     cdef object _dirty, _events
     cdef public object ledger
+    cdef public tuple pending_fields  # hashes of names that one row has had: see passes/new_fields.py
 
     cdef int _add_flat_chunks(self, list chunks, int columns) except -1
     cdef dict totals_with(self, Totals* own)

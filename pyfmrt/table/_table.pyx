@@ -260,6 +260,7 @@ cdef class Table:
         self.store.chunk_bits, self.store.generation, self.store.max_ids = CHUNK_BITS, 1, limits.MAX_IDS
         self.store.retired.first = self.store.waiting.first = self.store.free.first = NO_SLOT
         self.store.totals.bias_sum, self.store.serial = 1, add_ordered(&_tables_made, 1)
+        self.pending_fields = ()
         cdef Running* running = &self.store.totals.running
         running.information = running.dispersion = running.variance = running.labels.reference = 1
         self.store.chunks = <Chunk*>calloc(MAX_CHUNKS + 1, sizeof(Chunk))  # the last stays empty, for bad slots
@@ -476,6 +477,10 @@ cdef class Table:
         return _scalars_of(&self.store.totals)
 
     @property
+    def running(self) -> dict:
+        return self.store.totals.running
+
+    @property
     def network(self):
         """A copy of its weights, without optimiser state; or None."""
         return None if self._network is None else self._network.read(False)
@@ -489,6 +494,8 @@ cdef class Table:
             totals["bias_moments"] = own.bias_moments
         if self._network is not None:
             totals["network"] = self._network.read(True)
+        if self.pending_fields:
+            totals["pending_fields"] = self.pending_fields
         if self.ledger is not None:
             totals["ledger"] = self.ledger
         return totals
@@ -507,6 +514,7 @@ cdef class Table:
             self._network = memory
             self.store.network = &self._network.network
         totals = {**self.scalars, **totals}
+        self.pending_fields = tuple(totals.get("pending_fields", self.pending_fields))
         self.ledger = totals.get("ledger", self.ledger)
         own.bias_moments[0], own.bias_moments[1] = totals.get("bias_moments", own.bias_moments)
         own.bias, own.bias_sum, own.pair_scale = totals["bias"], totals["bias_sum"], totals["pair_scale"]

@@ -45,7 +45,7 @@ def test_apart_from_noised_numbers_the_header_does_not_depend_on_the_rows(save, 
         succeeds("train", save(as_csv(rows)), "-o", "out", *SMALL, "--model", kind, "--ignore", "size")
         with open("out", "rb") as file:
             header = container.Reader(file).header
-        totals = {name: value for name, value in header["totals"].items() if name not in ("bias", "bias_moments")}
+        totals = {name: value for name, value in header["totals"].items() if name not in ("bias", "running")}
         if kind == "deepfm":
             totals["network"] = totals["network"]["fields"]
         headers.append([totals, *(header[name] for name in ("settings", "fields", "features", "metadata"))])

@@ -58,7 +58,7 @@ def test_a_new_feature_takes_its_kind_from_its_first_value():
     estimator = FMRegressor({"user": "categorical"})
     estimator.predict_one({"unseen": 1})
     estimator.learn_one({"user": 7, "site": "a", 3: 0.5, "gap": None, "late": float("nan")}, 2.0)
-    estimator.learn_one({"late": "text", "tags": ["x", "y"]}, 1.0, w=2)
+    estimator.learn_one({3: 0.5, "late": "text", "tags": ["x", "y"]}, 1.0, w=2)
     kinds = dict.fromkeys(("user", "site", "late", "tags"), "categorical")
     assert estimator.model.fields == {**kinds, "3": "numeric"}
     assert estimator.predict_one({3: 0.5}) == estimator.model.score({"3": 0.5}) != estimator.predict_one({})

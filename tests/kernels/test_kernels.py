@@ -115,7 +115,7 @@ def test_a_row_with_outliers_counts_for_less(kind, optimizer):
     model, _, _ = warmed(kind, 4, 2, optimizer=OPTIMIZERS[optimizer], task="regression")
     before = Reference(model).linear_sums
     assert_same_step(model, {"f0": {"a": 300}, "f1": {"a": 200}}, 0)
-    assert 0 < (Reference(model).linear_sums - before).max() < 100**2
+    assert (Reference(model).linear_sums - before).max() < 100
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)

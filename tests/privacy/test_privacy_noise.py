@@ -94,12 +94,13 @@ def audit(kind, optimizer, fitted):
     rows, given = [{"id": token} for token in range(canaries)], np.random.default_rng().random(canaries) < 0.5
     optimizer = optimizer(1, delta, sampling_rate=0.5, batch_size=500, shrinkage=0, learning_rate=1e-3)
     model = kind(["id"], vocabulary={"id": range(canaries)}, optimizer=optimizer)
+    labels = np.arange(canaries) % 2  # labels that were all alike would teach only the bias
     if fitted:
-        model.fit([row for row, chosen in zip(rows, given, strict=True) if chosen], [1] * given.sum(), epochs=4)
+        model.fit([row for row, chosen in zip(rows, given, strict=True) if chosen], labels[given], epochs=4)
     else:
-        model.learn_many(rows, [1] * canaries, given.astype(float))
+        model.learn_many(rows, labels, given.astype(float))
     assert model.privacy_spent() == (1, delta)
-    linear = np.array([model.explain(row)["features"]["id"] for row in rows])
+    linear = np.array([model.explain(row)["features"]["id"] for row in rows]) * (2 * labels - 1)
     orders = [given[np.argsort(scores)] for scores in (linear, np.abs(linear))]
     right = max(np.sum(~order[: guesses // 2]) + np.sum(order[-guesses // 2 :]) for order in orders)
     return audited_epsilon(canaries, guesses, right, delta, CHANCE)

@@ -72,15 +72,31 @@ def slopes_of(reference, row):
 
 
 def clipped_sum(reference, rows, labels, weights, clip):
-    total = {name: np.zeros_like(part) for name, part in weights_of(reference).items()}
+    """The bias has three coordinates: its gradient, its information, and the count of large errors."""
+    total = {name: np.zeros_like(part) for name, part in weights_of(reference).items()} | {"bias": np.zeros(3)}
     for row, label, weight in zip(rows, labels, weights, strict=True):
         slopes = slopes_of(reference, row)
-        norm = math.sqrt(sum(np.sum(part**2) for part in slopes.values()))
-        score = reference.score(row) if reference.settings["rules"]["link"] == "logistic" else reference.raw(row)
-        error = weight * (score - label) * min(1, clip / (0.9 * norm))
+        squares = sum(np.sum(part**2) for part in slopes.values())
+        if reference.settings["rules"]["link"] == "logistic":
+            score = reference.score(row)
+            error, largest, extra = score - label, max(score, 1 - score), [min(score, 1 - score), 0]
+        else:
+            error = reference.raw(row) - label
+            error, largest, extra = np.clip(error, -0.9, 0.9), 0.9, [0.25, 0.25 * (abs(error) > 0.9)]
+        share = weight * min(1, 0.999 * clip / math.sqrt(largest**2 * squares + extra[0] ** 2))
+        share = min(share, 0.999 * clip / math.sqrt(error**2 * squares + np.dot(extra, extra)))
         for name in total:
-            total[name] += np.clip(error, -0.999 * clip / norm, 0.999 * clip / norm) * slopes[name]
+            total[name] += share * (np.array([error, *extra]) if name == "bias" else error * slopes[name])
     return total
+
+
+def newtons_step(before, sums, deviation):
+    gradient, information, _ = sums + DRAW * deviation
+    earlier = (before.totals["running"]["information"] - 1) / 2 + 4 * deviation
+    if before.settings["rules"]["link"] != "logistic":
+        return -gradient / (4 * information + earlier)
+    side = 1 if before.totals["bias"] <= 0 else -1
+    return side * math.log(1 - side * gradient / (information + earlier))
 
 
 def assert_same_steps(model, steps):
@@ -96,7 +112,11 @@ def assert_same_steps(model, steps):
         total = clipped_sum(before, rows, labels, weights, clip)
         model.learn_many(rows, labels, weights)
         after = weights_of(Reference(model))
+        bias = before.totals["bias"] + newtons_step(before, total["bias"], noise * clip)
+        assert after["bias"][0] == pytest.approx(bias, abs=1e-5)
         for name, weight in weights_of(before).items():
+            if name == "bias":
+                continue
             deviation = noise * clip * scale / GAINS[name]
             gradient, divisor = total[name] * scale / GAINS[name] + DRAW * deviation, 1
             if adam:
@@ -108,7 +128,6 @@ def assert_same_steps(model, steps):
             rate, l2 = {
                 "vectors": (optimizer.factor_rate * step / 10, optimizer.factor_l2),
                 "linear": (optimizer.learning_rate * step / 10, optimizer.l2),
-                "bias": (optimizer.learning_rate * (1 + adam * 20 / step), 0),
                 "network": (optimizer.network_rate * step / 10, optimizer.factor_l2),
             }[name]
             expected = weight * (1 - rate * l2 * min(noise, 1)) - rate * gradient / divisor
@@ -135,7 +154,8 @@ def test_sgd_follows_the_clipped_sum(sums, kind, k, clip):
 @pytest.mark.parametrize("kind", [pyfmrt.FM, pyfmrt.FFM, deep])
 @pytest.mark.parametrize("options", [{"normalize": True}, {"task": "regression"}])
 def test_other_scoring_rules(sums, kind, options):
-    assert_same_steps(unstepped(kind, 4, pyfmrt.DPSGD(1, 1e-6, **RATES, batch_size=9), **options), 2)
+    steps = 1 if "task" in options else 2  # after the first, a regression is in units of its noised scale
+    assert_same_steps(unstepped(kind, 4, pyfmrt.DPSGD(1, 1e-6, **RATES, batch_size=9), **options), steps)
 
 
 @pytest.mark.parametrize(("kind", "k"), [(pyfmrt.FM, 0), (pyfmrt.FM, 20), (pyfmrt.FFM, 3), (deep, 8)])
@@ -163,7 +183,7 @@ def test_no_row_moves_the_sum_by_more_than_the_clip(sums, kind, k, task):
 def test_many_equal_rows_do_not_overflow_the_sum(sums):
     model = unstepped(pyfmrt.FM, 0, pyfmrt.DPSGD(1, 1e-6, batch_size=20_000))
     model.learn_many([{}] * 20_000, [0] * 20_000, [100] * 20_000)
-    assert sums[0].max() == 20_000 * int(0.999 * UNITS)
+    assert sums[0].max() == 20_000 * int(0.999 * UNITS / math.sqrt(2))  # the bias's gradient and information
 
 
 @pytest.mark.parametrize("name", [name for name in available() if name != pyfmrt.simd()])

@@ -20,7 +20,7 @@ def _observed(square, count, value, window):
     if count == 0 or (count == 1 and own < 1e-12 * square):
         return own, count + 1
     return min(
-        square + (own - square) * max(3 / (count + 3), 1 / window), square * (16 if count < 16 else 4)
+        square + (own - square) * max(3 / (count + 3), 1 / window), square * (16 if count < 16 else 2)
     ), count + 1
 
 
@@ -179,10 +179,11 @@ class Reference(PortableModel):
 
     def _weighted(self, weight, error, variance):
         running = self.totals["running"]
-        limit = 4 * math.sqrt(self._window())
-        own = min(weight / running["dispersion"], limit / max(abs(error), 1e-300), limit**2 / max(variance, 1e-300))
-        excess = (own * error) ** 2 * (1 - 1 / max(weight, 1)) - own * variance * (1 - 1 / running["dispersion"])
-        running["dispersion"] = max(1, running["dispersion"] * max(1 + excess / self._window(), 0.5))
+        window, dispersion = self._window(), running["dispersion"]
+        limit = min(4 * math.sqrt(window), 30)
+        own = min(weight / dispersion, limit / max(abs(error), 1e-300), limit**2 / max(variance, 1e-300))
+        excess = own * (own * error**2 - variance) if weight > 1 else -weight * variance * (1 - 1 / dispersion)
+        running["dispersion"] = max(1, dispersion * (1 + np.clip(excess / window, -0.5, max(16 / window**2, 0.25))))
         return own
 
     def _window(self):
@@ -198,9 +199,6 @@ class Reference(PortableModel):
             weight = self._weighted(weight, error, variance)
             curvature, share = weight * variance, min(10 * running["variance"], 1) ** 2
             expected = curvature * min(weight, 1)
-            if expected < 0.125:
-                expected = 0.125 * (self.has_moments or (mix64(mix64(rows)) >> 11) * 0.125 < expected * 2**53)
-            square = share * (weight * error) ** 2 + (1 - share) * (expected + max((weight * error) ** 2 - 9, 0))
             odds = (known + 2 * weight * label * (1 - score)) / (known + 2 * weight * score * (1 - label))
             totals["bias"] += moves * math.log(odds)
             gained = weight * label * (1 - label) + min(weight, 2) * error**2
@@ -208,16 +206,20 @@ class Reference(PortableModel):
         else:
             labels = running["labels"]
             square, count = _observed(labels["mean_square"], labels["count"], label - totals["bias"], 1e5)
+            square = max(square, min((label - totals["bias"]) ** 2 / 9, 4 * labels["mean_square"]))
             scale, reference = math.sqrt(square), labels["reference"]
             labels.update(mean_square=square, count=count)
             if reference and (count <= 16 or not reference / 4 < scale < 4 * reference):
                 totals["pair_scale"] *= scale / reference
                 labels["reference"] = scale
-            error = (raw - label) / scale
-            running["variance"] += min(weight, 1) * (min(error**2, 1e4) - running["variance"]) * 3 / (rows + 2)
+            error = np.clip((raw - label) / scale, -6, 6)
+            running["variance"] += min(weight, 1) * (error**2 - running["variance"]) * 3 / (rows + 2)
             gained = curvature = weight = self._weighted(weight, error, running["variance"])
-            square = weight * min(weight, 1) * running["variance"] + max((weight * error) ** 2 - 9, 0)
+            share, expected = 0, weight * min(weight, 1) * running["variance"]
             totals["bias"] -= moves * error * scale * min(2 * weight / (known + weight), 1)
+        if expected < 0.125:
+            expected = 0.125 * (self.has_moments or (mix64(mix64(rows)) >> 11) * 0.125 < expected * 2**53)
+        square = share * (weight * error) ** 2 + (1 - share) * (expected + max((weight * error) ** 2 - 9, 0))
         returned = running["carried_error"] * min(curvature / self._window(), 1)
         running["carried_error"] += weight * error - returned
         running["information"] += gained

@@ -74,7 +74,7 @@ class _Rounds:
             rows += len(scores)
         if not rows:
             raise InputError("valid has no rows")
-        return {"valid_loss": loss.value()}
+        return loss.of_validation()
 
     def run(self, number: int) -> Epoch:
         start, counts = self.features, {"bytes_sent": 0, "bytes_received": 0}
