@@ -13,6 +13,7 @@ MAX_BATCH_BYTES = 256 << 20  # that a batch of a Parquet file's rows may expand 
 MAX_GROUPS = 100_000  # that `evaluate` reports on
 MAX_NESTING = 32  # of metadata, and of a line of JSON
 MAX_HEADER_BYTES = 64 << 20  # schema and metadata in a model file
+MAX_NAME_BYTES = 4 << 20  # of all field names, past which none is added. A switch's header holds them three times
 MAX_LAYERS = 8
 MAX_UNITS = 4_096  # in one layer
 MAX_NETWORK_WEIGHTS = 4_000_000  # with padding. They and Adam's moments must fit the header of a model file

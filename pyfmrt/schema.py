@@ -92,6 +92,8 @@ class Schema:
         self._check_count(len(self.fields))
         self.id_count: int = sum(kind == "id" for _, kind in added)
         self.id_count += 0 if base is None else base.id_count
+        self._name_bytes: int = sum(len((name or "").encode()) for name, _ in added)
+        self._name_bytes += 0 if base is None else base._name_bytes
         takes_numbered = grows or self.id_count > 0 or not self.fields
         takes_pairs = not (field_aware or (has_network and self.id_count > 1))
         self.signature = (self.fields, takes_numbered, takes_pairs)  # equal where rows are encoded alike
@@ -155,7 +157,10 @@ class Schema:
         return [key for _, key, _, _ in batch.row(0)]
 
     def plus(self, fields: Iterable[Field]) -> "Schema":
-        return Schema(fields, *self._options, base=self)
+        schema = Schema(fields, *self._options, base=self)
+        if schema._name_bytes > limits.MAX_NAME_BYTES:  # rows must not grow it until it cannot be saved
+            raise InputError(f"with these fields, the model's names would take over {limits.MAX_NAME_BYTES:,} bytes")
+        return schema
 
     def with_kinds(self, kinds: Mapping[str, FieldKind]) -> "Schema":
         """For a change of stored kinds that keeps the fields' keys, such as a splitter."""

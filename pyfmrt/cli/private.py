@@ -1,17 +1,20 @@
 """The options of `train` for differential privacy, and what a private model asks of its data."""
 
 import argparse
+import hashlib
+import os
 
 from pyfmrt.cli import reading
 from pyfmrt.cli.terminal import note
 from pyfmrt.data.dataset import Dataset
-from pyfmrt.errors import InputError
+from pyfmrt.errors import InputError, PrivacyBudgetError
 from pyfmrt.model import Model
 from pyfmrt.optimizers import PUBLIC_INPUTS, Private
 from pyfmrt.scorer import describe
 
 OPTIONS = ["epsilon", "delta", "online_share", "public"]
 BUCKETS = 2**15
+_FILES_KEY = "pyfmrt.learned_files"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,6 +57,19 @@ def check_valid(options: argparse.Namespace, optimizer: Private) -> None:
         )
 
 
+def _note_files(model: Model, data: Dataset) -> None:
+    """By name and time, since a mark of their contents would show something of the rows in the model."""
+    learned, marks = model.metadata.setdefault(_FILES_KEY, []), []
+    for origin in (reader.origin for reader in data._readers if reader.origin.is_on_disk):
+        identity = os.path.basename(origin.path), origin.member, os.stat(origin.path).st_mtime_ns
+        if (mark := hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]) in learned:
+            raise PrivacyBudgetError(
+                f"{origin.name}: this private model has learned it already, and takes each row once"
+            )
+        marks.append(mark)
+    learned += marks
+
+
 def learn_online(options: argparse.Namespace, model: Model, optimizer: Private, data: Dataset) -> None:
     """All that the ledger allows once a model has learned anything."""
     describe(model).table.ledger.share_online(optimizer)
@@ -61,9 +77,9 @@ def learn_online(options: argparse.Namespace, model: Model, optimizer: Private, 
         raise InputError(
             "this private model has learned before, so it takes each new row once: leave out --epochs and --valid"
         )
+    _note_files(model, data)
     rows = len(model.learn_many(data, threads=options.threads))
     if rows < optimizer.batch_size:
         raise InputError(f"this private model learns in batches of {optimizer.batch_size:,} rows, and got {rows:,}")
     waiting = rows % optimizer.batch_size
     note(f"learned {rows - waiting:,} rows online" + f", and dropped the last {waiting:,}" * bool(waiting))
-    note("the guarantee holds only if this model never learns any of them again")

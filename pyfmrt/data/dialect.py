@@ -191,6 +191,10 @@ def sniff(text: str, options: Options) -> Layout | None:
         for columns in (options.usual_columns, unlabelled):
             if layout := _without_header(start, columns, options.separator):
                 return layout
+    if options.private:  # the names are saved, so a first row that is labelled y must not pass for a header
+        cells, below = best.header.cells, first_rows(text, best.separator, best.header.end)[:1]
+        pairs = (pair for row in below for pair in zip(cells, row, strict=False))
+        is_data |= any(plain(name) == "y" and plain(cell) in ("y", "n") for name, cell in pairs)
     _check_header(text, best, is_data, labels)
     cells, begin, end = best.header
     names, widths = _unpadded(cells), list(map(len, best.rows))

@@ -90,11 +90,14 @@ def _merged(snapshots: list[ModelSnapshot], base: ModelSnapshot | None) -> Model
         start = _renumbered(Features.of(base), start_numbers)
     keys = np.unique(np.concatenate([start.keys, *(snapshot.keys for snapshot in snapshots)]))
     mixture, erased = Mixture(start, keys, settings, settings.columns(schema)), np.zeros(len(start.keys), bool)
+    forgotten = erased.copy()
     for snapshot, targets in zip(snapshots, numbers, strict=True):
         changes = _renumbered(Features.of(snapshot).changed_since(start), targets)
         mixture.add(changes, targets)
-        erased |= ~find(start.keys, snapshot.keys)[1]
-    table = mixture.result(start.keys[erased]).table(settings)
+        lacking = ~find(start.keys, snapshot.keys)[1]
+        erased |= lacking
+        forgotten |= lacking & (snapshot.totals["evictions"] == start.totals["evictions"])
+    table = mixture.result(start.keys[erased], start.keys[forgotten]).table(settings)
     if table.sightings is not None:
         counters = [snapshot.sightings for snapshot in snapshots if snapshot.sightings is not None]
         table.sightings[:] = joined_sightings(None if base is None else base.sightings, counters)

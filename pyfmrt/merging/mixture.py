@@ -107,15 +107,16 @@ class Mixture:
         """A model's first row fixes its scale of the pair terms. Times this, its vectors score the same under ours."""
         return math.sqrt(pair_scale / self._mixed.totals["pair_scale"]) if pair_scale else 1.0
 
-    def result(self, erased: Keys | None = None) -> Features:
-        """`erased` has the start's keys that some model no longer holds."""
+    def result(self, erased: Keys | None = None, forgotten: Keys | None = None) -> Features:
+        """`erased` has the start's keys that some model no longer holds, and `forgotten` those that none evicted."""
         mixed, kept, changed = self._mixed, self._held, self._votes[:, 0] > 0
         stamps = self._start_totals["rows"] + np.rint(self._recency[changed] * self._rows_of(mixed.totals))
         mixed.state["stamp"][changed] = stamps
         if erased is not None:
-            # Under a cap the model may only have lacked room. Otherwise it was told to forget.
             places = np.searchsorted(mixed.keys, erased)
-            kept[places] = changed[places] if self._settings.max_features else False
+            kept[places] = changed[places]  # the model may only have lacked room
+        if forgotten is not None:
+            kept[np.searchsorted(mixed.keys, forgotten)] = False
         # As a table holds them, so that a round is the same with or without one.
         for name in mixed.totals.keys() & {"bias_sum", "bias_moments"}:
             mixed.totals[name] = np.array(mixed.totals[name], np.float32).tolist()

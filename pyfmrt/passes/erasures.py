@@ -15,6 +15,8 @@ def erase(engine: Engine, keys: Iterable[int]) -> bool:
         if log.engine is engine:
             log.keys += keys
     with engine.between_steps():
+        if engine.batcher is not None:
+            engine.batcher.blank(keys)
         return any([engine.erase(key) for key in keys])  # noqa: C419
 
 

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Collection
 
 import numpy as np
 
@@ -63,6 +64,12 @@ class OnlineBatcher(ForkAware):
 
     def learn_row(self, engine: Engine, batch: Batch, fields: int, label: float, weight: float) -> float:
         return float(self.learn(engine, LabelledRows(batch, np.array([label]), np.array([weight])), fields)[0])
+
+    def blank(self, keys: Collection[int]) -> None:
+        """Waiting rows with these keys keep their places, and teach nothing."""
+        with self.lock:
+            for row in range(self.waiting):
+                self._weights[row] *= not any(entry[1] in keys for entry in self._waiting.row(row))
 
     def charge(self, engine: Engine) -> float:
         """Charges the online share, unless that has been done, and returns it."""

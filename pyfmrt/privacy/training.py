@@ -11,8 +11,7 @@ from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError
 from pyfmrt.passes.block_cache import BlockCache
 from pyfmrt.passes.epochs import Epoch, Observer
-from pyfmrt.passes.training import Trainer
-from pyfmrt.privacy import accounting, randomness
+from pyfmrt.privacy import accounting, randomness, repeats
 from pyfmrt.privacy._ids import admit
 from pyfmrt.privacy.online import OnlineBatcher
 from pyfmrt.privacy.steps import LabelledRows, Schedule
@@ -32,6 +31,7 @@ class PrivateTrainer(Trainer):
         self._optimizer = self._batcher.optimizer
         self._rows: LabelledRows | None = None
         self._steps, self._noise = 0, 0.0
+        self._files: list[bytes] = []
 
     def _checked(self, block: Block) -> LabelledRows:
         self._engine.apply_unknown_policy(block.batch.unknown, block.batch.unknown_count, True)
@@ -39,7 +39,14 @@ class PrivateTrainer(Trainer):
         return LabelledRows(block.batch, self._targets(block), weights)
 
     def _learn(self, block: Block, field_counts: dict[int, int], order: Any = None) -> Floats:
-        return self._batcher.learn(self._engine, self._checked(block), max(field_counts.values()))
+        rows, files, self._files = self._checked(block), self._files, []
+        self._engine.table.ledger.share_online(self._optimizer)
+        self._batcher.repeats.note(files + repeats.batch_marks(rows.batch, rows.labels))
+        return self._batcher.learn(self._engine, rows, max(field_counts.values()))
+
+    def learn_many(self, rows: Any, labels: Any, weights: Any) -> Floats:
+        self._files = repeats.file_marks(rows)
+        return super().learn_many(rows, labels, weights)
 
     def fit(
         self, rows: Any, labels: Any, weights: Any, valid: Any, epochs: int | None, observer: Observer
@@ -55,6 +62,7 @@ class PrivateTrainer(Trainer):
         if self._steps > _MAX_STEPS:
             raise InputError(f"epochs over sampling_rate is {self._steps:,} steps, and the limit is {_MAX_STEPS:,}")
         self._engine.table.ledger.share_for_fit(optimizer)
+        repeats.file_marks(rows)
         accounting.accountant()
         return super().fit(rows, labels, weights, valid, epochs, observer)
 

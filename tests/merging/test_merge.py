@@ -183,3 +183,11 @@ def test_a_missing_or_wrong_base_is_refused():
     with pytest.raises(pyfmrt.InputError, match="did not start from this base"):
         pyfmrt.merge(models, taught(empty, range(50), label=0))
     assert pyfmrt.merge(models, base).stats()["rows"] == 90
+
+
+def test_a_token_that_a_capped_model_forgot_stays_erased():
+    base = pyfmrt.FM(["user"], max_features=100)
+    base.learn({"user": "alice"}, 1)
+    models = [copy.deepcopy(base) for _ in range(2)]
+    models[0].forget("user", "alice"), models[1].learn({"user": "alice"}, 1)
+    assert pyfmrt.merge(models, base).n_features == 0

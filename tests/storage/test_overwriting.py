@@ -1,5 +1,6 @@
 """Files that change or fail under a reader or a writer, and erasures under `fit`."""
 
+import copy
 import errno
 import os
 import stat
@@ -73,3 +74,11 @@ def test_an_erasure_outlasts_a_fit_that_keeps_an_earlier_epoch(options):
     model.learn({"user": "alice"}, 1)
     history = trainer_for(engine_of(model), 1).fit(rows, [1] * 20, None, (rows, [0] * 20), None, Eraser())
     assert history[0]["kept"] and model.explain({"user": "alice"})["unseen"] == ["user"] and model.n_features == 1
+
+
+def test_rows_cannot_add_names_until_the_model_cannot_be_saved():
+    model = pyfmrt.FM()
+    with pytest.raises(pyfmrt.InputError, match="names would take over"):
+        for number in range(140):
+            model.learn({f"{number}" + "x" * 500_000: 1}, 1)
+    assert len(copy.deepcopy(model).fields) == 8

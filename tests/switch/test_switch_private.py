@@ -83,7 +83,8 @@ def test_with_the_noised_sums_held_fixed_private_rows_change_no_byte(monkeypatch
         model.learn_many(without(rows, ARRIVING), labels)
         switch = SpaceSwitch(model, RETIRING, ARRIVING, "select")
         switch.learn_many(*both_spaces(250, seed=9))  # the public rows
-        for space in (RETIRING, ARRIVING):
+        for number, space in enumerate((RETIRING, ARRIVING), 1):
+            rows, labels = both_spaces(130, seed + 10 * number, cookies=40 * seed)
             switch.learn_many(without(rows, space), labels, weights=np.arange(130) % (1 + seed))
         yield bytes_of(switch)
         switch.cut_over()
