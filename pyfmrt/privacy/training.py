@@ -11,6 +11,7 @@ from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError
 from pyfmrt.passes.block_cache import BlockCache
 from pyfmrt.passes.epochs import Epoch, Observer
+from pyfmrt.passes.training import Trainer
 from pyfmrt.privacy import accounting, randomness, repeats
 from pyfmrt.privacy._ids import admit
 from pyfmrt.privacy.online import OnlineBatcher
