@@ -5,7 +5,7 @@ import hashlib
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from pyfmrt.data.blocks import Floats
@@ -19,7 +19,7 @@ from pyfmrt.runtime.scoring_calls import ScoringCalls
 from pyfmrt.runtime.state.checkpointer import Checkpointer
 from pyfmrt.runtime.state.learning import RecentRows
 from pyfmrt.runtime.state.options import Options
-from pyfmrt.runtime.state.outcome_log import latest_rows
+from pyfmrt.runtime.state.outcome_log import check_fields, latest_rows
 from pyfmrt.runtime.watermark import Watermark
 from pyfmrt.runtime.wire import records
 from pyfmrt.runtime.wire.record_types import RecordType
@@ -201,11 +201,17 @@ class Durable(ScoringCalls, JournalledLearner):
                 self._refused_calls = 0
             return self._change(*record)
 
+    def _check_columns(self, row: Any) -> None:
+        """A model that adds fields as they come must not get one that the outcome log cannot hold."""
+        if self._state.options.outcomes is not None and isinstance(row, Mapping) and engine_of(self.model).schema.grows:
+            check_fields(row)
+
     def _learn_as_event(self, row: Any, label: Any, weight: Any) -> float:
         """For a private model, and for the outcome log."""
         with self._lock:
             model = self._state.model
             try:
+                self._check_columns(row)
                 record = event.labelled_row(model, row, label, weight, self._watermark.clock())
                 if self._batches is None:
                     return float(self._take_call(*record))

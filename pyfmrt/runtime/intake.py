@@ -55,6 +55,7 @@ class Intake(Durable):
         try:
             now = self._watermark.clock()
             shown_at = now if time is None else records.checked_event_time(time)
+            self._check_columns(row)
             record = event.impression(self.model, impression_id, row, shown_at, weight, score, self._version)
             with self._lock:
                 join = self._state.join

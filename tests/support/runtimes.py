@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import itertools
+import json
 import os
 import pickle
 import shutil
@@ -23,6 +24,18 @@ _OF_THIS_PROCESS = {
 }
 
 needs_linux = pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads /proc")
+
+
+class Clock:
+    now = 1.7e9
+
+    def __call__(self):
+        return self.now
+
+
+def logged(folder):
+    """The rows of an outcome log."""
+    return [json.loads(line) for path in sorted(folder.iterdir()) for line in path.read_bytes().splitlines()]
 
 
 def new_model(**options):

@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
-from libc.math cimport INFINITY, floor
+from libc.math cimport INFINITY, NAN, floor
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcmp, memcpy
@@ -113,8 +113,8 @@ cdef class JoinBase:
     cdef public dict counts, values
     cdef public object unmatched, silence
     cdef public list late
-    cdef double _bucket
-    cdef int64_t _in_bucket
+    cdef double _bucket, _answered_bucket, _heard_bucket
+    cdef int64_t _in_bucket, _answered
 
     def __dealloc__(self):
         cdef int i
@@ -155,12 +155,23 @@ cdef class JoinBase:
                 else:
                     self._outcome(one)
         self._count_shown(self._bucket)
+        self._count_answered(self._answered_bucket, NAN)
         return labelled
 
     cdef int _count_shown(self, double next_bucket) except -1:
         if self._in_bucket:
             self.silence.note_shown(self._bucket, self._in_bucket)
         self._bucket, self._in_bucket = next_bucket, 0
+        return 0
+
+    cdef int _count_answered(self, double shown, double time) except -1:
+        """Runs of outcomes with the same two buckets are passed on together."""
+        cdef double heard = floor(time / self.bucket_seconds)
+        if self._answered and (shown != self._answered_bucket or heard != self._heard_bucket):
+            self.silence.note_outcomes(self._answered_bucket, self._heard_bucket, self._answered)
+            self._answered = 0
+        self._answered_bucket, self._heard_bucket = shown, heard
+        self._answered += heard == heard
         return 0
 
     cdef int _count(self, str name) except -1:
@@ -207,9 +218,7 @@ cdef class JoinBase:
             if value != 1:
                 self.values[found.key & ~<uint64_t>FLAGS] = value
             if time <= found.time + self.window:
-                self.silence.note_outcome(
-                    floor(found.time / self.bucket_seconds), floor(max(time, found.time) / self.bucket_seconds)
-                )
+                self._count_answered(floor(found.time / self.bucket_seconds), max(time, found.time))
         return True
 
     cdef int _outcome(self, const Parsed* one) except -1:

@@ -24,7 +24,7 @@ def check_model(model: Scorer, private: bool, options: Options) -> None:
     if options.given == options.label:
         raise InputError(f"given={options.given!r} is the label itself: name the later outcome as `label`")
     if options.outcomes is not None:
-        outcome_log.check_fields(describe(model).schema)
+        outcome_log.check_fields(describe(model).schema.numbers)
     if private and options.attribution_window:
         raise InputError("a private model takes no attribution_window, which would put a row in a second noised step")
     if private and options.downsample and describe(model).settings.negative_rate < 1:

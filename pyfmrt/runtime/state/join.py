@@ -173,42 +173,51 @@ class Join(JoinBase):
         if self.unmatched.pop(key, None) is not None:
             self.remove_id(key)
 
-    def _next_due(self, now: float, before: float, most: int) -> list[tuple[_Chunk, Slots]]:
-        taken = []
+    def _candidates(self, now: float, before: float, most: int) -> list[tuple[_Chunk, Slots]]:
+        """Takes chunks off the heap, with slots that are due. The `most` oldest that are due are among them."""
+        found, count, latest = [], 0, -math.inf
 
         def is_left(time: float) -> bool:
             return time + self.window > now or self.bucket(time) >= before
 
-        while most and self.waiting and not is_left(self.oldest):
-            if not self._to_close or self.oldest_open < self._to_close[0][0]:
+        while (oldest := self.oldest) < math.inf and not is_left(oldest) and (count < most or oldest < latest):
+            if oldest == self.oldest_open:
                 self._seal()
             chunk = self._chunks[heapq.heappop(self._to_close)[1]]
-            start, times = chunk.closed, chunk.slots["time"]
-            rival = min([*self._to_close[:1], (self.oldest_open, self.next_chunk)])
-            find = bisect.bisect_right if chunk.number < rival[1] else bisect.bisect_left
-            stop = find(times, rival[0], start, min(start + most, len(times)))
-            if is_left(times[stop - 1]):
-                stop = bisect.bisect_left(times, True, start, stop, key=is_left)
-            taken.append((chunk, chunk.slots[start:stop]))
-            chunk.closed, most = stop, most - (stop - start)
-            if start == chunk.expired:
-                heapq.heappush(self._to_expire, (chunk.time(start), chunk.number))
-            if stop < len(times):
-                heapq.heappush(self._to_close, (chunk.time(stop), chunk.number))
-        return taken
+            times, stop = chunk.slots["time"], min(chunk.closed + most, len(chunk.slots))
+            stop = bisect.bisect_left(times, True, chunk.closed, stop, key=is_left)
+            found.append((chunk, chunk.slots[chunk.closed : stop]))
+            if count < most:
+                count, latest = count + stop - chunk.closed, max(latest, times[stop - 1])
+        return sorted(found, key=lambda candidate: candidate[0].number)
+
+    def _take_due(self, now: float, before: float, most: int) -> tuple[Slots, NDArray[np.int64], list[_Chunk]]:
+        """The slots in order of time and then of arrival, the number of each one's chunk, and those chunks."""
+        found = self._candidates(now, before, most)
+        slots = np.frombuffer(b"".join([part.data for _, part in found]), SLOT)
+        places = np.arange(len(found)).repeat([len(part) for _, part in found])
+        if len(found) > 1:
+            order = np.argsort(slots["time"], kind="stable")[:most]
+            slots, places = slots.take(order), places[order]
+        for (chunk, _), count in zip(found, np.bincount(places, minlength=len(found)).tolist(), strict=True):
+            if count and chunk.closed == chunk.expired:
+                heapq.heappush(self._to_expire, (chunk.time(chunk.closed), chunk.number))
+            chunk.closed += count
+            if chunk.closed < len(chunk.slots):
+                heapq.heappush(self._to_close, (chunk.time(chunk.closed), chunk.number))
+        chunks = [chunk for chunk, _ in found]
+        return slots, np.array([chunk.number for chunk in chunks], np.int64)[places], chunks
 
     def close(self, now: float, before: float, most: int, learned: bool) -> Closed:
         """Up to `most` windows that have ended by `now`, of impressions in buckets before `before`, oldest first."""
-        taken = self._next_due(now, before, most)
-        slots = np.frombuffer(b"".join([part.data for _, part in taken]), SLOT)
-        chunks = np.array([chunk.number for chunk, _ in taken], np.int64).repeat([len(part) for _, part in taken])
+        slots, chunks, taken = self._take_due(now, before, most)
         labels, given = np.full(len(slots), math.nan), np.empty(len(slots), np.bool_)
         self.close_ids(slots, labels, given.view(np.uint8))
         if self.given:
             slots, chunks, labels = slots[given], chunks[given], labels[given]
-        rows = self._rows(slots, chunks) if learned else None
+        rows = self._rows(slots, chunks, taken) if learned else None
         self.counts["discarded_impressions"] += 0 if learned else len(given)
-        for chunk, _ in taken:
+        for chunk in taken:
             if chunk.closed == len(chunk.slots) and chunk.events is not None:
                 self._bytes_in_memory -= len(chunk.events)
                 chunk.events = b""
@@ -217,13 +226,12 @@ class Join(JoinBase):
             self._expire_next(math.inf, self.closed - most_closed)
         return Closed(rows, slots, chunks, labels)
 
-    def _rows(self, slots: Slots, chunks: NDArray[np.int64]) -> Rows:
+    def _rows(self, slots: Slots, chunks: NDArray[np.int64], taken: list[_Chunk]) -> Rows:
         """Those of a damaged file are left as zeros, which are no event."""
         places = _places(slots)
-        events, numbers = bytearray(int(places[-1])), sorted(set(chunks[np.flatnonzero(np.diff(chunks, prepend=-1))]))
-        for number in numbers:
-            own = chunks == number
-            if held := self._events_of(self._chunks[number]):
+        events = bytearray(int(places[-1]))
+        for chunk in taken:
+            if (own := chunks == chunk.number).any() and (held := self._events_of(chunk)):
                 gather(slots.compress(own), held, places[:-1][own], events)
         return Rows(events, places)
 

@@ -9,7 +9,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,8 +33,8 @@ _LATEST_BYTES = 2 << 20
 _LABEL_START = len(b'{"label":')
 
 
-def check_fields(schema: Schema) -> None:
-    if taken := [name for name in OWN_COLUMNS if name in schema.numbers]:
+def check_fields(names: Container[Any]) -> None:
+    if taken := [name for name in OWN_COLUMNS if name in names]:
         raise InputError(f"the outcome log has a column {short_repr(taken[0])} of its own: give the field another name")
 
 

@@ -46,10 +46,10 @@ class Silence:
         self._shown[bucket] += count
         self._oldest = min(self._oldest, bucket)
 
-    def note_outcome(self, shown: float, heard: float) -> None:
-        self._answered[shown] += 1
+    def note_outcomes(self, shown: float, heard: float, count: int) -> None:
+        self._answered[shown] += count
         self._heard.add(heard)
-        self._delays[min(int(heard - shown), _BUCKETS + 1)] += 1
+        self._delays[min(int(heard - shown), _BUCKETS + 1)] += count
 
     def note_closed(self, before: float, learned: bool) -> None:
         """No impression waits in a bucket before this one."""

@@ -298,6 +298,8 @@ class State:
         self.model.metadata = unpack_position(metadata)
 
     def _add_field(self, name: str, kind: Any) -> None:
+        if self.options.outcomes is not None:
+            outcome_log.check_fields([name])
         self.model.add_field(name, field_kind(kind))
 
     def _remove_field(self, name: str) -> None:
@@ -338,6 +340,8 @@ class State:
 
     def _begin_switch(self, retiring: Iterable[str], arriving: Iterable[Any], mode: str, horizon: int | None) -> None:
         kinds = {name: field_kind(kind) for name, kind in arriving}
+        if self.options.outcomes is not None:
+            outcome_log.check_fields(kinds)
         before = describe(self.model).schema
         self._use(begun_by_runtime(self.plain_model(), retiring, kinds, mode, horizon))
         if self.batches is not None:  # the map has no noise, and rows from before the overlap were not declared public
