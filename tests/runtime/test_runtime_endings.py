@@ -108,8 +108,8 @@ APPLICATION = """
         return [f"{os.getpid()} {replica.version}".encode()]
 """
 SERVERS = {
-    "uwsgi": "--http-socket fd://{} --module bidder --master --processes 2 --enable-threads --die-on-term --max-requests 5 "
-    f"--min-worker-lifetime 0 --virtualenv {sys.prefix}",
+    "uwsgi": "--http-socket fd://{} --module bidder --master --processes 2 --enable-threads --die-on-term "
+    f"--max-requests 5 --min-worker-lifetime 0 --virtualenv {sys.prefix}",
     "gunicorn": "--bind fd://{} --preload --workers 2 --max-requests 5 bidder",
 }
 

@@ -11,13 +11,14 @@ import time
 import pytest
 
 from pyfmrt import Replica, Runtime
-from pyfmrt.runtime.state import checkpointer
+from pyfmrt.runtime.state import checkpointer, join, late
 from support.runtimes import (
     CLICKS,
     ROWS,
     checkpoint_at,
     crashed_copy,
     die_at_call,
+    logged,
     new_model,
     scores,
     start_child,
@@ -29,7 +30,7 @@ from support.runtimes import (
 pytestmark = pytest.mark.slow
 
 KILLS = int(os.environ.get("PYFMRT_KILLS", "20"))
-OPTIONS = {"click_window": 20, "max_waiting": 100}
+OPTIONS = {"click_window": 20, "max_waiting": 18, "attribution_window": 60, "clock": lambda: 0}
 
 
 def initial():
@@ -41,7 +42,9 @@ def take_step(runtime, step):
     row, click = {**ROWS[step % len(ROWS)], "extra": step % 3}, CLICKS[step % len(ROWS)]
     row["domain"] = f"www.{row['site']}"
     runtime.learn(row, click)
-    runtime.impression(step, row, time=step)
+    runtime.impression(step, row, time=step, weight=1 + step % 2, score=runtime.score(row))
+    if step % 7 == 0:
+        runtime.click(step - 50, time=step)
     if step % 3 == 0:
         runtime.click(step - step % 29 + 3, time=step)
     runtime.poll(time=step)
@@ -56,7 +59,7 @@ def take_step(runtime, step):
         75: runtime.cut_over,
         90: lambda: runtime.remove_field("extra"),
         110: runtime.finish_switch,
-        140: lambda: runtime.replace_model(teach(initial(), 0, 50)),
+        140: lambda: runtime.replace_model(teach(initial(), 0, 50), since=step - 40, force=True),
     }
     if step % 160 in rare:
         rare[step % 160]()
@@ -64,13 +67,15 @@ def take_step(runtime, step):
 
 class UnbrokenRun:
     def __init__(self, folder):
-        self.runtime, self.steps = Runtime(folder, initial(), **OPTIONS), 0
+        self.log = folder.with_name("unbroken log")
+        self.runtime, self.steps = Runtime(folder, initial(), outcomes=self.log, **OPTIONS), 0
 
     def state_after(self, steps):
         assert steps >= self.steps, "a restart went back further than the one before"
         for step in range(self.steps, steps):
             take_step(self.runtime, step)
         self.steps = steps
+        self.runtime.flush()
         return state_of(self.runtime)
 
 
@@ -80,10 +85,13 @@ def was_checkpointing(folder):
     return not (folder / newest.name.replace("journal", "checkpoint")).with_suffix(".state").exists()
 
 
-def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(tmp_path):
+def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr(join, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(late, "MEMORY_BYTES", 5000)
+
     def work(pipe):
         checkpointer.max_journal_bytes = lambda _: 30_000
-        runtime = Runtime(tmp_path / "state", initial(), **OPTIONS)
+        runtime = Runtime(tmp_path / "state", initial(), outcomes=tmp_path / "log", **OPTIONS)
         first = runtime.position or 0
         for step in itertools.count(first):
             if step == first or step % 13 == 0:
@@ -109,15 +117,17 @@ def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(t
         with Runtime(tmp_path / "state", **OPTIONS) as runtime:
             assert runtime.position >= flushed
             assert state_of(runtime) == unbroken.state_after(runtime.position)
-            assert runtime.stats()["damaged_checkpoints"] == 0
+            assert logged(tmp_path / "log") == logged(unbroken.log)
+            assert runtime.stats()["damaged_checkpoints"] == runtime.stats()["event_errors"] == 0
             phases[runtime.stats()["switch_phase"]] += 1
     print(f"{KILLS} kills over {unbroken.steps:,} steps: {in_checkpoints} in a checkpoint; by phase {dict(phases)}")
+    assert unbroken.steps < 200 or unbroken.runtime.stats()["late_outcomes"] > 0
     assert in_checkpoints > 0 and unbroken.steps > KILLS
     with Runtime(tmp_path / "state", **OPTIONS) as runtime:  # on a busy machine, few of the child's ever finish
         runtime.checkpoint()
         runtime.checkpoint()
     left = collections.Counter(path.suffix for path in (tmp_path / "state").iterdir())
-    assert left == {".fmrt": 2, ".state": 2, ".log": 1}
+    assert left.pop(".rows", 0) < 40 and left == {".fmrt": 2, ".state": 2, ".log": 1}
 
 
 def test_a_kill_at_every_file_operation_from_the_first_start_on(tmp_path, no_syncing):

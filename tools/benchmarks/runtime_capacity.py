@@ -1,5 +1,6 @@
 """A learner with default settings under 20,000 generated impressions a second, on a simulated clock."""
 
+import itertools
 import multiprocessing
 import resource
 import sys
@@ -35,7 +36,7 @@ class _Traffic:
             self._bytes[self._starts[:-1, None] + place + np.arange(8)] = values.view(np.uint8).reshape(-1, 8)
         ends = [*self._starts[:-1:400], self._starts[-1]]  # a block for every 20 ms
         with open(folder / folder_sink.new_name(), "wb") as file:
-            for start, end in zip(ends, ends[1:], strict=False):
+            for start, end in itertools.pairwise(ends):
                 file.write(frames.framed(pack([0, self._bytes[start:end].tobytes(), None, True]), 0))
 
 

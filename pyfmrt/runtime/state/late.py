@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from pyfmrt.runtime.state import row_files
 from pyfmrt.runtime.state._join import checksum, checksums
+from pyfmrt.runtime.wire.records import MAX_IMPRESSION_BYTES
 
 MEMORY_BYTES = 32 << 20
 ENTRY = np.dtype(
@@ -96,7 +97,7 @@ class LateRows:
                     self._files.read(segment.name, ENTRY.itemsize, 8 * count + place * ENTRY.itemsize), ENTRY
                 )
                 start = (8 + ENTRY.itemsize) * count + int(entry["start"]) % 2**48
-                event = self._files.read(segment.name, min(int(entry["size"]), MEMORY_BYTES), start)
+                event = self._files.read(segment.name, min(int(entry["size"]), 2 * MAX_IMPRESSION_BYTES), start)
                 if checksum(event) & 0xFFFFFFFF != entry["checksum"]:
                     raise ValueError
                 found[int(entry["key"])] = entry, event
