@@ -9,7 +9,7 @@ Kernels allocate nothing and cannot fail.
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY, fabs, fabsf, pow, sqrt, sqrtf
 from libc.stdint cimport INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from pyfmrt.kernels._types cimport (
     ACCUMULATE, BLOCK, FIELD_BLOCKS, FLOAT16, FLOAT32, INT16, INT8, MAX_INPUTS, FeatureRows, FeatureState, FeatureSums,
@@ -34,6 +34,7 @@ cdef extern from "kernels/_simd.h" nogil:
     vec vec_where_above(vec test, vec floor, vec v)
     vec vec_rsqrt(vec v)
     float vec_sum(vec v)
+    float vec_max(vec v)
     void vec_add_fixed_point(int32_t* p, vec v, int left)
 
 cdef extern from "kernels/_simd_ints.h" nogil:
@@ -42,11 +43,9 @@ cdef extern from "kernels/_simd_ints.h" nogil:
         pass
     ivec ints_load(const char* p, int left)
     void ints_store(char* p, ivec v, int left)
-    ivec ints_join(const char** rows, int step, int64_t at)
-    ivec ints_low32(ivec a, ivec b)
-    ivec ints_high32(ivec a, ivec b)
-    ivec ints_low64(ivec a, ivec b)
-    ivec ints_high64(ivec a, ivec b)
+    void ints_transpose(const char** rows, int64_t at, int left, int size, ivec* out)
+    ivec ints_splat(int32_t x)
+    ivec ints_and(ivec a, ivec b)
     ivec ints_or(ivec a, ivec b)
     vec dot_int8(ivec a, ivec b, bint vnni)
     vec dot_int16(ivec a, ivec b)
@@ -55,13 +54,15 @@ cdef extern from "kernels/_simd_ints.h" nogil:
     ivec int16_wrapped_sum(ivec a, ivec b)
     ivec int16_product(ivec a, ivec b)
     ivec int16_wrapped_product(ivec a, ivec b)
-    ivec int16_abs(ivec v)
+    ivec int16_where_larger(ivec v, ivec floor)
     ivec int16_shift(ivec v, int bits)
     ivec int16_unsigned_shift(ivec v, int bits)
     ivec int16_where_nonzero(ivec test, ivec v)
     bint int16_any_negative(ivec v)
     vec vec_load_int16(const int16_t* p, int left)
     void vec_store_int16(int16_t* p, vec v, int left)
+    void vec_store_repeated(char* p, vec v, int size)
+    vec vec_load_sums(const float* p, int count)
 
 cdef enum:
     QUADS = 4  # groups of four floats in a BLOCK
@@ -175,6 +176,9 @@ include "kernels/pairs.pxi"
 include "kernels/update_rules.pxi"
 include "kernels/steps.pxi"
 include "kernels/in_place.pxi"
+include "kernels/int16_rounding.pxi"
+include "kernels/int16_in_place.pxi"
+include "kernels/int16_steps.pxi"
 include "kernels/auction.pxi"
 include "kernels/ranking.pxi"
 include "kernels/network.pxi"
@@ -186,12 +190,14 @@ cdef void list_kernels(Kernels* kernels, bint vnni) noexcept nogil:
     if vnni:
         kernels.pair_sum = pair_sum_with_vnni
     kernels.step_vectors = step_vectors
+    kernels.step_int16 = step_int16
     kernels.step_linear = step_linear
     kernels.bias_change = bias_change
     kernels.rate_scale = rate_scale
     kernels.context_partners = context_partners
     kernels.cross_terms = cross_terms
     kernels.randomize = randomize
+    kernels.randomize_int16 = randomize_int16
     kernels.l2_grads = l2_grads
     kernels.step_by_factor = step_by_factor
     kernels.sum_terms = sum_terms

@@ -12,6 +12,7 @@ from pyfmrt.ledger import Ledger
 from pyfmrt.optimizers import OPTIMIZERS, SGD, Optimizer, Private, UpdateRule, name_of, rule_of
 from pyfmrt.schema import Field, Schema
 from pyfmrt.table._table import Table
+from pyfmrt.table.layout import LEARNING_DTYPES, STORAGE_TYPES
 from pyfmrt.table.network import Architecture, Plan
 from pyfmrt.util import checks
 from pyfmrt.util.caching import cached_property
@@ -22,7 +23,7 @@ POLICIES = ("warn", "ignore", "add", "error")
 _INIT_DEVIATION = 0.2
 _STORED_ORDER = (
     *("kind", "k", "rules", "optimizer", "seed", "on_unknown_field", "negative_rate"),
-    *("max_features", "min_count", "buckets", "network"),
+    *("max_features", "min_count", "buckets", "network", "dtype"),
 )
 _Part = TypeVar("_Part")
 
@@ -59,6 +60,12 @@ class Rules:
             )
 
 
+def _learning_dtype(dtype: Any) -> str:
+    if isinstance(dtype, str) and dtype in STORAGE_TYPES and dtype not in LEARNING_DTYPES:
+        raise InputError(f'{dtype} is too coarse to learn in: learn in "float32" or "int16", then freeze("{dtype}")')
+    return checks.choice("dtype", dtype, LEARNING_DTYPES)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Structure:
     """What the weights mean. It is fixed for a model's life."""
@@ -69,6 +76,7 @@ class Structure:
     seed: int = 0
     buckets: int | None = None
     network: Architecture | None = None
+    dtype: str = "float32"  # of the vectors while they learn
 
     def _check_structure(self) -> None:
         checks.keep(
@@ -76,7 +84,13 @@ class Structure:
             kind=checks.choice("kind", self.kind, KINDS),
             k=checks.whole_number("k", self.k, int(self.kind == "deepfm"), limits.MAX_K),
             seed=checks.whole_number("seed", self.seed, 0, 2**64 - 1),
+            dtype=_learning_dtype(self.dtype),
         )
+        if self.dtype == "int16" and (self.kind != "ffm" or self.k == 0):
+            raise InputError(
+                'dtype="int16" is for an FFM with k above 0: other models keep at most one short vector for a feature, '
+                "so it would save them little time or memory"
+            )
         if self.buckets is not None:
             checks.keep(self, buckets=checks.whole_number("buckets", self.buckets, 1, limits.MAX_IDS))
         if (self.kind == "deepfm") != isinstance(self.network, Architecture):
@@ -131,6 +145,8 @@ class Settings(Structure, Hyperparameters):
     def _check_privacy(self) -> None:
         if not self.private:
             return
+        if self.dtype != "float32":
+            raise InputError("a private model learns in float32: its noised steps on every weight have no int16 form")
         if self.on_unknown_field == "add":
             raise InputError("a private model's fields must be declared: adding them as they come would show its rows")
         if self.rules.keep_strays or not self.rules.linear_terms:
@@ -202,7 +218,7 @@ class Settings(Structure, Hyperparameters):
         )
 
     def new_table(self) -> Table:
-        table = Table(self.padded_k, rule=self.update_rule)
+        table = Table(self.padded_k, STORAGE_TYPES[self.dtype].number, self.update_rule)
         table.limit(self.max_features, self.min_count, self.sighting_count)
         if self.adaptive_l2:
             linear, factors = self.optimizer.l2, [self.optimizer.factor_l2] * self.k

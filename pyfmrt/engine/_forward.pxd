@@ -72,6 +72,10 @@ cdef Sums sums_of(const ModelView* view, const Entry* entries, int count, RowBuf
 cdef void look_up_next(
     const ModelView* view, const Entry* entries, int count, RowBuffers* work, bint learning, bint early
 ) noexcept nogil
+cdef void start_look_up(const ModelView* view, const Entry* entries, int count, Probe* probes) noexcept nogil
+cdef void end_look_up(
+    const ModelView* view, const Entry* entries, int count, RowBuffers* work, bint learning, bint early
+) noexcept nogil
 cdef Sums advance_row(RowBuffers* work) noexcept nogil
 cdef Sums with_terms(const ModelView* view, RowBuffers* work, Sums sums) noexcept nogil
 cdef double run_network(const ModelView* view, RowBuffers* work, double squares) noexcept nogil

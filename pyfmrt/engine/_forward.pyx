@@ -82,7 +82,7 @@ cdef int64_t _lay_out(RowBuffers* work, char* area) noexcept nogil:
     work.scratch.updates = <Update*>_carve(&at, work.capacity * sizeof(Update))
     work.scratch.zeros = <float*>_carve(&at, max(row, 64))
     work.scratch.totals = <float*>_carve(&at, field_rows)
-    work.scratch.partners = <float*>_carve(&at, field_rows)
+    work.scratch.partners = <float*>_carve(&at, max(field_rows, 64 * (columns + BLOCK)))  # or int16's ByField
     work.scratch.peers = <float*>_carve(&at, work.capacity * k * sizeof(float))
     if work.shape.units:
         _lay_out_network(&work.scratch.network, &at, &work.shape, work.capacity)
@@ -132,7 +132,7 @@ cdef inline void _probe(
         probes[i] = probe
 
 
-cdef void _start_search(const ModelView* view, const Entry* entries, int count, Probe* probes) noexcept nogil:
+cdef void start_look_up(const ModelView* view, const Entry* entries, int count, Probe* probes) noexcept nogil:
     """Every bucket is asked for before any is read, so the cache misses overlap."""
     cdef const Store* store = view.store
     if store.patched:
@@ -169,7 +169,7 @@ cdef void _end_search(
 
 cdef void look_up(const ModelView* view, const Entry* entries, int count, RowBuffers* work) noexcept nogil:
     """Fills work.slots."""
-    _start_search(view, entries, count, work.probes)
+    start_look_up(view, entries, count, work.probes)
     _end_search(view, entries, count, work.probes, work.slots)
 
 
@@ -202,6 +202,8 @@ cdef inline void _join(
         weights, field = chunk.weights + position * chunk.weight_stride, entries[i].field
         if fetching == WIDE:
             fetch(weights, chunk.weight_stride)
+        elif fetching == BY_KERNELS:
+            prefetch(weights)  # side by side, the walks of the page table overlap
         elif fetching == NARROW:
             last = chunk.weight_stride - 1
             prefetch(weights)
@@ -238,9 +240,10 @@ cdef inline void _join_in(
         _join(view, entries, count, work, ANY, fetching, False)
 
 
-cdef void _end_look_up(
+cdef void end_look_up(
     const ModelView* view, const Entry* entries, int count, RowBuffers* work, bint learning, bint early
 ) noexcept nogil:
+    """The rest of `look_up_next`, after `start_look_up` into work.probes. This thread has added no key in between."""
     cdef NextRow* row = &work.next_row
     cdef int64_t i, row_bytes = vector_bytes(view.shape.columns * view.shape.k, view.shape.storage) + 8
     row.sums = Sums(linear=0, pairs=0, squares=0, network=0)
@@ -261,8 +264,8 @@ cdef void look_up_next(
     const ModelView* view, const Entry* entries, int count, RowBuffers* work, bint learning, bint early
 ) noexcept nogil:
     """Looks a row up, into work.next_row. If `early`, the kernels prefetch wide weights as they work on another."""
-    _start_search(view, entries, count, work.probes)
-    _end_look_up(view, entries, count, work, learning, early)
+    start_look_up(view, entries, count, work.probes)
+    end_look_up(view, entries, count, work, learning, early)
 
 
 cdef Sums advance_row(RowBuffers* work) noexcept nogil:
@@ -314,9 +317,9 @@ cdef int score_rows(
         if row >= start:
             sums = advance_row(work)
         if start <= row + 1 < stop:
-            _end_look_up(view, entries + starts[row + 1], starts[row + 2] - starts[row + 1], work, False, row >= start)
+            end_look_up(view, entries + starts[row + 1], starts[row + 2] - starts[row + 1], work, False, row >= start)
         if row + 2 < stop:
-            _start_search(view, entries + starts[row + 2], starts[row + 3] - starts[row + 2], work.probes)
+            start_look_up(view, entries + starts[row + 2], starts[row + 3] - starts[row + 2], work.probes)
         if row + 4 < stop:
             fetch(<const char*>(entries + starts[row + 4]), (starts[row + 5] - starts[row + 4]) * sizeof(Entry))
         if row >= start:

@@ -1,16 +1,18 @@
 """One gradient step on one row. Learners take no lock on the weights, and are readers of the table."""
 
 from libc.math cimport fabs, sqrt, sqrtf
-from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int16_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from pyfmrt.engine._forward cimport (
-    IDENTITY, ModelView, RowBuffers, Sums, advance_row, bucket_key, fetch, fill_term, linear_scale, linked,
-    look_up_next, output, pair_scale, raw_score, run_network, with_terms,
+    IDENTITY, ModelView, RowBuffers, Sums, advance_row, bucket_key, end_look_up, fetch, fill_term, linear_scale, linked,
+    look_up_next, output, pair_scale, raw_score, run_network, start_look_up, with_terms,
 )
 from pyfmrt.engine._loss cimport Loss, binary_loss, click_share, squared_loss
 from pyfmrt.engine._scales cimport follow_values, observe, size_of
-from pyfmrt.kernels._types cimport NO_FIELD, RAW_ID, Entry, FeatureState, Scale, Step, Term, is_one, plain_step
+from pyfmrt.kernels._types cimport (
+    INT16, NO_FIELD, RAW_ID, Entry, FeatureState, Scale, Shape, Step, Term, is_one, plain_step, tail_of, vector_bytes,
+)
 from pyfmrt.table._admission cimport evict_for, seen_enough
 from pyfmrt.table._index cimport NO_SLOT, find, mix64
 from pyfmrt.table._network cimport start_fields
@@ -49,12 +51,17 @@ cdef inline bint _is_writable(const ModelView* view, uint32_t slot) noexcept nog
 cdef void _start_feature(
     const ModelView* view, const OptimizerParams* params, uint64_t key, uint32_t slot
 ) noexcept nogil:
-    cdef float* weights = <float*>weights_of(view.store, slot)
-    cdef int columns = chunk_of(view.store, slot).columns, k = view.shape.k, drawn = view.shape.columns * k
-    view.kernels.randomize(
-        weights, view.shape.columns, params.k, k, mix64(mix64(key + 1) + params.seed), params.init_reach
-    )
-    memset(weights + drawn, 0, (columns * k + 1 - drawn) * sizeof(float))
+    cdef char* weights = weights_of(view.store, slot)
+    cdef int columns = chunk_of(view.store, slot).columns, k = view.shape.k, storage = view.shape.storage
+    cdef int64_t drawn = vector_bytes(view.shape.columns * k, storage), size = vector_bytes(columns * k, storage)
+    cdef uint64_t seed = mix64(mix64(key + 1) + params.seed)
+    if storage == INT16:
+        (<float*>(weights + size))[1] = view.kernels.randomize_int16(
+            <int16_t*>weights, view.shape.columns, params.k, k, seed, params.init_reach
+        )
+    else:
+        view.kernels.randomize(<float*>weights, view.shape.columns, params.k, k, seed, params.init_reach)
+    memset(weights + drawn, 0, size - drawn + sizeof(float))
     copy_state(view.store, NULL, 0, state_of(view.store, slot), columns)
     feature_state_in(view.store, state_of(view.store, slot), columns).scale.reference = 1
 
@@ -167,9 +174,14 @@ cdef inline bint _are_ready(const ModelView* view, Example example, const RowBuf
     return ready
 
 
-cdef void _rescale(const Term* term, int64_t k, float factor) noexcept nogil:
+cdef void _rescale(const Shape* shape, const Term* term, float factor) noexcept nogil:
+    cdef float* tail = tail_of(shape, term)
     cdef int64_t i
-    for i in range(term.columns * k + 1):
+    tail[0] *= factor
+    if shape.storage == INT16:
+        tail[1] *= factor
+        return
+    for i in range(term.columns * shape.k):
         (<float*>term.weights)[i] *= factor
 
 
@@ -202,7 +214,7 @@ cdef double _follow_scales(const ModelView* view, RowBuffers* work, Step* step, 
         size = observe(scale, terms[i].value, VALUE_WINDOW)
         units[i], factor = 1 / size, follow_values(scale, size, VALUE_WINDOW)
         if factor != 1:
-            _rescale(&terms[i], view.shape.k, factor)
+            _rescale(&view.shape, &terms[i], factor)
             rescaled[0] = True
     step.terms, step.units = terms, NULL if plain else units
     return (OUTLIER / largest) ** 2
@@ -334,6 +346,7 @@ cdef void _step_row(
     cdef uint64_t draw = mix64(mix64(stamp))
     cdef Step step = plain_step(view.store.rule, params.factor_rate, params.factor_l2, GRADIENT_LIMIT)
     cdef bint rescaled = False
+    step.draw, step.storage = mix64(draw + params.seed), view.shape.storage
     if not params.textbook:
         example.weight *= _follow_scales(view, work, &step, &rescaled)
         step.max_sum, step.l2_floor, step.dither = MAX_FACTOR_SUM, L2_FLOOR, draw & 0x1FFFFFFF
@@ -355,6 +368,8 @@ cdef void _step_row(
         return
     if view.shape.units:
         _step_deep(view, work, step, params.network_rate * rate_scale, by_pairs, squares, has_run and not rescaled)
+    elif view.shape.storage == INT16:
+        view.kernels.step_int16(&view.shape, work.terms, work.term_count, step, &work.scratch)
     else:
         view.kernels.step_vectors(&view.shape, work.terms, work.term_count, step, &work.scratch)
     step.rate, step.l2 = params.learning_rate * rate_scale, params.l2 * l2_scale
@@ -375,7 +390,10 @@ cdef Status _learn_looked_up(
     cdef Status status
     cdef OptimizerParams damped
     cdef double damping = _damping(view, example.count)
-    cdef Sums sums = with_terms(view, work, advance_row(work))
+    cdef Sums sums = advance_row(work)
+    if upcoming != NULL:
+        start_look_up(view, upcoming.entries, upcoming.count, work.probes)
+    sums = with_terms(view, work, sums)
     raw[0] = raw_score(view, sums)
     cdef bint ready = _are_ready(view, example, work)
     if example.weight != 0 and not ready:
@@ -384,8 +402,10 @@ cdef Status _learn_looked_up(
         status = _claim_terms(view, &damped, example, work, &sums.squares)
         if status != DONE:
             return status
+        if upcoming != NULL:  # the index may have grown
+            start_look_up(view, upcoming.entries, upcoming.count, work.probes)
     if upcoming != NULL:
-        look_up_next(view, upcoming.entries, upcoming.count, work, True, True)
+        end_look_up(view, upcoming.entries, upcoming.count, work, True, True)
     if example.weight == 0:
         return DONE
     if store.totals.pair_scale == 0 and work.term_count:
@@ -452,9 +472,10 @@ cdef Status learn_rows(
     cdef int64_t i
     look_up_next(view, upcoming.entries, upcoming.count, work, True, False)
     for i in range(start, stop):
-        if labelled.order != NULL and i + 3 < stop:
-            prefetch(labelled.starts + labelled.order[i + 3])
-            prefetch(labelled.labels + labelled.order[i + 3])
+        if i + 3 < stop:
+            prefetch(labelled.starts + _row_at(labelled, i + 3))
+            prefetch(labelled.labels + _row_at(labelled, i + 3))
+            prefetch(out + _row_at(labelled, i + 3))
             example = _example_at(labelled, i + 2)
             fetch(<const char*>example.entries, example.count * sizeof(Entry))
         example, upcoming = upcoming, _example_at(labelled, min(i + 1, stop - 1))

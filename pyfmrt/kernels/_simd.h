@@ -4,7 +4,7 @@
  * positive multiple of 4. They touch nothing past that end, and the lanes beyond it load as zero.
  * vec_transpose takes LANES / 4 vectors as a square of groups of four floats.
  * vec_add_fixed_point rounds towards zero, and adds to int32s.
- * vec_clamp turns a NaN into a bound, and vec_where_above treats it as not above.
+ * vec_clamp turns a NaN into a bound, and vec_where_above treats it as not above. vec_max takes no NaN.
  */
 #ifndef PYFMRT_SIMD_H
 #define PYFMRT_SIMD_H
@@ -23,10 +23,15 @@ typedef __m512 vec;
 PRIMITIVE __mmask16 lanes_of(int left) { return left >= LANES ? 0xffff : (1u << left) - 1; }
 PRIMITIVE vec vec_splat(float x) { return _mm512_set1_ps(x); }
 PRIMITIVE vec vec_load(const float *p, int left) {
+    if (__builtin_constant_p(left) && left >= LANES) return _mm512_loadu_ps(p);
     if (__builtin_constant_p(left) && left == 4) return _mm512_zextps128_ps512(_mm_loadu_ps(p));
     return _mm512_maskz_loadu_ps(lanes_of(left), p);
 }
-PRIMITIVE void vec_store(float *p, vec v, int left) { _mm512_mask_storeu_ps(p, lanes_of(left), v); }
+PRIMITIVE void vec_store(float *p, vec v, int left) {
+    if (__builtin_constant_p(left) && left >= LANES) _mm512_storeu_ps(p, v);
+    else if (__builtin_constant_p(left) && left == 4) _mm_storeu_ps(p, _mm512_castps512_ps128(v));
+    else _mm512_mask_storeu_ps(p, lanes_of(left), v);
+}
 PRIMITIVE vec vec_load_half(const uint16_t *p, int left) {
     return _mm512_cvtph_ps(_mm256_maskz_loadu_epi16(lanes_of(left), p));
 }
@@ -54,6 +59,7 @@ PRIMITIVE vec vec_where_above(vec test, vec floor, vec v) {
 }
 PRIMITIVE vec vec_rsqrt(vec v) { return _mm512_rsqrt14_ps(v); }
 PRIMITIVE float vec_sum(vec v) { return _mm512_reduce_add_ps(v); }
+PRIMITIVE float vec_max(vec v) { return _mm512_reduce_max_ps(v); }
 PRIMITIVE void vec_add_fixed_point(int32_t *p, vec v, int left) {
     __m512i sums = _mm512_add_epi32(_mm512_castps_si512(vec_load((float *)p, left)), _mm512_cvttps_epi32(v));
     vec_store((float *)p, _mm512_castsi512_ps(sums), left);
@@ -102,6 +108,11 @@ PRIMITIVE float vec_sum(vec v) {
     s = _mm_add_ps(s, _mm_movehl_ps(s, s));
     return _mm_cvtss_f32(_mm_add_ss(s, _mm_movehdup_ps(s)));
 }
+PRIMITIVE float vec_max(vec v) {
+    __m128 s = _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    s = _mm_max_ps(s, _mm_movehl_ps(s, s));
+    return _mm_cvtss_f32(_mm_max_ss(s, _mm_movehdup_ps(s)));
+}
 PRIMITIVE void vec_add_fixed_point(int32_t *p, vec v, int left) {
     __m256i sums = _mm256_add_epi32(_mm256_castps_si256(vec_load((float *)p, left)), _mm256_cvttps_epi32(v));
     vec_store((float *)p, _mm256_castsi256_ps(sums), left);
@@ -135,6 +146,10 @@ PRIMITIVE vec vec_clamp(vec v, vec low, vec high) {
 PRIMITIVE vec vec_where_above(vec test, vec floor, vec v) { return (vec)((test > floor) & (ivec)v); }
 PRIMITIVE vec vec_rsqrt(vec v) { return 1.0f / (vec){sqrtf(v[0]), sqrtf(v[1]), sqrtf(v[2]), sqrtf(v[3])}; }
 PRIMITIVE float vec_sum(vec v) { return (v[0] + v[2]) + (v[1] + v[3]); }
+PRIMITIVE float vec_max(vec v) {
+    float low = v[0] > v[1] ? v[0] : v[1], high = v[2] > v[3] ? v[2] : v[3];
+    return low > high ? low : high;
+}
 PRIMITIVE void vec_add_fixed_point(int32_t *p, vec v, int left) {
     vec_store((float *)p, (vec)((ivec)vec_load((float *)p, left) + __builtin_convertvector(v, ivec)), left);
 }

@@ -1,6 +1,6 @@
 # The plain structs that the compiled modules share. A row travels value, Entry, Term, kernel.
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from pyfmrt.util._platform cimport prefetch_far
 
@@ -142,6 +142,8 @@ cdef struct Step:  # one gradient step
     float max_sum  # of AdaGrad
     float l2_floor  # L2 leaves smaller weights alone
     uint32_t dither  # 29 random bits, for stochastic rounding
+    uint64_t draw  # seeds that of int16 vectors
+    int32_t storage
     float rate
     float l2
     float limit  # on a gradient, or on the root mean square of a feature's gradients
@@ -177,12 +179,14 @@ cdef struct Part:  # of a sum of such features
 cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
     float (*pair_sum)(const Shape*, const Term*, int, Scratch*) noexcept nogil
     void (*step_vectors)(const Shape*, const Term*, int, Step, Scratch*) noexcept nogil
+    void (*step_int16)(const Shape*, const Term*, int, Step, Scratch*) noexcept nogil
     void (*step_linear)(int64_t, const Term*, int, Step, int64_t) noexcept nogil
     double (*bias_change)(float*, float*, Step) noexcept nogil
     float (*rate_scale)(Rule, int64_t, double) noexcept nogil
     void (*context_partners)(const Shape*, const Term*, int, const int32_t*, int, Scratch*) noexcept nogil
     void (*cross_terms)(const Shape*, const Term*, int64_t, const Offers*, FeatureSums*) noexcept nogil
     void (*randomize)(float*, int, int, int, uint64_t, float) noexcept nogil
+    float (*randomize_int16)(int16_t*, int, int, int, uint64_t, float) noexcept nogil
     void (*l2_grads)(int64_t, const Term*, int, float*, Scratch*) noexcept nogil
     void (*step_by_factor)(int64_t, const Term*, int, Step, const float*, Scratch*) noexcept nogil
     float (*sum_terms)(int64_t, const Term*, int, float*) noexcept nogil
@@ -212,6 +216,7 @@ cdef inline Step plain_step(Rule rule, float rate, float l2, float limit) noexce
     step.rule, step.rate, step.l2, step.limit = rule, rate, l2, limit
     step.terms, step.units, step.output_scale, step.max_sum, step.l2_floor, step.dither = NULL, NULL, 1, 1e30, 0, 0
     step.grad = step.deviation = step.share = 1
+    step.draw, step.storage = 0, FLOAT32
     return step
 
 

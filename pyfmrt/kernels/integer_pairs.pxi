@@ -9,6 +9,7 @@ cdef extern from *:
     static const float LANE_NUMBERS[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     """
     const float* LANE_NUMBERS
+    bint unlikely(bint condition) nogil  # Cython defines it
 
 
 cdef inline bint _is_sparse(int64_t count, int64_t columns) noexcept nogil:
@@ -24,58 +25,76 @@ cdef inline vec _integer_dot(ivec a, ivec b, int storage, bint vnni) noexcept no
     return dot_int8(a, b, vnni) if storage == INT8 else dot_int16(a, b)
 
 
-cdef inline void _mirror(const char** rows, int64_t column, int size, ivec* out) noexcept nogil:
-    """out[i] becomes the vectors that a register's worth of rows keep for column + i, for each i below 16 / size."""
-    cdef ivec parts[4]
-    cdef ivec low, high
-    cdef int i
-    for i in range(16 // size):
-        parts[i] = ints_join(rows + i, 16 // size, column * size)
-    if size == 16:
-        out[0] = parts[0]
-    elif size == 8:
-        out[0], out[1] = ints_low64(parts[0], parts[1]), ints_high64(parts[0], parts[1])
-    else:
-        low, high = ints_low32(parts[0], parts[1]), ints_low32(parts[2], parts[3])
-        out[0], out[1] = ints_low64(low, high), ints_high64(low, high)
-        low, high = ints_high32(parts[0], parts[1]), ints_high32(parts[2], parts[3])
-        out[2], out[3] = ints_low64(low, high), ints_high64(low, high)
-
-
-cdef inline vec _against_earlier(
-    const char** rows, const float* factors, int64_t first, int64_t end, int left, int size, int storage, bint vnni
+cdef inline vec _four_fields(
+    const char** rows, const float* factors, const ivec* mirror, int64_t at, int left, int first, bint diagonal,
+    int size, int storage, bint vnni, vec total,
 ) noexcept nogil:
-    """The fields from `first` to `end`, which fit one register, each against every field before it."""
-    cdef ivec mirror[4]
-    cdef vec totals[4]
-    cdef vec factor, lanes = vec_load(LANE_NUMBERS, LANES)
-    cdef int64_t i, f = 0, words = size // 4, tile = 16 // size
-    for i in range(tile):
-        totals[i] = vec_splat(0)
-    while f + tile <= first:
-        _mirror(rows + first, f, size, mirror)
-        for i in range(tile):
-            totals[i] = vec_fma(
-                _integer_dot(ints_load(rows[f + i] + first * size, left), mirror[i], storage, vnni),
-                vec_splat(factors[(f + i) * words]), totals[i],
-            )
-        f += tile
-    lanes += vec_splat((first - f) * words)
-    while f + 1 < end:  # on the diagonal, where a field meets only the lanes after its own
-        _mirror(rows + first, f, size, mirror)
-        for i in range(tile):
-            factor = vec_where_above(lanes, vec_splat((i + 1) * words - 1), vec_splat(factors[(f + i) * words]))
-            totals[i] = vec_fma(
-                _integer_dot(ints_load(rows[f + i] + first * size, left), mirror[i], storage, vnni), factor, totals[i]
-            )
-        lanes -= vec_splat(4)
-        f += tile
-    for i in range(1, tile):
-        totals[0] += totals[i]
-    return vec_where_above(
-        vec_splat((end - first) * words), vec_load(LANE_NUMBERS, LANES),
-        totals[0] * vec_load(factors + first * words, LANES),
+    cdef vec factor, part = vec_splat(0)
+    cdef int i
+    for i in range(first, min(first + 4, BYTES // size)):
+        factor = vec_splat(factors[i * size // 4])
+        if diagonal:  # a field meets only the lanes after its own
+            factor = vec_where_above(vec_load(LANE_NUMBERS, LANES), vec_splat((i + 1) * size // 4 - 1), factor)
+        part = vec_fma(_integer_dot(ints_load(rows[i] + at, left), mirror[i], storage, vnni), factor, part)
+    return total + part
+
+
+cdef inline vec _against_group(
+    const char** rows, const float* factors, int64_t own, int64_t other, int left, bint diagonal, int size, int storage,
+    bint vnni,
+) noexcept nogil:
+    """Each lane's pairs, without its own factor, for two groups of fields that each fit a register.
+
+    `left` is the bytes of a row from the other group on.
+    """
+    cdef ivec mirror[16]
+    cdef int own_left = left if diagonal else BYTES
+    ints_transpose(rows + own, other * size, left, size, mirror)
+    rows, factors = rows + other, factors + other * size // 4
+    cdef vec total = _four_fields(
+        rows, factors, mirror, own * size, own_left, 0, diagonal, size, storage, vnni, vec_splat(0)
     )
+    if BYTES > 4 * size and left > 4 * size:  # spelled out, so that `mirror` stays in registers
+        total = _four_fields(rows, factors, mirror, own * size, own_left, 4, diagonal, size, storage, vnni, total)
+    if BYTES > 8 * size and left > 8 * size:
+        total = _four_fields(rows, factors, mirror, own * size, own_left, 8, diagonal, size, storage, vnni, total)
+    if BYTES > 12 * size and left > 12 * size:
+        total = _four_fields(rows, factors, mirror, own * size, own_left, 12, diagonal, size, storage, vnni, total)
+    return total
+
+
+cdef inline vec _across_groups(
+    int64_t columns, const float* factors, int size, int storage, bint vnni, Scratch* scratch
+) noexcept nogil:
+    cdef const char** rows = <const char**>scratch.rows
+    cdef vec part, total = vec_splat(0)
+    cdef int64_t other, own = 0, span = BYTES // size, whole = columns & -span
+    cdef int left = (columns - whole) * size
+    while own < whole:
+        if scratch.upcoming.count:
+            prefetch_next(&scratch.upcoming, span)
+        part, other = _against_group(rows, factors, own, own, BYTES, True, size, storage, vnni), own + span
+        while other < whole:
+            part += _against_group(rows, factors, own, other, BYTES, False, size, storage, vnni)
+            other += span
+        if left:
+            part += _against_group(rows, factors, own, whole, left, False, size, storage, vnni)
+        total = vec_fma(part, vec_load(factors + own * size // 4, LANES), total)
+        own += span
+    if left > size:
+        part = _against_group(rows, factors, whole, whole, left, True, size, storage, vnni)
+        total = vec_fma(part, vec_load(factors + whole * size // 4, LANES), total)
+    return total
+
+
+cdef inline void _clear_rows(int64_t columns, Scratch* scratch) noexcept nogil:
+    """Points every field at zeros, up to a whole BLOCK of fields."""
+    cdef const float** rows = scratch.rows
+    cdef const float* zeros = scratch.zeros
+    cdef int64_t block, i
+    for block in range((columns + BLOCK - 1) // BLOCK):
+        for i in range(BLOCK):
+            rows[block * BLOCK + i] = zeros
 
 
 cdef inline vec _loose_pairs(
@@ -114,6 +133,15 @@ cdef inline bint _one_by_one(
     return True
 
 
+cdef inline char* _widened(const Term* term, int64_t columns, int size, char** spare) noexcept nogil:
+    cdef int32_t* row = <int32_t*>spare[0]
+    cdef int64_t i
+    for i in range(columns * size // 4):
+        row[i] = (<const int32_t*>term.weights)[i] if i < term.columns * size // 4 else 0
+    spare[0] += columns * size
+    return <char*>row
+
+
 cdef inline bint _integer_pairs(
     int64_t columns, const Term* terms, int count, int size, int storage, bint vnni, Scratch* scratch, float* pairs
 ) noexcept nogil:
@@ -123,38 +151,30 @@ cdef inline bint _integer_pairs(
     cdef float* factors = scratch.totals  # each field's value times its scale, for each 4 bytes of a vector
     cdef char* widened = <char*>scratch.partners
     cdef int32_t loose[MAX_LOOSE]
-    cdef vec total = vec_splat(0)
     cdef const Term* term
-    cdef int64_t i, t, first, start, loose_count = 0, words = size // 4, span = BYTES // size
+    cdef char* weights
+    cdef float factor
+    cdef int64_t i, t, first, start, column, loose_count = 0, words = size // 4
     if _is_sparse(count, columns):
         return _one_by_one(columns, terms, count, size, storage, vnni, scratch, pairs)
-    for i in range(max(columns + 4, span)):
-        rows[i] = zeros
+    _clear_rows(columns, scratch)
     for i in range((columns * words + LANES - 1) // LANES):
         vec_store(factors + i * LANES, vec_splat(0), LANES)
     for t in range(count):
         term = &terms[t]
-        if rows[term.column] != zeros:
+        column, weights, factor = term.column, term.weights, _integer_factor(term, size)
+        if unlikely(rows[column] != zeros):
             if loose_count == MAX_LOOSE:
                 return False
             loose[loose_count] = t
             loose_count += 1
             continue
+        if unlikely(term.columns < columns):  # made before a field was added
+            weights = _widened(term, columns, size, &widened)
+        rows[column] = weights
         for i in range(words):
-            factors[term.column * words + i] = _integer_factor(term, size)
-        rows[term.column] = term.weights
-        if term.columns < columns:  # made before a field was added
-            rows[term.column] = <char*>memcpy(widened, term.weights, term.columns * size)
-            memset(widened + term.columns * size, 0, (columns - term.columns) * size)
-            widened += columns * size
-    first = columns % span  # the odd fields come first, where they have the fewest to meet
-    if first > 1:
-        total = _against_earlier(rows, factors, 0, first, min(columns * size, BYTES), size, storage, vnni)
-    while first < columns:
-        if scratch.upcoming.count:
-            prefetch_next(&scratch.upcoming, span)
-        total += _against_earlier(rows, factors, first, first + span, BYTES, size, storage, vnni)
-        first += span
+            factors[column * words + i] = factor
+    cdef vec total = _across_groups(columns, factors, size, storage, vnni, scratch)
     for i in range(loose_count):  # each meets all the terms but itself and the loose ones after it
         start = 0
         for t in range(i, loose_count + 1):

@@ -169,7 +169,7 @@ cdef void step_vectors(
 cdef inline void _step_linear(
     int rule, bint scaled, int64_t k, const Term* terms, int count, const Step* step, int64_t stamp
 ) noexcept nogil:
-    cdef int64_t i, before = k * step.rule.state_per_weight
+    cdef int64_t i, before = k * step.rule.state_per_weight, column_floats = vector_bytes(k, step.storage) // 4
     cdef float limit = step.limit, grad = <float>_bounded(step.grad, 1e15), size = <float>min(step.deviation, 1e15)
     cdef float gradient, deviation, change, value, unit = 1
     cdef FeatureState* feature
@@ -182,7 +182,7 @@ cdef inline void _step_linear(
         feature.stamp = stamp
         if step.rate < 0:
             continue
-        value, weight = term.value, weight + term.columns * k
+        value, weight = term.value, weight + term.columns * column_floats
         if scaled:
             unit = _unit_of(&terms[i], step)
             value, unit = value * unit, unit * step.output_scale

@@ -73,6 +73,7 @@ class Features(NamedTuple):
 
     def table(self, settings: Settings) -> Table:
         table = settings.new_table()
-        table.adopt(self.keys, self.fields, self.columns, layout.as_bytes(self.weights), layout.as_bytes(self.state))
+        weights = layout.stored_as(self.weights, settings.dtype)
+        table.adopt(self.keys, self.fields, self.columns, layout.as_bytes(weights), layout.as_bytes(self.state))
         table.totals = self.totals
         return table

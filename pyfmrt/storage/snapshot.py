@@ -159,7 +159,8 @@ class ModelSnapshot:
         table = self.settings.new_table()
         for piece in self.pieces():
             state = layout.as_bytes(self.state(piece)) if self.has_state else None
-            table.adopt(self.keys[piece], self.fields[piece], self.columns, layout.as_bytes(self.weights(piece)), state)
+            weights = layout.as_bytes(self.weights(piece, self.settings.dtype))
+            table.adopt(self.keys[piece], self.fields[piece], self.columns, weights, state)
         if table.sightings is not None and self.sightings is not None:
             table.sightings[:] = self.sightings
         table.totals = self.totals

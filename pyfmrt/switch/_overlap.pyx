@@ -5,13 +5,13 @@ recursive least squares with a diagonal covariance, to the summed weights of the
 """
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.stdint cimport int16_t, int32_t, int64_t, uint32_t
 from libc.string cimport memset
 
 from pyfmrt.engine._engine cimport borrow, view_of
 from pyfmrt.engine._forward cimport ModelView, RowBuffers, Rules, Workspace
 from pyfmrt.engine._learning cimport Example, OptimizerParams
-from pyfmrt.kernels._types cimport NO_FIELD, Entry, FeatureState
+from pyfmrt.kernels._types cimport INT16, NO_FIELD, Entry, FeatureState, vector_bytes
 from pyfmrt.rows._batch cimport Batch
 from pyfmrt.switch._stage cimport Stage, bounded, keep_seen, learn_in, linear_of
 from pyfmrt.switch._window cimport Window
@@ -143,8 +143,9 @@ cdef class Overlap(Stage):
         """Sets the residual to the group's summed weights."""
         cdef const Store* store = self.old_view.store
         cdef float* total = &self._residual[0]
-        cdef const float* weights
-        cdef int64_t column, source, k = store.k, size = self._residual.shape[0] - 1
+        cdef const char* weights
+        cdef const float* tail
+        cdef int64_t j, column, columns, source, k = store.k, size = self._residual.shape[0] - 1
         cdef uint32_t slot
         cdef int i
         memset(total, 0, (size + 1) * sizeof(float))
@@ -154,15 +155,18 @@ cdef class Overlap(Stage):
             slot = find(&store.index, entries[i].key)
             if not is_slot(store, slot):
                 continue
-            weights = <const float*>weights_of(store, slot)
-            total[size] += entries[i].value * linear_of(store, slot)[0]
-            if not self.field_aware:
-                _add_scaled(total, weights, entries[i].value, k)
-            else:
-                for column in range(self._origins.shape[1]):
-                    source = self._origins[entries[i].field, column]
-                    if 0 <= source < chunk_of(store, slot).columns:
-                        _add_scaled(total + column * k, weights + source * k, entries[i].value, k)
+            weights, columns = weights_of(store, slot), chunk_of(store, slot).columns
+            tail = <const float*>(weights + vector_bytes(columns * k, store.storage))
+            total[size] += entries[i].value * tail[0]
+            for column in range(self._origins.shape[1] if self.field_aware else 1):
+                source = self._origins[entries[i].field, column] if self.field_aware else 0
+                if not 0 <= source < columns:
+                    continue
+                if store.storage == INT16:
+                    for j in range(k):
+                        total[column * k + j] += entries[i].value * tail[1] * (<const int16_t*>weights)[source * k + j]
+                else:
+                    _add_scaled(total + column * k, <const float*>weights + source * k, entries[i].value, k)
 
     cdef void _fit(self, const Entry* entries, int count, int group) noexcept nogil:
         cdef const Store* store = self._map_view.store

@@ -53,7 +53,9 @@ def _quietly(fit: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 def map_settings(settings: Settings) -> Settings:
     """The running map is stored as a model that takes no steps of its own."""
     kind = "fm" if settings.network else settings.kind
-    return replace(settings, kind=kind, network=None, buckets=None, optimizer=SGD(0, 0, 0, 0), min_count=1)
+    return replace(
+        settings, kind=kind, network=None, buckets=None, optimizer=SGD(0, 0, 0, 0), min_count=1, dtype="float32"
+    )
 
 
 def plain(model: ModelParts) -> ModelParts:

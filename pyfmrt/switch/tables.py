@@ -68,11 +68,13 @@ def emptied(model: ModelParts, schema: Schema) -> ModelParts:
 
 def add_rows(model: ModelParts, keys: Keys, fields: Fields, weights: Records, state: Records) -> None:
     columns = model.settings.columns(model.schema)
+    weights = layout.stored_as(weights, model.settings.dtype)
     if not model.table.adopt(keys, fields, columns, layout.as_bytes(weights), layout.as_bytes(state)):
         raise AssertionError("a feature was added twice")
 
 
 def overwrite(model: ModelParts, keys: Keys, weights: Records) -> None:
+    weights = layout.stored_as(weights, model.settings.dtype)
     set_weights(model.table, keys, model.settings.columns(model.schema), layout.as_bytes(weights))
 
 

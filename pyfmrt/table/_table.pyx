@@ -100,7 +100,7 @@ cdef Status _add_chunk(Store* store, int columns) noexcept nogil:
     cdef Chunk chunk
     cdef Chunk* previous
     chunk.columns = columns
-    chunk.weight_stride = weight_stride(columns * store.k, FLOAT32)
+    chunk.weight_stride = weight_stride(columns * store.k, store.storage)
     chunk.state_stride = state_stride(columns * store.k, store.rule.state_per_weight)
     cdef int64_t slot_bytes = chunk.weight_stride + chunk.state_stride + sizeof(SlotInfo)
     # The first chunk of a width is small: one more field may follow, and leave the rest of it unused.
@@ -392,7 +392,7 @@ cdef class Table:
         const unsigned char[:, ::1] weights,
         const unsigned char[:, ::1] state,
     ) -> bool:
-        """Adds float32 rows laid out as in a file, with fresh state if that is None. False if a key is taken."""
+        """Adds rows laid out as in a file, with fresh state if that is None. False if a key is taken."""
         cdef Store* store = &self.store
         cdef Status status = DONE
         cdef bint has_state = state is not None
@@ -402,7 +402,7 @@ cdef class Table:
         cdef Pin pinned
         if (
             store.read_only or fields.shape[0] != count or weights.shape[0] != count
-            or weights.shape[1] != weight_stride(columns * store.k, FLOAT32)
+            or weights.shape[1] != weight_stride(columns * store.k, store.storage)
             or has_state and state.shape[0] != count
             or has_state and state.shape[1] != state_stride(columns * store.k, store.rule.state_per_weight)
         ):

@@ -29,7 +29,13 @@ class StorageType(NamedTuple):
     peak: int | None  # what a row's largest number is stored as; None where rows have no scale
 
 
-STORAGE_TYPES = {"float32": StorageType(0, None), "float16": StorageType(1, 1), "int8": StorageType(2, 127)}
+STORAGE_TYPES = {
+    "float32": StorageType(0, None),
+    "float16": StorageType(1, 1),
+    "int8": StorageType(2, 127),
+    "int16": StorageType(3, 1 << 14),  # a bound: its scales are powers of two, so a trip through float32 loses nothing
+}
+LEARNING_DTYPES = ("float32", "int16")
 DTYPES = {storage.number: name for name, storage in STORAGE_TYPES.items()}
 
 
@@ -90,6 +96,8 @@ def stored_as(weights: Records, dtype: str, tiers: Bytes | None = None) -> Recor
         stored["vectors"] = vectors
         return stored
     stored["scale"] = np.abs(vectors).max(axis=(1, 2), initial=np.float32(1e-30)) / peak
+    if dtype == "int16":
+        stored["scale"] = np.ldexp(np.float32(1), np.frexp(stored["scale"])[1])
     scaled = vectors / stored["scale"][:, None, None]
     stored["vectors"] = np.rint(scaled) if np.dtype(dtype).kind == "i" else scaled
     if dtype == "int8":

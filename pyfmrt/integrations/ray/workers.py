@@ -44,7 +44,7 @@ def _one_epoch(model: Model, shard: Shard, threads: int) -> Iterator[Epoch]:
 def survey_shard(settings: Settings, fields: tuple[Field, ...], shard: Shard, threads: int) -> Survey:
     """Checks every row, and finds the keys. A linear model meets the same ones, at a fraction of the cost."""
     linear = dataclasses.replace(
-        settings, kind="fm", k=0, network=None, optimizer=SGD(), max_features=None, min_count=1
+        settings, kind="fm", k=0, dtype="float32", network=None, optimizer=SGD(), max_features=None, min_count=1
     )
     model = from_parts(ModelParts(linear, settings.new_schema(fields), linear.new_table(), {}))
     rows = sum(epoch["rows"] for epoch in _one_epoch(model, shard, threads))
