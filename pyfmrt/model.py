@@ -43,7 +43,8 @@ class Model(ModelBase):
     of negatives that the training log kept; scores are corrected for it. An id gets weights at its
     `min_count`-th sighting, and at `max_features` ids the rare and the stale make room. With `buckets`,
     all ids share that many sets of weights. A private model needs those, or a `vocabulary`: each field's
-    tokens. `hidden` gives the sizes of a DeepFM's layers.
+    tokens. `hidden` gives the sizes of a DeepFM's layers. With `dtype="int16"` an FFM keeps its vectors in
+    16 bits, and so learns faster in less memory.
 
     Any number of threads may score, learn and save at once.
     """
@@ -70,6 +71,7 @@ class Model(ModelBase):
         on_unknown_field: str | None = None,
         negative_rate: float = 1.0,
         hidden: Sequence[int] | None = None,
+        dtype: str = "float32",
     ) -> None:
         if not hasattr(self, "_kind"):
             raise TypeError("Model is the interface: make an FM, an FFM or a DeepFM")
@@ -89,6 +91,7 @@ class Model(ModelBase):
             min_count=min_count,
             buckets=buckets,
             network=None if hidden is None else Architecture(hidden),
+            dtype=dtype,
         )
         self._open_parts(ModelParts(settings, settings.new_schema(declared), settings.new_table(), {}))
         start_features(self._engine, settings, vocabulary)
@@ -185,7 +188,7 @@ class Model(ModelBase):
         return erasures.erase(engine, engine.schema.keys_of(field, token))
 
     def freeze(self, dtype: str = "float32") -> "Model":
-        """A copy that only scores, without optimiser state, in "float32", "float16" or "int8"."""
+        """A copy that only scores, without optimiser state, in "float32", "float16", "int16" or "int8"."""
         dtype = checks.choice("dtype", dtype, layout.STORAGE_TYPES)
         with self._snapshot() as snapshot:
             return from_parts(
@@ -210,6 +213,11 @@ class Model(ModelBase):
     def fields(self) -> dict[str, FieldKind]:
         """Each field's kind, by name."""
         return self._engine.schema.kinds()
+
+    @property
+    def dtype(self) -> str:
+        """How the vectors are stored: as the model was made, or as it was frozen."""
+        return layout.DTYPES[self._engine.table.storage]
 
     @property
     def n_features(self) -> int:

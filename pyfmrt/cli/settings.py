@@ -10,9 +10,13 @@ from pyfmrt.errors import InputError, short_repr
 from pyfmrt.model import CLASSES, Model
 from pyfmrt.optimizers import OPTIMIZERS, Optimizer, Private
 from pyfmrt.scorer import describe
+from pyfmrt.table.layout import LEARNING_DTYPES
 
 _OPTIMIZER_OPTIONS = [*(field.name for field in dataclasses.fields(Optimizer)), *private.OPTIONS]
-_MODEL_OPTIONS = ["k", "hidden", "task", "normalize", "seed", "negative_rate", "max_features", "min_count", "buckets"]
+_MODEL_OPTIONS = [
+    *("k", "hidden", "dtype", "task", "normalize", "seed"),
+    *("negative_rate", "max_features", "min_count", "buckets"),
+]
 
 
 def _sizes(text: str) -> tuple[int, ...]:
@@ -29,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-k", type=int, metavar="N", help="the vectors' length: by default 4 for ffm, else 8; 0 is linear"
     )
     group.add_argument("--hidden", type=_sizes, metavar="N,N", help="the sizes of a deepfm's layers (default 64,32)")
+    group.add_argument("--dtype", choices=LEARNING_DTYPES, help="int16 makes an ffm faster and smaller")
     group.add_argument("--task", choices=("binary", "regression"))
     group.add_argument("--normalize", action="store_const", const=True, help="scale each row to unit length")
     group.add_argument("--seed", type=int, metavar="N")

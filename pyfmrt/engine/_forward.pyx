@@ -129,6 +129,7 @@ cdef inline void _probe(
         else:
             probe = probe_in(directory, capacity, key)
         prefetch(probe.buckets + probe.at)
+        prefetch(probe.buckets + probe.at + 2)  # a search may run on into the next line
         probes[i] = probe
 
 

@@ -40,50 +40,58 @@ cdef inline vec _four_fields(
 
 
 cdef inline vec _against_group(
-    const char** rows, const float* factors, int64_t own, int64_t other, int left, bint diagonal, int size, int storage,
-    bint vnni,
+    const char** rows, int64_t own, int64_t other, const float* factors, int skipped, int left, bint diagonal, int size,
+    int storage, bint vnni,
 ) noexcept nogil:
     """Each lane's pairs, without its own factor, for two groups of fields that each fit a register.
 
-    `left` is the bytes of a row from the other group on.
+    `factors` are the other group's, of which the first `skipped` are 0.
     """
     cdef ivec mirror[16]
-    cdef int own_left = left if diagonal else BYTES
+    cdef vec total = vec_splat(0)
     ints_transpose(rows + own, other * size, left, size, mirror)
-    rows, factors = rows + other, factors + other * size // 4
-    cdef vec total = _four_fields(
-        rows, factors, mirror, own * size, own_left, 0, diagonal, size, storage, vnni, vec_splat(0)
-    )
-    if BYTES > 4 * size and left > 4 * size:  # spelled out, so that `mirror` stays in registers
-        total = _four_fields(rows, factors, mirror, own * size, own_left, 4, diagonal, size, storage, vnni, total)
-    if BYTES > 8 * size and left > 8 * size:
-        total = _four_fields(rows, factors, mirror, own * size, own_left, 8, diagonal, size, storage, vnni, total)
+    rows += other
+    if skipped < 4:  # spelled out, so that `mirror` stays in registers
+        total = _four_fields(rows, factors, mirror, own * size, left, 0, diagonal, size, storage, vnni, total)
+    if BYTES > 4 * size and left > 4 * size and skipped < 8:
+        total = _four_fields(rows, factors, mirror, own * size, left, 4, diagonal, size, storage, vnni, total)
+    if BYTES > 8 * size and left > 8 * size and skipped < 12:
+        total = _four_fields(rows, factors, mirror, own * size, left, 8, diagonal, size, storage, vnni, total)
     if BYTES > 12 * size and left > 12 * size:
-        total = _four_fields(rows, factors, mirror, own * size, own_left, 12, diagonal, size, storage, vnni, total)
+        total = _four_fields(rows, factors, mirror, own * size, left, 12, diagonal, size, storage, vnni, total)
     return total
 
 
 cdef inline vec _across_groups(
     int64_t columns, const float* factors, int size, int storage, bint vnni, Scratch* scratch
 ) noexcept nogil:
+    """The last group ends with the last field, so that no load leaves a row. Its overlap gets factors of 0."""
     cdef const char** rows = <const char**>scratch.rows
+    cdef const float* others
+    cdef float last_factors[LANES]
     cdef vec part, total = vec_splat(0)
-    cdef int64_t other, own = 0, span = BYTES // size, whole = columns & -span
-    cdef int left = (columns - whole) * size
-    while own < whole:
+    cdef int64_t own = 0, other, span = BYTES // size, last = columns - span, overlap = -columns & (span - 1)
+    cdef int skipped
+    if last < 0:
+        part = _against_group(rows, 0, 0, factors, 0, columns * size, True, size, storage, vnni)
+        return part * vec_load(factors, LANES)
+    vec_store(last_factors, vec_where_above(
+        vec_load(LANE_NUMBERS, LANES), vec_splat(overlap * size // 4 - 1), vec_load(factors + last * size // 4, LANES)
+    ), LANES)
+    while own < columns:
         if scratch.upcoming.count:
             prefetch_next(&scratch.upcoming, span)
-        part, other = _against_group(rows, factors, own, own, BYTES, True, size, storage, vnni), own + span
-        while other < whole:
-            part += _against_group(rows, factors, own, other, BYTES, False, size, storage, vnni)
+        part, other = vec_splat(0), own + span
+        while other < columns:
+            others = factors + other * size // 4 if other < last else &last_factors[0]
+            skipped = 0 if other < last else overlap
+            part += _against_group(rows, own, min(other, last), others, skipped, BYTES, False, size, storage, vnni)
             other += span
-        if left:
-            part += _against_group(rows, factors, own, whole, left, False, size, storage, vnni)
-        total = vec_fma(part, vec_load(factors + own * size // 4, LANES), total)
+        others = factors + own * size // 4 if own < last else &last_factors[0]
+        skipped = 0 if own < last else overlap
+        part += _against_group(rows, min(own, last), min(own, last), others, skipped, BYTES, True, size, storage, vnni)
+        total = vec_fma(part, vec_load(others, LANES), total)
         own += span
-    if left > size:
-        part = _against_group(rows, factors, whole, whole, left, True, size, storage, vnni)
-        total = vec_fma(part, vec_load(factors + whole * size // 4, LANES), total)
     return total
 
 

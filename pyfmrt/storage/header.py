@@ -194,8 +194,8 @@ class Header(NamedTuple):
             schema = settings.new_schema(map(field_from_map, stored["fields"]))
             has_state = checks.flag("has_state", stored["has_state"])
             dtype = checks.choice("dtype", stored["dtype"], layout.STORAGE_TYPES)
-            if has_state and dtype != "float32":
-                raise InputError(f"a {dtype} model cannot have optimiser state")
+            if has_state and dtype != settings.dtype:
+                raise InputError(f"a {dtype} model cannot have optimiser state, as it learns in {settings.dtype}")
             return cls(
                 settings,
                 schema,

@@ -3,7 +3,6 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from pyfmrt.engine._forward cimport bucket_key
-from pyfmrt.kernels._types cimport FLOAT32
 from pyfmrt.table._index cimport find
 from pyfmrt.table._table cimport (
     Store, Table, chunk_of, copy_state, copy_weights, is_slot, note_change, state_of, state_stride, weight_stride,
@@ -25,7 +24,7 @@ def rows_by_key(Table table not None, const uint64_t[::1] keys, int columns) -> 
     if store.read_only:
         raise ValueError("a read-only table has no state")
     cdef int64_t i, count = keys.shape[0], floats = columns * store.k
-    cdef uint8_t[:, ::1] weights = np.zeros((count, weight_stride(floats, FLOAT32)), np.uint8)
+    cdef uint8_t[:, ::1] weights = np.zeros((count, weight_stride(floats, store.storage)), np.uint8)
     cdef uint8_t[:, ::1] state = np.zeros((count, state_stride(floats, store.rule.state_per_weight)), np.uint8)
     cdef uint8_t[::1] held = np.zeros(count, np.uint8)
     cdef uint32_t slot
@@ -49,7 +48,8 @@ def set_weights(Table table not None, const uint64_t[::1] keys, int columns, con
     cdef Store* store = &table.store
     cdef uint32_t slot
     cdef int64_t i
-    if store.read_only or (len(weights), weights.shape[1]) != (len(keys), weight_stride(columns * store.k, FLOAT32)):
+    cdef int64_t stride = weight_stride(columns * store.k, store.storage)
+    if store.read_only or (len(weights), weights.shape[1]) != (len(keys), stride):
         raise ValueError("these rows do not fit this table")
     for i in range(keys.shape[0]):
         slot = find(&store.index, keys[i])

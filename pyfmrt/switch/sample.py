@@ -35,7 +35,8 @@ def stored(model: ModelParts, keys: NDArray[np.uint64]) -> Stored:
     settings = model.settings
     columns = settings.columns(model.schema)
     weights, state, held = rows_by_key(model.table, np.ascontiguousarray(keys), columns)
-    rows = weights.view(layout.weight_record(columns, settings.padded_k))[:, 0]
+    record = layout.weight_record(columns, settings.padded_k, settings.dtype)
+    rows = layout.stored_as(weights.view(record)[:, 0], "float32")
     if settings.field_aware:  # as in a file, so that a switch that was saved and loaded decides alike
         rows["vectors"][:, model.schema.removed()] = 0
     return Stored(rows, state.view(layout.state_record(columns, settings.padded_k, settings.update_rule))[:, 0], held)
