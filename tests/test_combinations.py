@@ -15,6 +15,7 @@ OPTIONS = {
     "capped": {"max_features": 10},
     "private": {"optimizer": pyfmrt.DPAdam(8, 1e-6, batch_size=50), "buckets": 64},
     "DeepFM": {"kind": pyfmrt.DeepFM},
+    "int16": {"dtype": "int16"},
 }
 
 

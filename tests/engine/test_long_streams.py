@@ -12,6 +12,7 @@ import pyfmrt
 
 FIELDS = long_streams.FIELDS
 KINDS = {"fm": pyfmrt.FM, "ffm": pyfmrt.FFM, "deepfm": partial(pyfmrt.DeepFM, hidden=(8,))}
+KINDS["int16"] = partial(pyfmrt.FFM, dtype="int16")
 OPTIMIZERS = [pyfmrt.AdaGrad(), pyfmrt.AdaGrad(per_weight=True), pyfmrt.SGD(), pyfmrt.Adam()]
 pytestmark = pytest.mark.slow
 
@@ -53,7 +54,7 @@ def test_an_old_model_follows_a_change_nearly_as_fast_as_a_young_one(kind):
     assert old < 2 * young < 2000
 
 
-@pytest.mark.parametrize("kind", ["fm", "ffm"])
+@pytest.mark.parametrize("kind", ["fm", "ffm", "int16"])
 def test_an_old_model_still_learns_a_pair_effect_at_a_low_click_rate(kind):
     random = np.random.default_rng(0)
     rows = pd.DataFrame(random.integers(2, size=(500_000, 2)), columns=["site", "ad"])

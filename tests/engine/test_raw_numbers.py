@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,11 @@ FIELDS = {"site": "categorical", "ad": "categorical", "price": "numeric"}
 OPTIMIZERS = {"adagrad": pyfmrt.AdaGrad(), "per_weight": pyfmrt.AdaGrad(per_weight=True), "sgd": pyfmrt.SGD()}
 OPTIMIZERS["adam"] = pyfmrt.Adam()
 every_optimizer = pytest.mark.parametrize("optimizer", OPTIMIZERS.values(), ids=OPTIMIZERS)
+
+
+@pytest.fixture(params=[*KINDS, "int16"])
+def make(request):
+    return KINDS.get(request.param, partial(pyfmrt.FFM, dtype="int16"))
 
 
 def log(count, seed=0):
@@ -69,11 +75,11 @@ def test_frozen_copies_deltas_and_files_score_as_the_learner_does(make, tmp_path
         for start, stop in ((0, 1), (1, 10), (10, 500)):
             for row, click in zip(rows[start:stop], CLICKS[start:stop], strict=True):
                 runtime.learn(row, click)
-            runtime.publish(tmp_path / "feed")
+            runtime.publish(tmp_path / "feed", dtype=runtime.model.dtype)
         model, expected = pickle.loads(pickle.dumps(runtime.model)), runtime.score_many(test_rows)
     pyfmrt.convert.export_model(model, tmp_path / "form.json")
     with pyfmrt.Replica(tmp_path / "feed") as replica:
-        for other in (replica, model.freeze(), pyfmrt.convert.import_model(tmp_path / "form.json")):
+        for other in (replica, model.freeze(model.dtype), pyfmrt.convert.import_model(tmp_path / "form.json")):
             assert other.score_many(test_rows).tolist() == expected.tolist()
     assert model.freeze("int8").score_many(test_rows) == pytest.approx(expected, abs=0.005)
 

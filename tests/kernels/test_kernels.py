@@ -1,6 +1,7 @@
 """Every kernel against the NumPy reference, on every instruction set that this machine has."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -198,7 +199,7 @@ def test_numbered_candidates_may_share_a_field_with_their_context(kind):
 def test_the_other_instruction_sets(name):
     assert run("-c", "import pyfmrt; print(pyfmrt.simd())", env={"PYFMRT_SIMD": name}).stdout.strip() == name
     options = ["-q", "-x", "-p", "no:cacheprovider", "-k", "not instruction_set"]
-    result = run("-m", "pytest", __file__, *options, env={"PYFMRT_SIMD": name}, timeout=600)
+    result = run("-m", "pytest", str(Path(__file__).parent), *options, env={"PYFMRT_SIMD": name}, timeout=600)
     assert result.returncode == 0, result.stdout
 
 
