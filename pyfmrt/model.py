@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from pyfmrt.attributes import Setting, gated
 from pyfmrt.data.blocks import Floats
 from pyfmrt.data.sources import open_source
 from pyfmrt.data.stored import as_trained
@@ -14,6 +15,7 @@ from pyfmrt.errors import InputError
 from pyfmrt.optimizers import AdaGrad, Optimizer, Private
 from pyfmrt.passes import erasures, explanation, scoring
 from pyfmrt.passes.epochs import Observer
+from pyfmrt.passes.reconfiguration import KEEP, Keep, reconfigured
 from pyfmrt.passes.scoring import Prepared
 from pyfmrt.passes.training import Trainer
 from pyfmrt.privacy.online import OnlineBatcher
@@ -54,6 +56,12 @@ class Model(ModelBase):
     _default_hidden: ClassVar[Sequence[int] | None] = None
     metadata: dict[str, Any]
     """Your own dict, saved with the model."""
+    k = Setting[int]("The length of the vectors.")
+    task = Setting[str]('"binary" or "regression".')
+    optimizer = Setting[Optimizer]("The update rule, with its rates and penalties.")
+    negative_rate = Setting[float]("The share of negatives that the training log keeps.")
+    max_features = Setting[int | None]("The most ids that the model holds, or None.")
+    min_count = Setting[int]("The sighting at which an id gets weights.")
 
     def __init__(
         self,
@@ -103,6 +111,7 @@ class Model(ModelBase):
     def _check_writable(self) -> None:
         self._engine.check_learnable()
 
+    @gated
     def _erase(self, field: str, keys: list[int]) -> bool:
         return field in self._engine.schema.numbers and erasures.erase(self._engine, keys)
 
@@ -123,6 +132,7 @@ class Model(ModelBase):
         )
         return np.concatenate([np.empty(0), *(scores for _, scores in blocks)])
 
+    @gated
     def learn_many(self, rows: Any, labels: Any = None, weights: Any = None, threads: int = 1) -> Floats:
         """`learn` on each row in order, returning the scores from before each update.
 
@@ -130,6 +140,7 @@ class Model(ModelBase):
         """
         return trainer_for(self._engine, threads).learn_many(rows, labels, weights)
 
+    @gated
     def fit(
         self,
         rows: Any,
@@ -163,6 +174,33 @@ class Model(ModelBase):
         """
         return explanation.explain(self._engine, row)
 
+    def feature(self, field: str, token: Any) -> dict[str, Any] | None:
+        """What was learned of a token, given as it would stand in a row, or None if it has no weights.
+
+        "linear" is its weight. "vectors" is its vector, or an FFM's vectors by field name: a pair's term is the dot
+        product of two. "uses", where it is known, counts the rows that it was learned from.
+        """
+        return explanation.feature(self._engine, field, token)
+
+    def reconfigure(
+        self,
+        *,
+        optimizer: Optimizer | Keep = KEEP,
+        negative_rate: float | Keep = KEEP,
+        max_features: int | Keep | None = KEEP,
+        min_count: int | Keep = KEEP,
+    ) -> None:
+        """Changes the settings that are given, or on an error none, and keeps what was learned.
+
+        No score changes, unless a lower `max_features` evicts ids. None lifts the cap. A new `negative_rate` is that
+        of the rows to come. Privacy cannot be turned on or off, and its budget is fixed. Scoring goes on meanwhile;
+        learning waits, and a `fit` or `learn_many` that is under way ends first.
+        """
+        changes = dict(optimizer=optimizer, negative_rate=negative_rate, max_features=max_features, min_count=min_count)  # noqa: C408
+        with self._gate.exclusive():
+            self._replace_engine(reconfigured(self._engine, changes))
+
+    @gated
     def add_field(self, name: str, kind: FieldKind = "categorical") -> None:
         """Adds a field. No score changes, beyond rounding, but for rows that have it in a model with `buckets`."""
         engine = self._engine
@@ -172,6 +210,7 @@ class Model(ModelBase):
         while not engine.replace_schema(schema := engine.schema, schema.plus([field])):
             pass
 
+    @gated
     def remove_field(self, name: str) -> None:
         """Removes a field, and erases its features and what other features had learned about it."""
         engine = self._engine
@@ -181,6 +220,7 @@ class Model(ModelBase):
         with engine.between_steps():
             engine.table.erase_field(schema.number_of(name))
 
+    @gated
     def forget(self, field: str, token: Any) -> bool:
         """Erases the weights of a token, given as it would stand in a row. False if it had none."""
         engine = self._engine

@@ -14,12 +14,13 @@ from pyfmrt.engine._forward cimport (
 )
 from pyfmrt.engine._learning cimport Example, LabelledBatch, fields_used, learn_row, learn_rows
 from pyfmrt.kernels._dispatch cimport chosen_kernels
-from pyfmrt.kernels._types cimport NO_FIELD, RAW_ID, Entry
+from pyfmrt.kernels._types cimport NO_FIELD, RAW_ID, Entry, FeatureState
 from pyfmrt.rows._batch cimport Batch
 from pyfmrt.rows._codec cimport Codec, real_number
 from pyfmrt.table._index cimport find
 from pyfmrt.table._table cimport (
-    DONE, Status, Store, Table, chunk_of, copy_weights, erase, is_slot, patched_slot, weight_stride, weights_of,
+    DONE, Status, Store, Table, chunk_of, copy_weights, erase, feature_state_in, is_slot, patched_slot, state_of,
+    weight_stride, weights_of,
 )
 from pyfmrt.util._sync cimport Pin, pin, unpin
 
@@ -31,6 +32,7 @@ import numpy as np
 from pyfmrt import limits
 from pyfmrt.engine import requests
 from pyfmrt.errors import InputError, short_repr
+from pyfmrt.util.gate import Gate
 
 
 cdef enum:
@@ -249,6 +251,21 @@ cdef class Engine:
         unpin(&store.readers, pinned)
         return np.asarray(row) if held else None
 
+    def uses_of(self, uint64_t key):
+        """How many rows the feature was learned from. None without state, and for one that is as it was imported."""
+        cdef Table table = self.table
+        cdef Store* store = &table.store
+        cdef FeatureState state
+        if store.read_only:
+            return None
+        state.stamp = state.uses = 0
+        cdef Pin pinned = pin(&store.readers, True)
+        slot = find(&store.index, bucket_key(key, self.rules.buckets))
+        if is_slot(store, slot):
+            state = feature_state_in(store, state_of(store, slot), chunk_of(store, slot).columns)[0]
+        unpin(&store.readers, pinned)
+        return state.uses if state.stamp else None
+
     def erase(self, uint64_t key) -> bool:
         cdef Table table = self.table
         self.check_writable()
@@ -260,6 +277,13 @@ cdef class ModelBase:
     """The single-row calls of Model, which supplies `learn_many`."""
 
     cdef Engine _own_engine
+    cdef readonly object _gate  # shared by what changes the model; held alone to replace its engine
+
+    def __cinit__(self):
+        self._gate = Gate()
+
+    def _replace_engine(self, Engine engine not None) -> None:
+        self._own_engine = engine
 
     def _open(self, Engine engine not None) -> None:
         if self._own_engine is not None:
@@ -311,9 +335,13 @@ cdef class ModelBase:
                 return float(self.learn_many([row], [example.label], [example.weight])[0])
             engine.apply_unknown_policy(batch.unknown, batch.unknown_count, True)
         if engine.params.is_private:
-            result = engine.batcher.learn_row(engine, batch, codec.count, example.label, example.weight)
+            with self._gate.shared():
+                result = engine.batcher.learn_row(self._own_engine, batch, codec.count, example.label, example.weight)
             give_back(engine, space)
             return result
+        while self._gate.is_closed:
+            self._gate.wait()
+        engine = self._own_engine
         example.entries, example.count = batch.entries, batch.size
         cdef Table table = engine.table
         cdef ModelView view = view_of(engine, table, codec.count, True)

@@ -1,4 +1,4 @@
-"""A score taken apart, by field."""
+"""A score taken apart, by field, and one feature's weights."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from pyfmrt.engine import requests
 from pyfmrt.engine._engine import Engine
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
 from pyfmrt.table import layout
 
@@ -80,6 +81,25 @@ def explain(engine: Engine, row: Any) -> dict[str, Any]:
         ],
         "ignored": list(batch.unknown) if isinstance(row, Mapping) else _stray_numbers(row, schema.id_count),
     }
+
+
+def feature(engine: Engine, field: str, token: Any) -> dict[str, Any] | None:
+    settings, schema, table = engine.settings, engine.schema, engine.table
+    keys, columns = schema.keys_of(field, token), settings.columns(schema)
+    if len(keys) > 1:
+        raise InputError(
+            f"{short_repr(token)} is {len(keys)} features of {short_repr(field)}: give one token, or use explain"
+        )
+    if not keys or (stored := engine.weights_of(keys[0], columns)) is None:
+        return None
+    weights = stored.view(layout.weight_record(columns, settings.padded_k, layout.DTYPES[table.storage]))
+    vectors = layout.vectors_of(weights)[0, :, : settings.k].astype(np.float64) * table.scalars["pair_scale"] ** 0.5
+    if settings.kind == "ffm":
+        shown = {name: vectors[number if settings.k else 0].tolist() for name, number in schema.numbers.items()}
+    else:
+        shown = vectors[0].tolist()
+    uses = None if settings.private else engine.uses_of(keys[0])
+    return {"linear": float(weights["linear"][0]), "vectors": shown} | ({} if uses is None else {"uses": uses})
 
 
 def _stray_numbers(row: Any, id_count: int) -> list[int]:

@@ -35,6 +35,13 @@ class OnlineBatcher(ForkAware):
         self._waiting = Batch()
         self._labels, self._weights = np.empty((2, self.optimizer.batch_size))
 
+    def reconfigure(self, settings: Settings) -> None:
+        """For settings of the same budget and batch size. The waiting rows go on waiting."""
+        assert isinstance(settings.optimizer, Private)
+        with self.lock:
+            self._settings, self.optimizer = settings, settings.optimizer
+            self.stepper = Stepper(settings, self.optimizer)
+
     @property
     def lock(self) -> "threading.RLock":
         self._check_fork()
