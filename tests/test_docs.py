@@ -46,6 +46,11 @@ from types import SimpleNamespace
 running, time = [True], SimpleNamespace(sleep=lambda seconds: running.clear())
 source = SimpleNamespace(batches_from=lambda offset: [[(row, label)]])
 """,
+    "operating.md": MODEL
+    + """
+pyfmrt.Runtime("state", model).publish("feed")
+replica, nightly, midnight = pyfmrt.Replica("feed", events="events"), model, 0
+""",
     "converting.md": """
 import pyfmrt
 for name in ("test.ffm", "today.ffm"):
