@@ -87,10 +87,12 @@ class Model(ModelBase):
         binary = checks.choice("task", task, ("binary", "regression")) == "binary"
         normalize = checks.flag("normalize", normalize)
         hidden = self._default_hidden if hidden is None else hidden
+        is_exportable = buckets is None and all(field.kind == "id" for field in declared)
+        compress = isinstance(optimizer, Private) and not is_exportable  # it may take no scale from the rows
         settings = Settings(
             kind=self._kind,
             k=self._default_k if k is None else k,
-            rules=Rules("logistic" if binary else "identity", normalize, pair_norm_power=int(normalize)),
+            rules=Rules("logistic" if binary else "identity", normalize, int(normalize), compress_values=compress),
             optimizer=AdaGrad() if optimizer is None else optimizer,
             seed=seed,
             on_unknown_field=("warn" if declared else "add") if on_unknown_field is None else on_unknown_field,

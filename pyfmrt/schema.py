@@ -83,12 +83,14 @@ class Schema:
         grows: bool = False,
         has_network: bool = False,
         private: bool = False,
+        compresses: bool = False,
         base: "Schema | None" = None,
     ) -> None:
         """It has the fields of `base`, which are not compiled again, and then `fields`."""
         added = tuple(fields)
         self.fields: tuple[Field, ...] = added if base is None else base.fields + added
-        self.grows, self.private, self._options = grows, private, (most, field_aware, grows, has_network, private)
+        self.grows, self.private = grows, private
+        self._options = (most, field_aware, grows, has_network, private, compresses)
         self._check_count(len(self.fields))
         self.id_count: int = sum(kind == "id" for _, kind in added)
         self.id_count += 0 if base is None else base.id_count
@@ -96,7 +98,7 @@ class Schema:
         self._name_bytes += 0 if base is None else base._name_bytes
         takes_numbered = grows or self.id_count > 0 or not self.fields
         takes_pairs = not (field_aware or (has_network and self.id_count > 1))
-        self.signature = (self.fields, takes_numbered, takes_pairs)  # equal where rows are encoded alike
+        self.signature = (self.fields, takes_numbered, takes_pairs, compresses)  # equal where rows are encoded alike
         first, parts = len(self.fields) - len(added), [parts_of(kind) for _, kind in added]
         self._listings: list[_Listing] = [] if base is None else base._listings  # empty while all are plain
         if self._listings or any(part.role != "plain" for part in parts):
@@ -108,6 +110,7 @@ class Schema:
             takes_numbered,
             takes_pairs,
             grows,
+            compresses,
             None if base is None else base.codec,
         )
         self.numbers = self.codec.numbers

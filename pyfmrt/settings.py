@@ -41,6 +41,7 @@ class Rules:
     linear_terms: bool = True  # whether the bias and the linear weights are learned
     keep_strays: bool = False  # whether a known id under an unknown field number keeps the terms that need no field
     clip: tuple[float, float] | None = None  # of a regression value
+    compress_values: bool = False  # whether a value above 1 in size counts as 1 + ln(size) / 4, with its sign
 
     def __post_init__(self) -> None:
         checks.keep(
@@ -50,6 +51,7 @@ class Rules:
             pair_norm_power=checks.whole_number("pair_norm_power", self.pair_norm_power, 0, 2),
             linear_terms=checks.flag("linear_terms", self.linear_terms),
             keep_strays=checks.flag("keep_strays", self.keep_strays),
+            compress_values=checks.flag("compress_values", self.compress_values),
         )
         if self.clip is not None:
             if self.link != "identity" or not isinstance(self.clip, tuple | list) or len(self.clip) != 2:
@@ -213,9 +215,8 @@ class Settings(Structure, Hyperparameters):
         most = limits.MAX_FIELDS if self.network_plan is None else self.network_plan.max_fields
         if self.field_aware:
             most = min(limits.MAX_WEIGHTED_FIELDS, limits.MAX_ROW_FLOATS // self.padded_k)
-        return Schema(
-            fields, most, self.field_aware, self.on_unknown_field == "add", self.network is not None, self.private
-        )
+        grows, has_network = self.on_unknown_field == "add", self.network is not None
+        return Schema(fields, most, self.field_aware, grows, has_network, self.private, self.rules.compress_values)
 
     def new_table(self) -> Table:
         table = Table(self.padded_k, STORAGE_TYPES[self.dtype].number, self.update_rule)

@@ -31,6 +31,8 @@ class Dense:
         if header.settings.buckets is not None:
             raise self.refusal("it hashes its ids into buckets, and ids there are taken as they stand")
         self._check_fields()
+        if self.rules.compress_values:
+            raise self.refusal("it compresses large values, and values there are taken as they stand")
         self._id_columns = [number for number, field in enumerate(header.schema.fields) if field.kind == "id"] or [0]
         self.fields = len(self._id_columns)
         self.needs_fields = header.settings.field_aware and self.fields > 1

@@ -24,8 +24,8 @@ _NUMBER = re.compile(
 )
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"})
 _TIME_NAME = re.compile(r"time|date|epoch|(^|[\W_])(ts|at)($|[\W_])", re.IGNORECASE)
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|hash|key|code))$|[a-z](Id|ID)$|(?i:user|device|ad|site)id$")
-_AMOUNT_NAME = re.compile(
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|hash|key|code))$|[a-z](Id|ID)$|(?i:user|device|ad|site)id$")
+AMOUNT_NAME = re.compile(
     r"(^|[\W_])(n|num|cnt|counts?|total|bid|age|secs?|seconds|ms|days)($|[\W_])"
     r"|price|cost|amount|spend|revenue|floor|impressions|clicks|views|duration",
     re.IGNORECASE,
@@ -66,7 +66,7 @@ def _are_times(texts: Sequence[str]) -> bool:
 
 def _is_clock(name: str, numbers: Sequence[float]) -> bool:
     """Whether they count from 1970. Ids may be as large, but they seldom lie as close together as a log's times."""
-    if _ID_NAME.search(name):
+    if ID_NAME.search(name):
         return False
     low, high = min(numbers), max(numbers)
     for unit in (1, 1e3, 1e6, 1e9):
@@ -86,10 +86,10 @@ def _of_numbers(name: str, texts: Sequence[str], numbers: list[float]) -> FieldK
     spelled = {text for text in texts if re.fullmatch(r"\d{1,3}\.[1-9]0?", text)}
     if len(texts) < _MOST_TRIED / 2 and any(text + "0" in spelled for text in spelled):
         return Kind("categorical")  # versions, among which 4.1 is not 4.10
-    if len(distinct) < _FEWEST_NUMBERS or _ID_NAME.search(name):
+    if len(distinct) < _FEWEST_NUMBERS or ID_NAME.search(name):
         return None
     if 4 * np.count_nonzero(distinct % 1) < len(distinct):  # whole numbers are ids, unless the name says otherwise
-        return "binned" if len(distinct) >= _MOST_TRIED / 5 and _AMOUNT_NAME.search(name) else None
+        return "binned" if len(distinct) >= _MOST_TRIED / 5 and AMOUNT_NAME.search(name) else None
     small, large = np.quantile(np.abs(distinct[distinct != 0]), [0.05, 0.95])
     return "binned" if large > 1e15 or (distinct[0] >= 0 and large > _WIDE_RANGE * small) else "numeric"
 

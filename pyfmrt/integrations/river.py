@@ -1,13 +1,14 @@
 """FM, FFM and DeepFM as River estimators."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
 
 from pyfmrt.engine._engine import checked_label, checked_weight
 from pyfmrt.errors import InputError, short_repr
+from pyfmrt.integrations.numbers import kind_of_numbers
 from pyfmrt.model import FFM, FM, DeepFM, Model
 from pyfmrt.optimizers import Optimizer, Private
 from pyfmrt.rows._batch import Batch
@@ -22,6 +23,8 @@ except ImportError as error:
 
 __all__ = ["DeepFMClassifier", "DeepFMRegressor", "FFMClassifier", "FFMRegressor", "FMClassifier", "FMRegressor"]
 
+_SAMPLE = 200  # values of a feature that settle its kind
+
 
 def _is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value) or (isinstance(value, Real) and value != value)
@@ -30,6 +33,7 @@ def _is_missing(value: Any) -> bool:
 class _Estimator(base.Estimator):
     _kind: ClassVar[type[Model]]
     _task: ClassVar[str]
+    _samples: Mapping[str, list[tuple[Any, float]]] = {}  # values and labels, of numbers whose kind is not settled
 
     def __init__(
         self,
@@ -95,6 +99,22 @@ class _Estimator(base.Estimator):
             checked_label(y, self._task == "binary")
             if checked_weight(w):
                 engine_of(self.model).replace_schema(schema, grown)
+                self._samples = {**self._samples, **{str(name): [] for name, kind in added if kind == "numeric"}}
+
+    def _settle_kinds(self, row: Mapping[str, Any], y: Any) -> None:
+        """A field that turns out to hold ids or times starts again, as what it is."""
+        engine, binary = engine_of(self.model), self._task == "binary"
+        for name, sample in self._samples.items():
+            if isinstance(value := row.get(name), Real | np.bool_) and not _is_missing(value):
+                sample.append((value, checked_label(y, binary)))
+            if len(sample) < _SAMPLE:
+                continue
+            self._samples = {other: kept for other, kept in self._samples.items() if other != name}
+            values, labels = zip(*sample, strict=True)
+            kind = kind_of_numbers(name, values, labels, binary, all(isinstance(value, Integral) for value in values))
+            if kind != "numeric" and name in (schema := engine.schema).numbers:
+                self.model.forget(name, 1)
+                engine.replace_schema(schema, schema.with_kinds({name: named_field(name, kind).kind}))
 
     def learn_one(self, x: Any, y: Any, w: float = 1.0) -> None:
         """Learns one row, with the weight `w`. A feature that is new becomes a field."""
@@ -102,6 +122,8 @@ class _Estimator(base.Estimator):
         if row is not x:
             self._add_fields(row, y, w)
         self.model.learn(row, y, w)
+        if self._samples and w:
+            self._settle_kinds(row, y)
 
 
 class _Classifier(_Estimator, base.Classifier):
@@ -124,8 +146,8 @@ class _Regressor(_Estimator, base.Regressor):
 class FMClassifier(_Classifier):
     """A factorization machine for the labels False and True. `model` is the `pyfmrt.FM`, to save and to serve.
 
-    A feature that `fields` does not declare takes its kind from its first value: numeric for a number, as elsewhere
-    in River, and otherwise categorical. So declare ids that are integers. The parameters are those of `pyfmrt.Model`.
+    A feature that `fields` does not declare is numeric if its first value is a number, and otherwise categorical.
+    Its first 200 values may then show that it holds ids, counts or times. The parameters are those of `pyfmrt.Model`.
     """
 
     _kind = FM
@@ -144,7 +166,7 @@ class DeepFMClassifier(_Classifier):
 
 
 class FMRegressor(_Regressor):
-    """A factorization machine for squared error, with the parameters of `FMClassifier`. Scale targets to about 1."""
+    """A factorization machine for squared error, with the parameters of `FMClassifier`."""
 
     _kind = FM
 

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from pyfmrt import limits
 from pyfmrt.data.blocks import Floats
-from pyfmrt.data.sources import open_source
+from pyfmrt.data.inference import sample_rows
+from pyfmrt.data.sources import open_source, table_kinds
 from pyfmrt.data.tables import Frame, library_of
 from pyfmrt.data.targets import checked_weights
 from pyfmrt.errors import InputError, short_repr
+from pyfmrt.integrations.numbers import kind_of_numbers
 from pyfmrt.model import FFM, FM, DeepFM, Model
 from pyfmrt.optimizers import Optimizer, Private
 from pyfmrt.passes.scoring import scored_blocks
@@ -37,6 +39,8 @@ __all__ = ["DeepFMClassifier", "DeepFMRegressor", "FFMClassifier", "FFMRegressor
 
 _Self = TypeVar("_Self", bound="_Estimator")
 _MATRIX: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
+_HELD_OUT = 10  # one row in so many
+_FEWEST_HELD_OUT, _EPOCHS_OF_FEW_ROWS = 30, 3
 
 
 class _MatrixRow(Sequence[Any]):
@@ -65,20 +69,28 @@ def _is_bare_matrix(table: Any) -> bool:
     )
 
 
-def _table_kinds(table: Any, declared: Any) -> dict[str, FieldKind]:
+def _taken(rows: Any, places: NDArray[np.intp]) -> Any:
+    if isinstance(rows, list):
+        return [rows[place] for place in places]
+    return rows.take(places) if hasattr(rows, "take") else rows[places]
+
+
+def _table_kinds(table: Any, declared: Any, labels: Any, binary: bool) -> dict[str, FieldKind]:
     frame = Frame(table)
     if not isinstance(declared, Mapping | None):
         raise InputError(f"for a data frame, fields maps names of columns to kinds, and is not {short_repr(declared)}")
     if not frame.names:
         raise InputError("the data frame has no columns")
-    kinds: dict[str, FieldKind] = {}
+    given = {str(name): kind for name, kind in (declared or {}).items()}
+    for name in given:
+        frame.series(name)  # which refuses a name that is no column
+    kinds = dict.fromkeys(frame.names, "categorical") | table_kinds(table, given)
+    rows = sample_rows(len(frame.names))
     for name in frame.names:
         column = frame.column(name)
-        is_float = column.values.dtype.kind == "f" and column.codes is None and column.list_ends is None
-        kinds[name] = "numeric" if is_float else "categorical"
-    for name, kind in (declared or {}).items():
-        frame.series(str(name))  # which refuses a name that is no column
-        kinds[str(name)] = kind
+        if name not in given and column.values.dtype.kind == "f" and column.codes is None and column.list_ends is None:
+            has_gaps = bool(np.isnan(column.values).any())  # which make pandas turn integers into floats
+            kinds[name] = kind_of_numbers(name, column.values[:rows].tolist(), labels[:rows], binary, has_gaps)
     return kinds
 
 
@@ -107,7 +119,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         *,
         k: int | None = None,
         hidden: Sequence[int] | None = None,
-        epochs: int = 3,
+        epochs: int | None = None,
         optimizer: Optimizer | None = None,
         normalize: bool = False,
         max_features: int | None = None,
@@ -125,7 +137,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
-    def _start(self, X: Any) -> Any:
+    def _start(self, X: Any, labels: Any, weights: Any) -> Any:
         """Makes `model_` for these columns, and returns the rows."""
         if isinstance(self.optimizer, Private):
             raise InputError(
@@ -134,9 +146,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             )
         is_table = library_of(X) is not None and (isinstance(self.fields, Mapping) or not _is_bare_matrix(X))
         X = validate_data(self, X, skip_check_array=is_table, **_MATRIX)
+        for name, given in {"labels": labels, "weights": labels if weights is None else weights}.items():
+            if len(given) != X.shape[0]:
+                raise InputError(f"there are {X.shape[0]:,} rows but {len(given):,} {name}")
         self._column_fields = None if is_table else _column_fields(self.fields, X.shape[1])
         if self._column_fields is None:
-            fields = _table_kinds(X, self.fields)
+            fields = _table_kinds(X, self.fields, labels, self._task == "binary")
         else:
             count = self._column_fields.max() + 1 if self._kind is not FM else 1
             if count > limits.MAX_WEIGHTED_FIELDS:
@@ -184,27 +199,47 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _labels(self, y: Any, classes: Any, first: bool) -> Any:
         raise NotImplementedError
 
+    def _fit_model(self, rows: Any, labels: Any, weights: Any) -> None:
+        """Without `epochs`, a copy stops early on held-out rows, and then all the rows are learned for that long."""
+        epochs = self.epochs
+        if epochs is None:
+            epochs = self._best_epochs(rows, labels, np.ones(len(labels)) if weights is None else weights)
+        self.n_iter_ = checks.whole_number("epochs", epochs, 1, 10**9)
+        self.model_.fit(rows, labels, weights, epochs=self.n_iter_, threads=self.threads)
+
+    def _best_epochs(self, rows: Any, labels: Any, weights: Floats) -> int:
+        order = np.random.default_rng(describe(self.model_).settings.seed).permutation(np.flatnonzero(weights))
+        order = order[np.argsort(labels[order], kind="stable")]  # so that the held-out rows have their share of clicks
+        is_held = np.arange(len(order)) % _HELD_OUT == _HELD_OUT // 2
+        if is_held.sum() < _FEWEST_HELD_OUT:
+            return _EPOCHS_OF_FEW_ROWS
+        train, valid = (
+            (_taken(rows, places), labels[places], weights[places])
+            for places in (np.sort(order[~is_held]), np.sort(order[is_held]))
+        )
+        history = copy.deepcopy(self.model_).fit(*train, valid=valid, threads=self.threads)
+        return next(int(epoch["epoch"]) for epoch in history if epoch["kept"])
+
     def _learn(self: _Self, X: Any, y: Any, weights: Any, classes: Any, whole: bool) -> _Self:
         """On a draft, so that a refused call leaves the estimator as it was."""
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         draft, first = copy.copy(self), whole or not hasattr(self, "model_")
-        rows = draft._start(X) if first else draft._rows(X)
         labels = draft._labels(check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None), classes, first)
         if weights is not None:
             weights = checked_weights(np.full(len(labels), weights) if np.isscalar(weights) else np.asarray(weights))
+        rows = draft._start(X, labels, weights) if first else draft._rows(X)
         if whole:
             if weights is not None and not weights.any():
                 raise InputError("every sample weight is zero, so there is nothing to learn")
-            epochs = checks.whole_number("epochs", self.epochs, 1, 10**9)
-            draft.model_.fit(rows, labels, weights, epochs=epochs, threads=self.threads)
+            draft._fit_model(rows, labels, weights)
         else:
             draft.model_.learn_many(rows, labels, weights, self.threads)
         self.__dict__ = draft.__dict__
         return self
 
     def fit(self: _Self, X: Any, y: Any, sample_weight: Any = None) -> _Self:
-        """Trains a new model for `epochs` shuffled epochs."""
+        """Trains a new model for `epochs` shuffled epochs, or by default for as many as help on held-out rows."""
         return self._learn(X, y, sample_weight, None, whole=True)
 
     def _scores(self, X: Any, raw: bool = False) -> Floats:
@@ -274,7 +309,7 @@ class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 class FMClassifier(_Classifier):
     """A factorization machine for two classes. Once fitted, `model_` is the `pyfmrt.FM`, to save and to serve.
 
-    In a data frame, floats are numeric and other columns categorical, unless `fields` maps a name to another kind.
+    A data frame's columns get the kinds that their values show, unless `fields` maps a name to another kind.
     In an array or a sparse matrix, each column is a number that multiplies one feature. `random_state` is the
     model's `seed`, and the other parameters are those of `pyfmrt.Model` and its `fit`.
     """
@@ -298,7 +333,7 @@ class DeepFMClassifier(_Classifier):
 
 
 class FMRegressor(_Regressor):
-    """A factorization machine for squared error, with the parameters of `FMClassifier`. Scale targets to about 1."""
+    """A factorization machine for squared error, with the parameters of `FMClassifier`."""
 
     _kind = FM
 

@@ -45,7 +45,7 @@ def warn_of_leaks(schema: Schema, block: Block, order: NDArray[np.int64]) -> Non
     """Names the fields that tell the label by a few tokens, by a threshold, or by being there at all."""
     assert block.labels is not None
     clicks, others = (order[side][:_MAX_OF_EACH] for side in (block.labels[order] >= 1, block.labels[order] <= 0))
-    if min(len(clicks), len(others)) < _MIN_OF_EACH or len(schema.numbers) < 2:
+    if len(order) < 4 * _MIN_ROWS or min(len(clicks), len(others)) < _MIN_OF_EACH or len(schema.numbers) < 2:
         return
     data, lengths = arrays_of(block.batch, np.concatenate([clicks, others]))
     entries, rows = data.view(ENTRY), np.repeat(np.arange(len(lengths)), lengths)

@@ -24,6 +24,7 @@ cdef class Codec:
     cdef readonly dict records  # for each start of a dotted name: the next part, to the name that far
     cdef tuple _tables  # own what the fields point to
     cdef bint _grows
+    cdef bint _compresses
     cdef Recent _recent[1 << RECENT_BITS]
     cdef uint16_t* _id_fields
     cdef int _id_count

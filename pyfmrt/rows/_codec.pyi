@@ -15,6 +15,7 @@ class Codec:
         takes_numbered: bool,
         takes_pairs: bool,
         grows: bool,
+        compresses: bool,
         base: Codec | None = None,
     ) -> Codec: ...
     def check_numbered(self, pairs: bool) -> int: ...

@@ -10,6 +10,7 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_CheckExact
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_Check, PyUnicode_CheckExact
+from libc.math cimport copysign, fabs, log
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
@@ -203,6 +204,10 @@ cdef float _multiplier(object value) except? -1:
     return <float>number if status == TOKEN else 0
 
 
+cdef inline float _compressed(float value) noexcept nogil:
+    return value if fabs(value) <= 1 else copysign(1 + log(fabs(value)) / 4, value)
+
+
 cdef bint _is_sequence(object value) except -1:
     return isinstance(value, (list, tuple)) or (
         isinstance(value, Sequence) and not isinstance(value, (str, bytes, bytearray, memoryview))
@@ -237,16 +242,19 @@ cdef class Codec:
 
     Those are (name, kinds.Parts), with a name of None for a removed field. `listings` is for `Lists`, for all the
     fields, and is empty if none needs that. With `grows`, a row's unknown names are about to become fields.
+    `compresses` is the rule `compress_values`.
     """
 
     def __cinit__(
-        self, list fields not None, listings, bint takes_numbered, bint takes_pairs, bint grows, Codec base=None
+        self, list fields not None, listings, bint takes_numbered, bint takes_pairs, bint grows, bint compresses,
+        Codec base=None,
     ):
         cdef Field* field
         cdef bytes encoded
         cdef bytearray table
         cdef int total = len(fields) + (0 if base is None else base.count)
         self._takes_numbered, self._takes_pairs, self._grows = takes_numbered, takes_pairs, grows
+        self._compresses = compresses
         self.fields = <Field*>calloc(total + 1, sizeof(Field))
         self._id_fields = <uint16_t*>calloc(total + 1, sizeof(uint16_t))
         if self.fields == NULL or self._id_fields == NULL:
@@ -452,6 +460,8 @@ cdef class Codec:
                 return 0
         if batch.size == batch.capacity:
             batch.reserve(1)
+        if self._compresses:
+            value = _compressed(value)
         batch.entries[batch.size] = Entry(key=key, value=value, field=field, flags=RAW_ID)
         batch.size += value != 0
         return 0
@@ -544,8 +554,12 @@ cdef class Codec:
         return self.end_named_row(batch, first)
 
     cdef inline int end_named_row(self, Batch batch, int64_t first) except -1 nogil:
+        cdef int64_t i
         if self._lists is not None:
             self._lists.resolve(self.fields, batch, first)
+        if self._compresses:
+            for i in range(first, batch.size):
+                batch.entries[i].value = _compressed(batch.entries[i].value)
         batch.sort_row(first)
         return batch.end_row()
 

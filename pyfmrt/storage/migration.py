@@ -51,7 +51,7 @@ def _from_version_1(model: dict[str, Any]) -> None:
     _fill(settings, seed=0, on_unknown_field="warn", negative_rate=1, max_features=None, min_count=1)
     _fill(settings, buckets=None, network=None, dtype="float32")
     _fill(settings["rules"], link="logistic", normalize_linear=False, pair_norm_power=0, linear_terms=True)
-    _fill(settings["rules"], keep_strays=False, clip=None)
+    _fill(settings["rules"], keep_strays=False, clip=None, compress_values=False)
     if settings["network"] is not None:
         _fill(settings["network"], leaks=[], pooled=False, unpaired=[])
     rates, others = _OPTIMIZERS_1[settings["optimizer"]["name"]]

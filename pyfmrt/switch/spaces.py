@@ -42,7 +42,8 @@ class Reading(Schema):
     """What rows are encoded with: the fields of the serving models, and then optional ones that they lack."""
 
     def __init__(self, settings: Settings, served: Schema, unscored: Sequence[Field]) -> None:
-        super().__init__([*served.fields, *unscored], limits.MAX_FIELDS, settings.field_aware, served.grows)
+        fields, compresses = [*served.fields, *unscored], settings.rules.compress_values
+        super().__init__(fields, limits.MAX_FIELDS, settings.field_aware, served.grows, compresses=compresses)
         self.optional = frozenset(str(name) for name, _ in unscored)
 
 

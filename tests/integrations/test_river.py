@@ -87,3 +87,15 @@ def test_memory_usage_counts_the_weights():
     for number in range(2000):
         estimator.learn_one({"user": str(number)}, True)
     assert estimator._raw_memory_usage - before > 2000 * 64 * 4
+
+
+def test_integers_that_are_ids_or_times_are_no_magnitudes():
+    random, estimator = np.random.default_rng(0), FMRegressor()
+    effects, errors = random.normal(0, 100, 40), []
+    for second, user, area in np.column_stack([range(4000), *random.integers([40, 200], size=(4000, 2)).T]).tolist():
+        x = {"user": 7919 * user, "area": area, "ts": 1_700_000_000 + 60 * second}
+        errors.append(estimator.predict_one(x) - (y := effects[user] + 3 * area))
+        estimator.learn_one(x, y)
+        estimator = pickle.loads(pickle.dumps(estimator)) if second == 100 else estimator
+    assert estimator.model.fields == {"area": "numeric", "ts": "time", "user": "categorical"}
+    assert np.std(errors[-500:]) < 0.5 * effects.std()

@@ -105,7 +105,33 @@ def test_a_grid_search_over_a_pipeline_finds_that_pairs_matter(estimator):
 
 def test_several_classes_work_through_one_vs_rest():
     frame, _ = pairs(400)
-    assert OneVsRestClassifier(FMClassifier()).fit(frame, frame["site"]).score(frame, frame["site"]) == 1
+    with pytest.warns(UserWarning, match="'site' gives the label away"):
+        assert OneVsRestClassifier(FMClassifier()).fit(frame, frame["site"]).score(frame, frame["site"]) == 1
+
+
+def test_floats_that_are_ids_counts_or_times_are_no_magnitudes():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "user": random.integers(1000, 1300, 2000),
+            "seen": random.lognormal(3, 2, 2000).round(),
+            "floor": random.integers(200, size=2000),
+            "bid": random.random(2000),
+        }
+    ).mask(random.random((2000, 4)) < 0.1)
+    frame["ad_id"], frame["ts"] = random.integers(50, size=2000) * 1.0, 1.7e9 + np.arange(2000) * 9.5
+    kinds = FMClassifier(epochs=1).fit(frame, random.random(2000) < 0.3).model_.fields
+    assert list(kinds.values()) == ["categorical", "binned", "numeric", "numeric", "categorical", "time"]
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame])
+def test_fit_stops_early_on_noise_and_goes_on_while_it_gains(table):
+    random = np.random.default_rng(0)
+    user, ad = random.integers(30, size=(2, 1500))
+    frame = table({"user": user, "ad": ad})
+    noise, signal = (FMClassifier().fit(frame, y) for y in (random.random(1500) < 0.3, (user + ad) % 2))
+    assert noise.n_iter_ < 3 < signal.n_iter_
+    assert signal.model_.stats()["rows"] == 1500 * signal.n_iter_
 
 
 def test_partial_fit_goes_on_where_it_stopped():

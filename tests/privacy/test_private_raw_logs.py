@@ -42,3 +42,23 @@ def test_weights_that_the_noise_would_drown_are_refused_before_anything_is_spent
     with pytest.raises(pyfmrt.InputError, match="public number"):
         model.fit(ROWS[:100], np.arange(100) % 2, np.full(100, 0.01))
     assert model.privacy_spent() == (0, 0)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=["adam", "sgd"])
+def test_raw_numbers_do_no_harm_and_every_copy_scores_them_alike(make, optimizer, tmp_path):
+    random = np.random.default_rng(4)
+    rows = ROWS[:40_000].assign(views=random.lognormal(9, 3, 40_000), balance=random.normal(0, 1e6, 40_000))
+    clicks = random.random(40_000) < 0.1 * LIFT[:40_000]
+    losses = []
+    for numbers in ({}, {"views": "numeric", "balance": "numeric"}):
+        fields = {"app": "categorical", "ip": "categorical", **numbers}
+        model = make(fields, buckets=1024, optimizer=optimizer, on_unknown_field="ignore")
+        model.fit(rows, clicks)
+        losses.append(pyfmrt.evaluate(model, rows, clicks)["logloss"])
+    assert losses[1] < losses[0] + 0.015
+    model.freeze().save(tmp_path / "model.fmrt")
+    rows[:50].to_csv(tmp_path / "rows.csv", index=False)
+    copy, scores = pyfmrt.load(tmp_path / "model.fmrt"), model.score_many(rows[:50])
+    assert [copy.score(row) for row in rows[:50].to_dict("records")] == pytest.approx(scores, rel=1e-4)
+    assert copy.score_many(pyfmrt.read(tmp_path / "rows.csv").load()) == pytest.approx(scores, rel=1e-4)
+    assert copy.score_candidates({}, rows[:50]) == pytest.approx(scores, rel=1e-4)

@@ -203,6 +203,8 @@ class PortableModel:
         terms, norm = [], 0.0
         for field, key, value in self.entries(row):
             at = self.find(key)
+            if self.settings["rules"].get("compress_values") and abs(value) > 1:
+                value = math.copysign(1 + math.log(abs(value)) / 4, value)
             norm += value**2 * (at is not None or self.fields[field]["kind"] == "id")
             terms += [(field, at, value)] * (at is not None)
         return terms, norm or 1.0
