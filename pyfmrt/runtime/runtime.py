@@ -10,7 +10,9 @@ import numpy as np
 
 from pyfmrt import schema
 from pyfmrt.errors import InputError
+from pyfmrt.optimizers import Optimizer
 from pyfmrt.passes import metrics
+from pyfmrt.passes.reconfiguration import CHANGEABLE, KEEP, Keep, changed_settings
 from pyfmrt.runtime import background, retraining, served, system
 from pyfmrt.runtime._live import MetricsWindow
 from pyfmrt.runtime.events import address_of
@@ -81,6 +83,22 @@ class Runtime(Intake, Publishing):
             raise InputError("the state, the events and the outcomes each need a folder of their own")
         super().__init__(state, None if initial is None else served.learnable("initial", initial), chosen, clock)
         self._start_intake()
+
+    def reconfigure(
+        self,
+        *,
+        optimizer: Optimizer | Keep = KEEP,
+        negative_rate: float | Keep = KEEP,
+        max_features: int | Keep | None = KEEP,
+        min_count: int | Keep = KEEP,
+    ) -> None:
+        """`Model.reconfigure`, journalled. It is refused during a switch."""
+        given = zip(CHANGEABLE, (optimizer, negative_rate, max_features, min_count), strict=True)
+        changes = {name: value for name, value in given if value is not KEEP}
+        with background.uninterrupted(), self._lock:
+            self._check_open()
+            stored = changed_settings(describe(self._state.plain_model()).settings, changes).to_map()
+            self._change_phase(RecordType.RECONFIGURE, {name: stored[name] for name in changes})
 
     def add_field(self, name: str, kind: schema.FieldKind = "categorical") -> None:
         """`Model.add_field`, journalled."""

@@ -39,17 +39,17 @@ def test_the_options_are_remembered_until_others_are_given(tmp_path):
 
 @pytest.mark.parametrize(
     "other",
-    [pyfmrt.FM, lambda: pyfmrt.FFM(["shop"]), lambda: new_model(task="regression"), lambda: teach(new_model(), 5, 20)],
+    [pyfmrt.FM, lambda: pyfmrt.FFM(["shop"]), lambda: new_model(task="regression"), lambda: teach(new_model(), 5, 120)],
 )
 def test_an_unrelated_initial_is_refused_and_the_folders_own_are_not(tmp_path, other):
-    nightly = teach(new_model(), 0, 30)
-    with Runtime(tmp_path, teach(new_model(), 0, 10)) as runtime:
+    nightly = teach(new_model(), 0, 130)
+    with Runtime(tmp_path, teach(new_model(), 0, 110)) as runtime:
         runtime.replace_model(nightly)
         runtime.add_field("extra")
         before = state_of(teach(runtime, 30, 40))
     with pytest.raises(InputError, match="replace_model"):
         Runtime(tmp_path, other())
-    for own in (teach(new_model(), 0, 10), nightly, runtime.model, new_model()):
+    for own in (teach(new_model(), 0, 110), nightly, runtime.model, new_model()):
         with Runtime(tmp_path, own) as again:
             assert state_of(again) == before
 
@@ -75,6 +75,25 @@ def test_a_change_through_the_runtimes_model_is_refused(tmp_path, change, switch
         assert bytes_of(runtime.model) == before
         CHANGES[change](copy.deepcopy(runtime.model))
     CHANGES[change](runtime.model)
+
+
+def test_reconfigure_is_journalled_and_published(tmp_path):
+    changes, model = {"optimizer": pyfmrt.Adam(), "negative_rate": 0.5, "max_features": 40}, teach(new_model(), 0, 50)
+    with Runtime(tmp_path / "state", model) as runtime:
+        runtime.publish(tmp_path / "feed")
+        for learner in (runtime, model):
+            learner.reconfigure(**changes)
+        with pytest.raises(InputError, match="negative_rate"):
+            runtime.reconfigure(negative_rate=2)
+        with pytest.raises(InputError, match="belongs to a Runtime"):
+            runtime.model.reconfigure(min_count=2)
+        assert bytes_of(runtime.model) == bytes_of(model)
+        teach(runtime, 50, 100).flush()
+        runtime.publish(tmp_path / "feed")
+        assert runtime.stats()["skipped_negatives"] and Replica(tmp_path / "feed").score(ROWS[0]) == runtime.score(
+            ROWS[0]
+        )
+        assert state_of(Runtime(crashed_copy(tmp_path / "state"))) == state_of(runtime)
 
 
 def test_metadata_is_flushed(tmp_path):

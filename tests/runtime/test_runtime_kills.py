@@ -59,6 +59,7 @@ def take_step(runtime, step):
         75: runtime.cut_over,
         90: lambda: runtime.remove_field("extra"),
         110: runtime.finish_switch,
+        120: lambda: runtime.reconfigure(negative_rate=0.8, max_features=200),
         140: lambda: runtime.replace_model(teach(initial(), 0, 50), since=step - 40, force=True),
     }
     if step % 160 in rare:

@@ -12,6 +12,7 @@ from pyfmrt.optimizers import Private
 from pyfmrt.runtime.state import outcome_log
 from pyfmrt.runtime.state.options import Options
 from pyfmrt.scorer import Scorer, describe
+from pyfmrt.settings import Settings
 
 Example = tuple[float, float, bytes]  # label, weight, packed row
 
@@ -27,7 +28,11 @@ def check_model(model: Scorer, private: bool, options: Options) -> None:
         outcome_log.check_fields(describe(model).schema.numbers)
     if private and options.attribution_window:
         raise InputError("a private model takes no attribution_window, which would put a row in a second noised step")
-    if private and options.downsample and describe(model).settings.negative_rate < 1:
+    check_sampling(describe(model).settings, options)
+
+
+def check_sampling(settings: Settings, options: Options) -> None:
+    if settings.private and options.downsample and settings.negative_rate < 1:
         raise InputError(
             "a private model cannot be down-sampled here, since one label would decide the batches of all later rows: "
             "leave negative_rate at 1, or pass downsample=False if your source has dropped the negatives"

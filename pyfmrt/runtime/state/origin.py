@@ -6,6 +6,7 @@ from pyfmrt.errors import InputError
 from pyfmrt.scorer import Scorer, describe
 
 MAX_ORIGINS = 100
+_TRAINED_ROWS = 100  # a model with fewer has learned nothing that would be missed
 
 
 def origin_of(model: Scorer) -> list[Any]:
@@ -25,7 +26,7 @@ def check_initial(initial: Scorer, current: Scorer, origins: list[Any], complete
         if (
             structure == known_structure
             and related
-            and (not weights[0] or not complete or weights == list(known_weights))
+            and (weights[0] < _TRAINED_ROWS or not complete or weights == list(known_weights))
         ):
             return
     raise InputError(

@@ -12,7 +12,7 @@ from pyfmrt.model import Model
 from pyfmrt.runtime._live import Downsampler, MetricsWindow
 from pyfmrt.runtime.state import late, outcome_log
 from pyfmrt.runtime.state._rows import Rows
-from pyfmrt.runtime.state.batches import Batches, check_budget, check_model
+from pyfmrt.runtime.state.batches import Batches, check_budget, check_model, check_sampling
 from pyfmrt.runtime.state.erasures import Erasures, Name, lacking
 from pyfmrt.runtime.state.join import Closed, Join
 from pyfmrt.runtime.state.learning import Learner, RecentRows
@@ -25,6 +25,7 @@ from pyfmrt.runtime.wire.record_types import EVENT_TYPES, RecordType
 from pyfmrt.runtime.wire.records import Record, field_kind, pack, unpack, unpack_position
 from pyfmrt.schema import Schema
 from pyfmrt.scorer import Scorer, describe, engine_of
+from pyfmrt.settings import Settings
 from pyfmrt.switch.switch import SpaceSwitch, begun_by_runtime
 
 METRICS_WINDOW = 50_000
@@ -297,6 +298,14 @@ class State:
     def _set_metadata(self, metadata: bytes) -> None:
         self.model.metadata = unpack_position(metadata)
 
+    def _reconfigure(self, stored: dict[str, Any]) -> None:
+        """`stored` has some of the keys of a model file's settings."""
+        model = self.plain_model()
+        settings = Settings.from_map(describe(model).settings.to_map() | stored)
+        check_sampling(settings, self.options)
+        model.reconfigure(**{name: getattr(settings, name) for name in stored})
+        self._use(model)
+
     def _add_field(self, name: str, kind: Any) -> None:
         if self.options.outcomes is not None:
             outcome_log.check_fields([name])
@@ -380,6 +389,7 @@ _HANDLERS: dict[int, Callable[..., Any]] = {
     RecordType.CONFIGURE: State._configure,
     RecordType.LOG_SIZES: State._set_log_sizes,
     RecordType.METADATA: State._set_metadata,
+    RecordType.RECONFIGURE: State._reconfigure,
     RecordType.ADD_FIELD: State._add_field,
     RecordType.REMOVE_FIELD: State._remove_field,
     RecordType.ERASE: State._erase,

@@ -45,6 +45,7 @@ class RecordType(enum.IntEnum):
     ORIGIN = 34
     METADATA = 35
     LOG_SIZES = 36
+    RECONFIGURE = 37
 
 
 EVENT_TYPES = frozenset({RecordType.IMPRESSION, RecordType.CLICK, RecordType.OUTCOME, RecordType.LABEL})

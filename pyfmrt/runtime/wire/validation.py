@@ -124,6 +124,7 @@ _RECORDS = {
     RecordType.METADATA: _items(_readable_by(lambda packed: plain_metadata(records.unpack_position(packed)))),
     RecordType.OPTIONS: _options,
     RecordType.CONFIGURE: _items(_of_type(dict), _identity),
+    RecordType.RECONFIGURE: _items(_of_type(dict)),
     RecordType.LOG_SIZES: _items(_sizes),
     RecordType.ORIGIN: _origin,
     RecordType.ADD_FIELD: _field,
