@@ -3,6 +3,7 @@ from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from pyfmrt.rows._batch import Batch
 from pyfmrt.rows._codec import Codec
@@ -22,7 +23,7 @@ class Use:
         is_record: bool = False,
     ) -> None: ...
 
-@final
+@disjoint_base
 class RecordParser:
     def __init__(
         self, codec: Codec, use_of: Callable[[str], Use], need: int, has_label: bool, has_weight: bool
@@ -35,5 +36,3 @@ class RecordParser:
         groups: list[Any] | None,
         kept: list[Any] | None,
     ) -> tuple[Batch, NDArray[np.float64] | None, NDArray[np.float64] | None, list[tuple[int, int, str]]]: ...
-
-def are_sound(records: list[Any], text: bytes) -> bool: ...

@@ -1,17 +1,12 @@
-"""Lines of JSON to dicts, within the limits."""
+"""One line of JSON to a dict, within the limits."""
 
-import contextlib
-import functools
-import importlib
 import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 from pyfmrt import limits
-from pyfmrt.data._records import are_sound
 from pyfmrt.data.streams import NOT_TEXT, NOT_TEXT_REASON
 from pyfmrt.errors import InputError, short_repr
 
@@ -52,7 +47,7 @@ def json_value(text: str) -> Any:
         raise InputError("a number has too many digits") from None
 
 
-def _record(line: str) -> dict[str, Any] | InputError:
+def json_record(line: str) -> dict[str, Any] | InputError:
     """The error is returned, because the caller may go on to the next line."""
     if line == NOT_TEXT.decode():
         return InputError(NOT_TEXT_REASON)
@@ -67,24 +62,3 @@ def _record(line: str) -> dict[str, Any] | InputError:
     return (
         record if isinstance(record, dict) else InputError(f"a line must be one JSON object, not {short_repr(record)}")
     )
-
-
-@functools.cache
-def _fast_parser() -> Any:
-    """From the extra `json`, or None."""
-    try:
-        return importlib.import_module("orjson").loads
-    except ImportError:
-        return None
-
-
-def json_records(text: bytes, first: int) -> tuple[list[Any], Sequence[int]]:
-    """The records in whole lines, and the numbers of their lines. Anything unusual is left to the careful way."""
-    lines, loads = text.split(b"\n")[:-1], _fast_parser()
-    if len(text) <= limits.MAX_TOKENS and loads is not None:
-        with contextlib.suppress(ValueError):
-            records = list(map(loads, lines))
-            if are_sound(records, text):
-                return records, range(first, first + len(lines))
-    filled = {at: line.decode() for at, line in enumerate(lines, first) if line.lstrip()[:1] not in (b"", b"#")}
-    return list(map(_record, filled.values())), list(filled)

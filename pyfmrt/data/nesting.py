@@ -38,6 +38,7 @@ class Columns:
         self._settled: set[Any] = set()  # the keys that have had a value
         self._records: dict[Any, Columns] = {}
         self._count = 0
+        self.settled: dict[str, bool] = {}  # at the root: each name that has had a value, and whether it is a record
 
     def add(self, records: Sequence[Mapping[Any, Any]], depth: int = 0) -> None:
         if not all(map(self._settled.issuperset, records)):
@@ -67,7 +68,9 @@ class Columns:
             if objects and self._is_record(name, objects):
                 self._records[key] = Columns(self._is_record, f"{name}.", self._root)
             self._members[key] = self._records.get(key)
-            self._settled.update([key] if values else [])
+            if values:
+                self._settled.add(key)
+                self._root.settled[name] = key in self._records
 
     def __iter__(self) -> Iterator[str]:
         for key, inner in self._members.items():

@@ -129,7 +129,7 @@ class ParquetReader(RecordReader):
                     raise self._too_large(done + 1)
                 table, done = pa.Table.from_batches([batch]), done + len(batch)
                 for name, value in self.origin.partitions.items():
-                    if name not in table.schema.names:
+                    if name in self.added:
                         table = table.append_column(name, pa.repeat(value, len(batch)))
                 yield table
 

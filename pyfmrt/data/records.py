@@ -3,13 +3,15 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pyfmrt.data import jsonline, vw
+from pyfmrt.data import vw
+from pyfmrt.data._json import JsonParser
 from pyfmrt.data._records import RecordParser, Use
 from pyfmrt.data.blocks import Block, Labels, Skip
 from pyfmrt.data.columns import Names, Roles, absent_fields, is_feature, plain, starts_of
+from pyfmrt.data.jsonline import json_record
 from pyfmrt.data.nesting import Columns, look_like_records
 from pyfmrt.data.options import Options
 from pyfmrt.data.origins import Origin
@@ -17,12 +19,12 @@ from pyfmrt.data.readers import EmptyFile, Reader
 from pyfmrt.errors import InputError
 from pyfmrt.schema import Schema
 
-_PIECE_BYTES = 1 << 16  # whose objects stay in the processor's cache
-_SAMPLE_PIECES = 256
+_PIECE_BYTES = 1 << 18
+_SAMPLE_PIECES = 64
 
 
 class Records(NamedTuple):
-    """Each is a dict, or the InputError that reading it gave."""
+    """Each is a dict, the InputError that reading it gave, or a line of JSON."""
 
     records: list[Any]
     places: Sequence[int]  # the numbers of their lines or rows
@@ -32,6 +34,7 @@ class Records(NamedTuple):
 class RecordReader(Reader):
     roles: Roles
     _unit = "line"
+    _parser_class = RecordParser
 
     def is_record(self, name: str, objects: Sequence[Any]) -> bool:
         """An object that an option declares is tokens with weights, and one that an option reaches into is not."""
@@ -65,18 +68,24 @@ class RecordReader(Reader):
             if name in schema.numbers:
                 return Use(name, schema.numbers[name], splitters.get(column), is_group=is_group)
             is_record = plain(column) in objects or column in holders
-            return Use(name, is_group=is_group, is_unknown=True, is_record=is_record)
+            return Use(column if is_record else name, is_group=is_group, is_unknown=True, is_record=is_record)
 
-        return RecordParser(schema.codec, use_of, need, label is not None, weight is not None)
+        return self._parser_class(schema.codec, use_of, need, label is not None, weight is not None)
 
     def _block(self, parser: RecordParser, piece: Records, kept: list[Any] | None) -> Block:
         roles, skips = self.roles, self.options.skip_bad_rows
         groups = None if roles.by is None else list[Any]()
-        batch, labels, weights, faults = parser.parse(piece.records, self.origin.partitions, skips, groups, kept)
+        constants = {name: self.origin.partitions[name] for name in self.added}
+        batch, labels, weights, faults = parser.parse(piece.records, constants, skips, groups, kept)
         skipped = [Skip(row, f"{self.origin.name}, {self._unit} {piece.places[at]}: {why}") for row, at, why in faults]
         if skipped and not skips:
             raise InputError(skipped[0].reason)
         return Block(batch, labels, weights, skipped, piece.progress, groups)
+
+
+def _use_in(columns: Columns, name: str) -> Use:
+    is_record = columns.settled.get(name)
+    return Use(name, is_unknown=is_record is None, is_record=bool(is_record))
 
 
 class _LineReader(RecordReader):
@@ -87,8 +96,9 @@ class _LineReader(RecordReader):
     def __init__(self, origin: Origin, options: Options) -> None:
         super().__init__(origin, options)
         self._is_complete = False
+        first = list(self._columns(itertools.islice(self._pieces(), 1)))
         try:
-            self.roles = self.roles_of(list(self._columns(itertools.islice(self._pieces(), 4))))
+            self.roles = self.roles_of(first)
         except InputError:  # an option may name a column that comes later
             self.find_all_columns()
 
@@ -104,9 +114,26 @@ class _LineReader(RecordReader):
                 yield Records(*self._parsed(text[start:stop], line), progress)
                 line, start = line + text.count(b"\n", start, stop), stop
 
+    def _dicts(self, records: list[Any]) -> list[Any]:
+        return records
+
+    def _has_nothing_new(self, columns: Columns) -> Callable[[list[Any]], bool]:
+        """A quick test of records, which spares most of them from becoming dicts."""
+        parser = self._parser_class(Schema([]).codec, lambda name: _use_in(columns, name), Labels.UNUSED, False, False)
+
+        def test(records: list[Any]) -> bool:
+            batch, _, _, faults = parser.parse(records, {}, False, None, None)
+            return not (faults or batch.unknown)
+
+        return test
+
     def _columns(self, pieces: Iterator[Records], kept: list[Any] | None = None) -> Columns:
         columns, is_empty = Columns(self.is_record), True
+        is_old = None
         for records, places, _ in pieces:
+            if kept is None and is_old is not None and is_old(records):
+                continue
+            records = self._dicts(records)
             good = [record for record in records if type(record) is dict]
             if len(good) < len(records) and not self.options.skip_bad_rows:
                 place, error = next(pair for pair in zip(places, records, strict=True) if type(pair[1]) is not dict)
@@ -115,10 +142,10 @@ class _LineReader(RecordReader):
                 columns.add(good)
             except InputError as error:
                 raise InputError(f"{self.origin.name}, by line {places[-1]}: {error}") from None
-            is_empty = is_empty and not records
+            is_empty, is_old = is_empty and not records, self._has_nothing_new(columns)
             if kept is not None:
                 kept += good
-        if is_empty:
+        if is_empty and not any(piece.records for piece in self._pieces()):
             raise EmptyFile(f"{self.origin.name}: the file is empty")
         return columns
 
@@ -149,8 +176,17 @@ class _LineReader(RecordReader):
 
 
 class JsonlReader(_LineReader):
+    _parser_class = JsonParser
+
     def _parsed(self, text: bytes, first: int) -> tuple[list[Any], Sequence[int]]:
-        return jsonline.json_records(text, first)
+        lines = text.split(b"\n")[:-1]
+        if min(lines)[:1] == b"{":  # so none is blank or a comment
+            return lines, range(first, first + len(lines))
+        filled = {at: line for at, line in enumerate(lines, first) if line.lstrip()[:1] not in (b"", b"#")}
+        return list(filled.values()), list(filled)
+
+    def _dicts(self, records: list[Any]) -> list[Any]:
+        return [json_record(line.decode()) for line in records]
 
 
 class VwReader(_LineReader):

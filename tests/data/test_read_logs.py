@@ -17,13 +17,18 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import pyfmrt
 from pyfmrt import limits
-from pyfmrt.data import jsonline
+from pyfmrt.data._json import JsonParser
+from pyfmrt.data._records import RecordParser, Use
+from pyfmrt.data.jsonline import json_record
 from pyfmrt.data.origins import Origin
 from pyfmrt.data.sources import table_kinds
+from pyfmrt.schema import Schema, parse_fields
 from support import logs
 from support.commands import refusal, succeeds
 from support.helpers import bytes_of
@@ -271,15 +276,39 @@ def test_objects_whose_keys_vary_are_weights_and_a_late_key_is_found(save):
     assert model.n_features == 10
 
 
-@pytest.mark.parametrize("fast", [True, False])
-def test_json_is_read_alike_with_and_without_the_extra(save, monkeypatch, fast):
-    if not fast:
-        monkeypatch.setattr(jsonline, "_fast_parser", lambda: None)
-    for value in (2**70, 'say "a": b', -(2**63) - 1):
-        assert list(pyfmrt.read(save(json.dumps({"a": value})))) == [({"a": value}, None)]
-    for text, cause in (('{"a": {"b" : 1, "b": 2}}', "appears twice"), ('{"a":' * 34 + "1" + "}" * 34, "nested")):
-        with pytest.raises(pyfmrt.InputError, match=cause):
-            pyfmrt.read(save(text))
+SCALARS = st.none() | st.booleans() | st.integers(-(2**70), 2**70) | st.floats() | st.text('a1."\\é/[ ', max_size=4)
+KEYS = st.sampled_from(["a", "b", "n", "é", "a.b"])
+VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3))
+JSON_FIELDS = {"a.a": "categorical", "a.n": "numeric", "b": "categorical", "n": "binned", "é": "vector"}
+
+
+@pytest.mark.slow
+@settings(max_examples=400, deadline=None, derandomize=True, database=None)
+@given(
+    st.dictionaries(KEYS, VALUES, max_size=4), st.booleans(), st.integers(0, 99), st.sampled_from(["", *'x0,"{}]-.'])
+)
+def test_the_quick_way_through_json_gives_what_the_json_module_gives(record, ascii, place, damage):
+    line = json.dumps(record, ensure_ascii=ascii)
+    schema, outcomes = Schema(parse_fields(JSON_FIELDS)), []
+    if damage and all(key in ("b", "n", "é") for key in record):  # what no field takes is passed over unchecked
+        line = line[: place % len(line)] + damage + line[place % len(line) + 1 :]
+
+    def use_of(name):
+        return Use(name, schema.numbers.get(name, -1), is_record=name == "a")
+
+    for kind, given_as in ((JsonParser, line.encode()), (RecordParser, json_record(line))):
+        batch, _, _, faults = kind(schema.codec, use_of, 0, False, False).parse([given_as] * 2, {}, True, None, None)
+        outcomes.append((faults, [batch.row(row) for row in range(batch.rows)]))
+    assert outcomes[0] == outcomes[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [('{"a": {"b" : 1, "b": 2}}', "appears twice"), ('{"c":' + "[" * 32 + "]" * 32 + "}", "nested"), ("{}{}", "Extra")],
+)
+def test_a_bad_line_far_into_json(save, line, cause):
+    with pytest.raises(pyfmrt.InputError, match=f"line 30001: .*{cause}"):
+        pyfmrt.FM(["a.b"]).score_many(pyfmrt.read(save('{"a": {"b": 1}}\n' * 30_000 + line)))
 
 
 def test_labels_with_the_tables_index_in_another_order_are_refused():
