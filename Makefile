@@ -9,7 +9,7 @@ IN_PARALLEL := --numprocesses $(WORKERS) --dist loadgroup
 # Tests start many interpreters, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build demo quick test lint build-sanitized sanitize sanitize-quick bench packaging clean
+.PHONY: build demo quick test lint build-sanitized sanitize sanitize-quick bench packaging lowest clean
 .PRECIOUS: .venv/.group-%
 
 build: .venv/.built
@@ -44,6 +44,11 @@ lint: build .venv/.group-test .venv/.group-lint
 # Four builds and two runs of the suite, which is too slow for the CI.
 packaging:
 	$(PYTHON) tools/check-packaging "$$(mktemp -d)"
+
+# The lowest versions that pyproject.toml declares, which take too long to install for the CI.
+lowest: build
+	$(BIN)/python tools/check-lowest most
+	$(BIN)/python tools/check-lowest ray
 
 # xLearn's build script is older than current CMake accepts by default.
 bench: build .venv/.group-bench

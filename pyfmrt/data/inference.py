@@ -53,7 +53,7 @@ def _numbers(texts: Sequence[str]) -> list[float]:
     """Of those texts that are numbers."""
     if any(text.startswith(("0,", "-0,")) for text in texts):
         texts = [text.replace(",", ".") for text in texts]
-    return [float(text) for text in texts if _NUMBER.fullmatch(text)]
+    return list(filter(math.isfinite, map(float, filter(_NUMBER.fullmatch, texts))))
 
 
 def _are_times(texts: Sequence[str]) -> bool:

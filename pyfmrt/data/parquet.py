@@ -41,7 +41,19 @@ def _coded_columns(metadata: Any) -> list[str]:
             if chunk.has_dictionary_page
             and chunk.total_uncompressed_size < limits.MAX_LINE_BYTES + 4 * chunk.num_values
         ]
-    return [metadata.schema.column(at).path for at in texts if not metadata.schema.column(at).max_repetition_level]
+    return [metadata.schema.column(at).path for at in texts]
+
+
+def _repeated_bytes(array: Any) -> int:
+    """What its dictionaries' values come to, with each counted as often as it is used."""
+    from pyarrow import compute, types
+
+    if types.is_dictionary(array.type):
+        is_text = types.is_string(array.type.value_type) or types.is_binary(array.type.value_type)
+        return compute.sum(compute.binary_length(array.dictionary).take(array.indices)).as_py() or 0 if is_text else 0
+    if types.is_struct(array.type):
+        return sum(map(_repeated_bytes, array.flatten()))
+    return _repeated_bytes(array.values) if hasattr(array, "values") else 0
 
 
 def _has_objects(kind: Any) -> bool:
@@ -125,13 +137,15 @@ class ParquetReader(RecordReader):
                 raise self._too_large(done + 1)
             count = min(max(_BATCH_BYTES * rows // max(size, 1), 1), _BATCH_ROWS)
             for batch in file.iter_batches(count, [group], columns, use_threads=False) if rows else ():
-                if batch.get_total_buffer_size() > limits.MAX_BATCH_BYTES:
+                repeated = sum(map(_repeated_bytes, batch.columns))
+                if batch.get_total_buffer_size() + repeated > limits.MAX_BATCH_BYTES:
                     raise self._too_large(done + 1)
                 table, done = pa.Table.from_batches([batch]), done + len(batch)
                 for name, value in self.origin.partitions.items():
                     if name in self.added:
                         table = table.append_column(name, pa.repeat(value, len(batch)))
-                yield table
+                step = max(_BATCH_BYTES * len(table) // max(repeated, _BATCH_BYTES), 1)
+                yield from (table.slice(start, step) for start in range(0, len(table), step))
 
     def sample(self, rows: int) -> dict[str, list[Any]]:
         sample: dict[str, list[Any]] = {}

@@ -133,7 +133,7 @@ def case(request, tmp_path_factory):
     model.learn_many(pyfmrt.read(folder / "log", multi=["tags"]), labels)
     model.save(folder / "model")
     model = pyfmrt.load(folder / "model")
-    assert not any(model.explain(row)["unseen"] for row in rows)
+    assert not {name for row in rows for name in model.explain(row)["unseen"]}
     return model, rows, table, np.array([model.score(row) for row in rows])
 
 

@@ -261,7 +261,7 @@ def test_an_object_is_a_record_or_tokens_with_weights(save, form):
         {"out": {"won": n % 2}, "size": {"w": 3, "h": n % 3}, "imp": [{"pos": 1}, {"pos": n % 4}]} for n in range(9)
     ]
     (model := pyfmrt.FM()).fit(data := FORMS[form](rows, save), "out.won")
-    assert list(model.fields) == ["size.w", "size.h", "imp.pos"]
+    assert set(model.fields) == {"size.w", "size.h", "imp.pos"}
     assert_array_equal(model.score_many(data), model.score_many(rows))
     (model := pyfmrt.FM(["size"], on_unknown_field="ignore")).fit(data, "out.won")
     assert model.n_features == 2
@@ -376,13 +376,21 @@ def test_a_pinned_file_gives_the_same_whole_lines_as_it_grows(save):
         assert file.read() == TEXT
 
 
-def test_parquet_that_expands_too_far_is_refused_and_a_repeated_value_does_not(save, monkeypatch):
+@pytest.mark.parametrize(
+    "column",
+    [["x" * 5000] * 300, [["x" * 5000]] * 300, [{"b": "x" * 5000}] * 300, [[0] * 200_000]],
+    ids=["text", "lists", "structs", "one long list"],
+)
+def test_parquet_that_expands_too_far_is_refused(save, monkeypatch, column):
+    pq.write_table(pa.table({"a": column}), path := save(b""))
+    assert len(list(pyfmrt.read(path))) == len(column)
     monkeypatch.setattr(limits, "MAX_BATCH_BYTES", 1 << 20)
-    codes = pa.array(np.zeros(2000, np.int32))
-    pq.write_table(
-        pa.table({"a": pa.DictionaryArray.from_arrays(codes, ["x" * 5000])}), path := save(b""), store_schema=False
-    )
-    assert len(pyfmrt.FM(["a"]).score_many(pyfmrt.read(path))) == 2000
-    pq.write_table(pa.table({"a": [[0] * 200_000]}), path)
     with pytest.raises(pyfmrt.InputError, match="expands to more than 1 MiB"):
-        pyfmrt.FM(["a"]).score_many(pyfmrt.read(path))
+        list(pyfmrt.read(path))
+
+
+def test_parquet_maps_are_weights_or_records(save):
+    words = pa.array([[(f"w{row}", 0.5)] for row in range(3)], pa.map_(pa.string(), pa.float32()))
+    site = pa.array([[("name", "espn")], None, []], pa.map_(pa.string(), pa.string()))
+    pq.write_table(pa.table({"words": words, "site": site}), path := save(b""))
+    assert next(iter(pyfmrt.read(path)))[0] == {"words": {"w0": 0.5}, "site.name": "espn"}

@@ -35,11 +35,11 @@ TABLES = {
     "polars categories": lambda: pl.DataFrame(COLUMNS).with_columns(pl.col(TEXTS).cast(pl.Categorical)),
     "polars chunks": lambda: pl.concat([pl.DataFrame(COLUMNS)[:77], pl.DataFrame(COLUMNS)[77:]], rechunk=False),
     "arrow": lambda: pa.table(COLUMNS),
-    "arrow batch": lambda: pa.record_batch(COLUMNS),
+    "arrow batch": lambda: pa.RecordBatch.from_pydict(COLUMNS),
     "arrow chunks": lambda: pa.concat_tables([pa.table(COLUMNS)[:77], pa.table(COLUMNS)[77:]]),
     "arrow slice": lambda: pa.table({name: cells[:3] + cells for name, cells in COLUMNS.items()})[3:],
     "arrow dictionaries": lambda: arrow_with(pa.dictionary(pa.int8(), pa.string())),
-    "arrow views": lambda: arrow_with(pa.string_view()),
+    "arrow views": lambda: pytest.importorskip("pyarrow", "18") and arrow_with(pa.string_view()),
     "arrow bytes": lambda: arrow_with(pa.binary()),
 }
 LIBRARIES = [pd.DataFrame, pl.DataFrame, pa.table]

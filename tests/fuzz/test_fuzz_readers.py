@@ -37,6 +37,8 @@ def _texts():
         "libffm": (b"1 0:1:1 1:20:0.5 2:300:1 # note\n-1 qid:3 0:2:1 2:18446744073709551615:2e-3\n" * 3, {}),
         "libsvm": (b"1 1:1 20:0.5\n0 3:1 7:-2\n" * 3, {}),
         "jsonl": (_jsonl({"click": label, **row} for row, label in zip(ROWS, LABELS, strict=True)), logs.KINDS),
+        "vw": (b"1 2 't|site espn |n:2 a:0.5 b\n-1 |site cnn\n" * 3, {"weight": "weight"}),
+        "jsonl nested": (_jsonl([{"y": 1, "site": {"id": 1003, "geo": [{"city": "\u00e9"}]}, "v": [0.5, 1]}] * 4), {}),
         "jsonl lists": (_jsonl(LISTS), {}),
     }
 
