@@ -18,16 +18,16 @@ demo: build
 	$(BIN)/pyfmrt demo
 
 # For the everyday loop: all but the tests marked slow.
-quick: build .venv/.group-test
+quick: build .venv/.group-test $(BIN)/redis-server
 	$(BIN)/python -m pytest $(IN_PARALLEL) -m "not slow"
 
-test: build .venv/.group-test
+test: build .venv/.group-test $(BIN)/redis-server
 	$(BIN)/python -m pytest $(IN_PARALLEL)
 
 build-sanitized: .venv/.group-build
 	$(SANITIZE) --build-only
 
-sanitize: build .venv/.group-test
+sanitize: build .venv/.group-test $(BIN)/redis-server
 	$(SANITIZE) $(IN_PARALLEL)
 
 # Only what tests/sanitized.txt lists, so that the CI stays under 15 minutes.
@@ -46,12 +46,12 @@ packaging:
 	$(PYTHON) tools/check-packaging "$$(mktemp -d)"
 
 # The lowest versions that pyproject.toml declares, which take too long to install for the CI.
-lowest: build
+lowest: build $(BIN)/redis-server
 	$(BIN)/python tools/check-lowest most
 	$(BIN)/python tools/check-lowest ray
 
 # xLearn's build script is older than current CMake accepts by default.
-bench: build .venv/.group-bench
+bench: build .venv/.group-bench $(BIN)/redis-server
 	CMAKE_POLICY_VERSION_MINIMUM=3.5 $(BIN)/pip install --quiet --no-build-isolation xlearn || echo "xLearn did not build, so it is left out"
 	$(BIN)/pip install --quiet torch==2.13.0 && $(BIN)/pip install --quiet opacus onnx onnxruntime || echo "PyTorch, Opacus or ONNX Runtime did not install, so what is missing is left out"
 	$(BIN)/python tools/bench
@@ -68,6 +68,9 @@ clean:
 .venv/.group-%: pyproject.toml .venv/.created
 	$(BIN)/pip install --quiet --no-compile --group $*
 	touch $@
+
+$(BIN)/redis-server: | .venv/.created
+	tools/install-redis $@
 
 # pip would compile every module each time, so it installs none. setup.py compiles those that have changed.
 .venv/.installed: pyproject.toml .venv/.group-build
