@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import pyfmrt
 from benchmarks.report import Report
@@ -20,7 +21,7 @@ class _Bidder:
 
     def __init__(self, report: Report, name: str, model: pyfmrt.Model, workload: Workload, logs: bool) -> None:
         folder, self._workload, self._round = report.folder / name, workload, 0
-        options = {"events": folder / "events", "clock": lambda: time.time() + 1000 * self._round}
+        options: dict[str, Any] = {"events": folder / "events", "clock": lambda: time.time() + 1000 * self._round}
         outcomes = folder / "outcomes" if logs else None
         self.runtime = pyfmrt.Runtime(
             folder / "state", model, click_window=1000 * _WINDOW_ROUNDS - 500, outcomes=outcomes, **options

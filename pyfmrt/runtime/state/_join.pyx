@@ -75,10 +75,15 @@ def survey(bytes events not None):
     return count, earliest
 
 
-def gather(const Slot[::1] slots, const unsigned char[::1] events, const int64_t[::1] places, unsigned char[::1] out):
-    """Copies each slot's event to its place."""
+def gather(
+    const Slot[::1] slots, const int64_t[::1] chunks, int64_t chunk, const unsigned char[::1] events,
+    const int64_t[::1] places, unsigned char[::1] out,
+):
+    """Copies the event of each slot of that chunk to its place."""
     cdef Py_ssize_t i
     for i in range(len(slots)):
+        if chunks[i] != chunk:
+            continue
         if <int64_t>slots[i].start + slots[i].size > len(events) or not 0 <= places[i] <= len(out) - slots[i].size:
             raise ValueError("an event lies outside its chunk")
         if slots[i].size:

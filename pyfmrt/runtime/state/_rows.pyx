@@ -12,6 +12,8 @@ from pyfmrt.runtime.wire._reading cimport (
     ARRAY, BINARY, BOOLEAN, FLOAT, MAP, NIL, SIGNED, TEXT, Bytes, Event, Item, read_event, read_item,
 )
 
+import itertools
+
 import numpy as np
 
 from pyfmrt import limits
@@ -72,16 +74,17 @@ cdef class Rows:
         cdef Py_ssize_t i, count = len(places) - 1
         cdef Event event
         self._events, self._places, self.events, self.places = events, places, events, places
-        numbers = np.full((4, count), NAN)
+        numbers = np.empty((4, count))
         cdef double[:, ::1] out = numbers
-        self.weights, self.scores, self.times, self.values = numbers
+        self.weights, self.scores, self.times, self.values = numbers[0], numbers[1], numbers[2], numbers[3]
         for i in range(count):
+            out[0, i] = out[1, i] = out[2, i] = out[3, i] = NAN
             if self._read(i, &event):
                 out[0, i], out[1, i], out[2, i], out[3, i] = event.weight, event.score, event.time, event.value
 
     @staticmethod
     def of(list events not None) -> Rows:
-        return Rows(b"".join(events), np.cumsum([0, *map(len, events)]))
+        return Rows(b"".join(events), np.array([0, *itertools.accumulate(map(len, events))]))
 
     def __len__(self):
         return len(self._places) - 1

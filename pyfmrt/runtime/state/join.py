@@ -71,8 +71,13 @@ class Closed(NamedTuple):
 
 def _places(slots: Slots) -> NDArray[np.int64]:
     places = np.zeros(len(slots) + 1, np.int64)
-    np.cumsum(slots["size"], out=places[1:])
+    np.add.accumulate(slots["size"], dtype=np.int64, out=places[1:])
     return places
+
+
+def _first(holds: Callable[[float], bool], times: NDArray[np.float64], start: int, stop: int) -> int:
+    """Where it starts to hold, or `stop`."""
+    return start if start >= stop or holds(times[start]) else bisect.bisect_left(times, True, start, stop, key=holds)
 
 
 class Join(JoinBase):
@@ -185,7 +190,7 @@ class Join(JoinBase):
                 self._seal()
             chunk = self._chunks[heapq.heappop(self._to_close)[1]]
             times, stop = chunk.slots["time"], min(chunk.closed + most, len(chunk.slots))
-            stop = bisect.bisect_left(times, True, chunk.closed, stop, key=is_left)
+            stop = _first(is_left, times, chunk.closed + 1, stop)
             found.append((chunk, chunk.slots[chunk.closed : stop]))
             if count < most:
                 count, latest = count + stop - chunk.closed, max(latest, times[stop - 1])
@@ -194,19 +199,25 @@ class Join(JoinBase):
     def _take_due(self, now: float, before: float, most: int) -> tuple[Slots, NDArray[np.int64], list[_Chunk]]:
         """The slots in order of time and then of arrival, the number of each one's chunk, and those chunks."""
         found = self._candidates(now, before, most)
+        if len(found) == 1:  # as when a poll follows each event
+            ((chunk, slots),) = found
+            self._advance(chunk, len(slots))
+            return slots, np.array([chunk.number]).repeat(len(slots)), [chunk]
         slots = np.frombuffer(b"".join([part.data for _, part in found]), SLOT)
         places = np.arange(len(found)).repeat([len(part) for _, part in found])
-        if len(found) > 1:
-            order = np.argsort(slots["time"], kind="stable")[:most]
-            slots, places = slots.take(order), places[order]
+        order = np.argsort(slots["time"], kind="stable")[:most]
+        slots, places = slots.take(order), places[order]
         for (chunk, _), count in zip(found, np.bincount(places, minlength=len(found)).tolist(), strict=True):
-            if count and chunk.closed == chunk.expired:
-                heapq.heappush(self._to_expire, (chunk.time(chunk.closed), chunk.number))
-            chunk.closed += count
-            if chunk.closed < len(chunk.slots):
-                heapq.heappush(self._to_close, (chunk.time(chunk.closed), chunk.number))
+            self._advance(chunk, count)
         chunks = [chunk for chunk, _ in found]
         return slots, np.array([chunk.number for chunk in chunks], np.int64)[places], chunks
+
+    def _advance(self, chunk: _Chunk, count: int) -> None:
+        if count and chunk.closed == chunk.expired:
+            heapq.heappush(self._to_expire, (chunk.time(chunk.closed), chunk.number))
+        chunk.closed += count
+        if chunk.closed < len(chunk.slots):
+            heapq.heappush(self._to_close, (chunk.time(chunk.closed), chunk.number))
 
     def close(self, now: float, before: float, most: int, learned: bool) -> Closed:
         """Up to `most` windows that have ended by `now`, of impressions in buckets before `before`, oldest first."""
@@ -231,8 +242,8 @@ class Join(JoinBase):
         places = _places(slots)
         events = bytearray(int(places[-1]))
         for chunk in taken:
-            if (own := chunks == chunk.number).any() and (held := self._events_of(chunk)):
-                gather(slots.compress(own), held, places[:-1][own], events)
+            if held := self._events_of(chunk):
+                gather(slots, chunks, chunk.number, held, places, events)
         return Rows(events, places)
 
     def _events_of(self, chunk: _Chunk) -> bytes:
@@ -269,7 +280,7 @@ class Join(JoinBase):
     def _expire_next(self, now: float, most: int) -> None:
         chunk = self._chunks[heapq.heappop(self._to_expire)[1]]
         start, stop = chunk.expired, min(chunk.closed, chunk.expired + most)
-        stop = bisect.bisect_left(chunk.slots["time"], now, start, stop, key=lambda t: t + self.window + self.window)
+        stop = _first(lambda time: time + self.window + self.window >= now, chunk.slots["time"], start + 1, stop)
         self.remove_ids(chunk.slots[start:stop])
         chunk.expired, self.forgotten = stop, max(self.forgotten, chunk.time(stop - 1))
         if stop < chunk.closed:

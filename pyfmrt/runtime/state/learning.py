@@ -40,7 +40,8 @@ class Learner:
     def learn(self, rows: Rows, labels: Floats, chunks: NDArray[np.int64]) -> tuple[Rows, Floats]:
         """Returns the rows as they were learned, and each one's score from just before, or NaN if it was refused."""
         scores, changed, at = np.full(len(rows), math.nan), {}, 0
-        while (at := self._learn_plain(rows, labels, int(chunks[at:].min(initial=2**62)), scores, at)) < len(rows):
+        oldest = int(chunks.min()) if self._erasures.removed else 0
+        while (at := self._learn_plain(rows, labels, oldest, scores, at)) < len(rows):
             row, cleaned = self.cleaned(event := rows.event(at), int(chunks[at]))
             if cleaned is not event:
                 changed[at] = cleaned

@@ -39,7 +39,7 @@ def check_fields(names: Container[Any]) -> None:
 
 
 def _hours(times: Any) -> Any:
-    return np.clip(np.floor_divide(times, 3600), *_HOURS).astype(np.int64)
+    return np.minimum(np.maximum(np.floor(times / 3600), _HOURS[0]), _HOURS[1]).astype(np.int64)
 
 
 def _plain(value: Any) -> Any:
@@ -122,7 +122,7 @@ class OutcomeLog:
     def add(self, rows: Rows, labels: NDArray[np.float64], padded: bool, schema: Schema) -> NDArray[np.int64]:
         """Returns where each row's line starts in its file."""
         starts, hours = np.empty(len(rows), np.int64), _hours(rows.times)
-        ends = [*(np.flatnonzero(hours[1:] != hours[:-1]) + 1), len(rows)] if len(rows) else []
+        ends = [*((hours[1:] != hours[:-1]).nonzero()[0] + 1), len(rows)] if len(rows) else []
         for first, stop in zip([0, *ends], ends, strict=False):
             hour, at = int(hours[first]), first
             lines = bytearray() if self.folder is None else self._unwritten.setdefault(hour, bytearray())

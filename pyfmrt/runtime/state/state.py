@@ -154,7 +154,7 @@ class State:
         has_score = taken & ~np.isnan(rows.scores)
         entries = np.empty(len(rows), late.ENTRY)
         entries["key"], entries["time"], entries["chunk"] = closed.slots["key"], closed.slots["time"], closed.chunks
-        entries["line"], entries["start"], entries["size"] = lines, rows.places[:-1], np.diff(rows.places)
+        entries["line"], entries["start"], entries["size"] = lines, rows.places[:-1], rows.places[1:] - rows.places[:-1]
         entries["learned"] = first_learned + taken.cumsum() - 1
         entries["served"] = np.where(has_score, first_served + has_score.cumsum() - 1, -1)
         entries["size"] *= unanswered
