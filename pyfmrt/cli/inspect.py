@@ -1,31 +1,36 @@
-"""Show what is in a model file."""
+"""Show what is in a model file, or the versions in a feed."""
 
 import argparse
 import dataclasses
+import datetime
+import os
 from collections.abc import Iterator
 
 import numpy as np
 
 from pyfmrt.cli.private import budget_text
 from pyfmrt.cli.terminal import print_table
+from pyfmrt.errors import InputError, ModelFileError
 from pyfmrt.ledger import Ledger
 from pyfmrt.model import CLASSES
 from pyfmrt.optimizers import Private
 from pyfmrt.recommender import recommenderfile
 from pyfmrt.rows.kinds import described
+from pyfmrt.runtime.feed import listing
 from pyfmrt.storage import container, modelfile
 from pyfmrt.storage.container import Reader
 from pyfmrt.storage.header import Header, holds_recommender, holds_switch
 from pyfmrt.switch import switchfile
 from pyfmrt.table import layout
 from pyfmrt.table.network import Weights
+from pyfmrt.util import files
 
 Facts = Iterator[tuple[str, object]]
 _SHOWN_APART = ("kind", "k", "rules", "optimizer", "network")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", metavar="MODEL_OR_FEED")
 
 
 def _network_facts(network: Weights, header: Header) -> Facts:
@@ -81,7 +86,34 @@ def _facts(header: Header, reader: Reader, id_counts: list[int]) -> Facts:
         yield f"  {name}", kind if uncounted else f"{kind}, {id_counts[number]:,} ids"
 
 
+def _version_cells(entry: listing.FeedFile) -> list[str]:
+    """From its header. A version of the first release has only its file's time."""
+    with listing.header_of(entry) as stored:
+        facts = {"time": entry.modified, **stored.get("feed", {})}
+        time = datetime.datetime.fromtimestamp(0, datetime.timezone.utc) + datetime.timedelta(seconds=facts["time"])
+        metrics = [f"{name} {value:.6g}" for name, value in facts.get("metrics", {}).items() if value is not None]
+        rows = [f"rows {facts['rows']:,}"] if "rows" in facts else []
+        return [f"{time:%Y-%m-%dT%H:%M:%SZ}", *rows, *metrics, *([str(facts["note"])] if "note" in facts else [])]
+
+
+def _feed_facts(folder: str) -> Facts:
+    with files.reporting(folder, ModelFileError):
+        entries = listing.entries(folder)
+    if not entries:
+        raise InputError(f"{files.printable(folder)}: this folder is no feed, or nothing has been published to it")
+    for entry in entries:
+        try:
+            time, *cells = _version_cells(entry)
+        except ModelFileError as error:
+            time, cells = "damaged".ljust(20), [str(error)]
+        kind = f"{'snapshot' if entry.is_snapshot else 'delta':8}  {entry.size:>13,} bytes"
+        yield f"version {entry.version}", "  ".join([time, kind, *cells])
+
+
 def run(options: argparse.Namespace) -> None:
+    if os.path.isdir(options.model):
+        print_table(_feed_facts(options.model))
+        return
     with modelfile.opened(options.model) as file:
         stored = container.Reader(file).header
         if holds_switch(stored) or holds_recommender(stored):

@@ -36,6 +36,7 @@ FAULTS = (
     "clock_errors",
     "outage_polls",
     "overloads",
+    "held_versions",
 )
 _FORKED = "a Runtime cannot be used after a fork: give the worker processes a Replica"
 _INTERRUPTED = "a change to this Runtime was interrupted part-way: open it again to go on from the last flush"

@@ -41,7 +41,7 @@ def _unmet(spaces: Spaces, old: ModelParts, running: ModelParts, sample: Sample)
     return shares
 
 
-def _drawn(old: ModelParts) -> Sample:
+def drawn_rows(old: ModelParts) -> Sample:
     """Rows with one token in each field, drawn by how often the model has learned it."""
     (keys, fields), generator = tables.features(old), np.random.default_rng(0)
     present, uses = np.unique(fields[fields != NO_FIELD]), tables.uses(old, keys) + 1e-9
@@ -68,7 +68,7 @@ def check_overlap(spaces: Spaces, old: ModelParts, running: ModelParts, sample: 
     if old.table.rows < _YOUNG_ROWS:
         return
     unmet = _unmet(spaces, old, running, sample)
-    if sample.height < _MIN_SAMPLE and (drawn := _drawn(old)).places.keys() & set(spaces.retiring):
+    if sample.height < _MIN_SAMPLE and (drawn := drawn_rows(old)).places.keys() & set(spaces.retiring):
         worth = _worth(spaces, old, drawn).mean()
         loss = worth * (unmet.mean() if sample.height else 1)
     elif sample.height:

@@ -13,7 +13,7 @@ from pyfmrt.optimizers import Private
 from pyfmrt.privacy.online import OnlineBatcher
 from pyfmrt.schema import named_field
 from pyfmrt.storage import container, modelfile
-from pyfmrt.storage.container import Extent, Reader
+from pyfmrt.storage.container import Extent, Reader, chunk_rows
 from pyfmrt.storage.header import SWITCH, Header, check_requirements, field_from_map, field_to_map, plain_metadata
 from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.storage.snapshot import ModelSnapshot
@@ -57,7 +57,7 @@ def _learning_extents(learning: Mapping[str, Any], arriving: int) -> dict[str, E
         "dense_map": _extent((arriving + 2) * columns, 8),  # not read: the old model learns without it
     }
     if pairs := checks.whole_number("pairs", learning["pairs"], 0, MAX_ROUNDS):
-        extents["pairs"] = Extent(pairs, 16, modelfile.chunk_rows(16))
+        extents["pairs"] = Extent(pairs, 16, chunk_rows(16))
     return extents
 
 

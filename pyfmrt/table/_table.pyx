@@ -30,7 +30,7 @@ cdef enum:
     MIN_CHUNK_BYTES = 1 << 16
     MAX_CHUNK_BYTES = 1 << 26
     MAX_SKIPS = 64
-    MIN_EVENTS = 1 << 17
+    MIN_EVENTS = 1 << 19
 
 cdef int64_t _tables_made = 0
 

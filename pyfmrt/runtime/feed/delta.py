@@ -42,8 +42,9 @@ class Delta(NamedTuple):
 class Selection(NamedTuple):
     """What a delta is to hold of one model."""
 
-    changed: ModelSnapshot  # a view of the features that changed
+    header: Header
     erased: Keys
+    changed: ModelSnapshot | None = None  # a view of the features that changed
 
 
 def _weight_record(header: Header) -> np.dtype[np.void]:
@@ -65,19 +66,21 @@ def _prefix(role: str) -> str:
 
 
 def write(
-    file: BinaryIO, selections: Mapping[str, Selection], switch: Any, dtype: str, lineage: tuple[int, int], **extra: Any
+    file: BinaryIO, selections: Mapping[str, Selection], switch: Any, lineage: tuple[int, int], **extra: Any
 ) -> None:
     """`lineage` is the version and its predecessor's checksum. All of a switch's models go in the one file."""
     arrays: dict[str, tuple[Extent, Iterable[Bytes]]] = {}
     arrays["lineage"] = _LINEAGE, [np.array(lineage, np.uint64).view(np.uint8)]
     models: dict[str, dict[str, Any]] = {}
-    for role, (changed, erased) in selections.items():
-        header = changed.header(dtype)
-        models[role] = {"model": header.to_map(), "changed": len(changed.keys), "erased": len(erased)}
-        pieces = {"keys": changed.keys, "fields": changed.fields, "erased": erased}
-        for name, extent in _extents(header, len(changed.keys), len(erased)).items():
-            rows = changed.arrays(header)[name] if name == "weights" else [pieces[name].view(np.uint8)]
-            arrays[_prefix(role) + name] = extent, rows
+    for role, (header, erased, changed) in selections.items():
+        count = 0 if changed is None else len(changed.keys)
+        models[role] = {"model": header.to_map(), "changed": count, "erased": len(erased)}
+        pieces: dict[str, Iterable[Bytes]] = {"erased": [erased.view(np.uint8)]}
+        if changed is not None:
+            pieces |= {"keys": [changed.keys.view(np.uint8)], "fields": [changed.fields.view(np.uint8)]}
+            pieces["weights"] = changed.arrays(header)["weights"]
+        for name, extent in _extents(header, count, len(erased)).items():
+            arrays[_prefix(role) + name] = extent, pieces.get(name, ())
     contents = models[SOLE] if switch is None else {"switch": switch, "models": models}
     container.write(file, {"delta_version": VERSION, **contents, **extra}, arrays)
 

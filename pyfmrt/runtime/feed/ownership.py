@@ -5,7 +5,7 @@ from typing import Any
 
 from pyfmrt.errors import ModelFileError
 from pyfmrt.runtime.feed import listing
-from pyfmrt.scorer import Snapshot
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.storage.snapshot import SOLE
 from pyfmrt.util import files
 
@@ -20,22 +20,23 @@ def learner_id(state: str) -> str:
         return file.read(32).decode("ascii", "replace")
 
 
-def _resembles(stored: dict[str, Any], snapshot: Snapshot) -> bool:
+def _resembles(stored: dict[str, Any], ours: ModelParts) -> bool:
     """For a feed of the first release, whose versions name no learner."""
     models = stored.get("models", {SOLE: stored})
-    theirs, ours = next(iter(models.values())), next(iter(snapshot.scoring.values()))
+    theirs: Any = [*models.values(), {}][0]
     theirs = theirs.get("model", theirs)
     names = {field["name"] for field in theirs["fields"]} - {None}
     related = not names or not names.isdisjoint(ours.schema.numbers)
     return related and theirs["settings"]["rules"]["link"] == ours.settings.rules.link
 
 
-def check_owner(folder: str, entries: list[listing.FeedFile], learner: str, snapshot: Snapshot) -> None:
-    """By the newest version that can be read."""
+def check_owner(folder: str, entries: list[listing.FeedFile], learner: str, ours: ModelParts) -> dict[str, Any]:
+    """By the newest version that can be read, whose facts it returns."""
     for entry in reversed(entries):
         try:
             with listing.header_of(entry) as stored:
-                owned = stored["feed"]["learner"] == learner if "feed" in stored else _resembles(stored, snapshot)
+                facts = dict(stored.get("feed", {}))
+                owned = facts["learner"] == learner if facts else _resembles(stored, ours)
         except ModelFileError:
             continue
         if not owned:
@@ -43,4 +44,5 @@ def check_owner(folder: str, entries: list[listing.FeedFile], learner: str, snap
                 f"{files.printable(folder)}: another learner has published to this feed, and its replicas would get "
                 "this model: use another folder, or empty this one to hand it over"
             )
-        return
+        return facts
+    return {}
