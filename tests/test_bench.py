@@ -9,7 +9,18 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize(
     "section",
-    ["single_rows", "batches", "auction", "training", "storage", "growth", "shapes", "deepfm", "private_speed"],
+    [
+        "single_rows",
+        "batches",
+        "dtypes",
+        "auction",
+        "training",
+        "storage",
+        "growth",
+        "shapes",
+        "deepfm",
+        "private_speed",
+    ],
 )
 def test_a_quick_run_prints_its_tables(section):
     result = run(ROOT / "tools" / "bench", section, "--quick", timeout=600)

@@ -87,6 +87,7 @@ cdef void _sum_features(const ModelView* view, const Offers* offers, Round* roun
         sums.linear, sums.square = 0, held or (feature.flags & RAW_ID) != 0
         if held and (not stray or view.rules.keep_strays):
             fill_term(view, feature, work.slots[i], term)
+            prefetch(term.weights)  # side by side, the walks of the page table overlap
             if not (stray and view.field_aware):
                 continue
             sums.linear = tail_of(&view.shape, term)[0]

@@ -11,6 +11,7 @@ import pytest
 import pyfmrt
 from pyfmrt.passes.scoring import encoded_for
 from pyfmrt.scorer import engine_of
+from support.helpers import run
 from support.samples import mixed_rows, trained
 
 ROWS, LABELS = mixed_rows(120, seed=1)
@@ -128,3 +129,39 @@ def test_models_that_take_turns_do_not_encode_again(make):
     prepared = first.prepare(ADS)
     encodings = [encoded_for(prepared, engine_of(model)) for model in (first, second) * 2]
     assert encodings[0] is encodings[2] is not encodings[1] is encodings[3]
+
+
+def test_candidates_that_hide_different_fields_of_the_context_are_each_right(make):
+    model, random = trained(make), np.random.default_rng(0)
+    context = {"site": "s1", "tags": ["t1", "t2", "t3"], "bid": 0.5, "age": 30}
+    own = {"site": "s2", "tags": None, "bid": -2, "age": 70}
+    ads = [{"ad": f"a{n % 6}", **{name: own[name] for name in own if random.random() < 0.3}} for n in range(100)]
+    prepared, select = model.prepare(ads), random.integers(100, size=40)
+    expected = model.score_many([{**context, **ad} for ad in ads])
+    assert model.score_candidates(context, prepared) == pytest.approx(expected, abs=1e-6)
+    assert model.score_candidates(context, prepared, select) == pytest.approx(expected[select], abs=1e-6)
+
+
+@pytest.mark.slow
+def test_one_candidate_that_hides_a_long_field_does_not_copy_it_into_the_others():
+    result = run(
+        "-c",
+        "import pyfmrt, resource\n"
+        "model, context = pyfmrt.FFM(['tags', 'ad']), {'tags': list(range(2000))}\n"
+        "ads = model.prepare([{'ad': 0, 'tags': [7]}, *({'ad': number} for number in range(20_000))])\n"
+        "before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss\n"
+        "model.score_candidates(context, ads)\n"
+        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / before)",
+    )
+    assert float(result.stdout) < 1.2, result.stderr  # copies would take 640 MB
+
+
+def test_selections_from_a_large_set_stay_right_as_the_model_learns(make):
+    model, random = trained(make), np.random.default_rng(0)
+    ads = [{"ad": f"a{n % 6}", "item": n % 5000, "bid": 1 + n % 2} for n in range(6000)]
+    prepared, select, context = model.prepare(ads), random.integers(6000, size=50), {"site": "s1"}
+    for _ in range(3):
+        rows = [{**context, **ads[at]} for at in select]
+        for _ in range(2):  # the second time, the candidates' own pairs are known
+            assert model.score_candidates(context, prepared, select) == pytest.approx(model.score_many(rows), abs=1e-6)
+        model.learn_many(rows, [1] * 50)

@@ -24,16 +24,18 @@ def run(report: Report) -> None:
         model.learn({}, 0)  # changes next to nothing, but the candidates' own pairs must be summed again
         return model.score_candidates(context, few)
 
+    frozen, selected = model.freeze("int8"), f"{AUCTION} selected of {len(ads):,}"
     whole = [range(AUCTION)] * len(contexts)
     cases: dict[str, tuple[Any, ...]] = {
-        f"{AUCTION} prepared": (whole, model.score_candidates, contexts, [few] * len(contexts)),
-        "the same, learning between auctions": (whole, after_learning, contexts),
-        f"{AUCTION} selected of {len(ads):,}": (picks, model.score_candidates, contexts, [many] * len(picks), picks),
+        f"{AUCTION} prepared": (model, whole, model.score_candidates, contexts, [few] * len(contexts)),
+        "the same, learning between auctions": (model, whole, after_learning, contexts),
+        selected: (model, picks, model.score_candidates, contexts, [many] * len(picks), picks),
+        "the same, in int8": (frozen, picks, frozen.score_candidates, contexts, [many] * len(picks), picks),
     }
     table = []
-    for title, (chosen, call, *arguments) in cases.items():
+    for title, (scorer, chosen, call, *arguments) in cases.items():
         merged = [{**context, **ads[at]} for context, ats in zip(contexts, chosen, strict=True) for at in ats]
-        jobs = {"auction": partial(stream, call, *arguments), "merged": partial(stream, model.score, merged)}
+        jobs = {"auction": partial(stream, call, *arguments), "merged": partial(stream, scorer.score, merged)}
         ours, plain = (time / len(merged) * 1e6 for time in fastest(jobs, 9).values())
         median, tail = np.percentile(call_micros(call, *(given * 10 for given in arguments)), [50, 99])
         table.append([title, f"{median:.0f}", f"{tail:.0f}", f"{ours:.3f}", f"{plain:.2f}", f"{plain / ours:.1f}"])

@@ -1,4 +1,4 @@
-"""The time only to read the weight rows that a workload's FFM uses."""
+"""The time only to move the weight rows that a workload's FFM uses."""
 
 import ctypes
 import os
@@ -22,20 +22,20 @@ _FLAGS = {
 }
 
 
-def floor_job(workload: Workload, folder: Path) -> Callable[[], object]:
+def floor_job(workload: Workload, folder: Path, dtype: str = "float32", writes: bool = False) -> Callable[[], object]:
     """One pass, on huge pages and with the best of several prefetch distances."""
-    source, library = Path(__file__).with_suffix(".c"), folder / "floor.so"
+    source, library = Path(__file__).with_suffix(".c"), folder / f"floor-{dtype}.so"
     compiler = [*shlex.split(os.environ.get("CC", "cc")), "-O3", "-shared", "-fPIC", *_FLAGS[pyfmrt.simd()]]
     subprocess.run([*compiler, str(source), "-o", str(library)], check=True)
-    read_rows = ctypes.CDLL(str(library)).read_rows
-    read_rows.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
+    move_rows = ctypes.CDLL(str(library)).move_rows
+    move_rows.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, *[ctypes.c_int64] * 3]
     ids = np.array([key for row in workload.numbered for _, key in row], np.int64)
-    stride = layout.weight_record(len(workload.fields), 4).itemsize
-    weights = layout.page_memory(stride * (int(ids.max()) + 1))
+    stride = layout.weight_record(len(workload.fields), 4, dtype).itemsize
+    weights = layout.page_memory(stride * (int(ids.max()) + 1) + 64)
     weights[:] = 1  # untouched pages would all be one page of zeros
 
     def one_pass(ahead: int) -> object:
-        return read_rows(weights.ctypes.data, stride, ids.ctypes.data, len(ids), ahead)
+        return move_rows(weights.ctypes.data, stride, ids.ctypes.data, len(ids), ahead, writes)
 
     times = fastest({str(ahead): partial(one_pass, ahead) for ahead in (0, 4, 16, 48)}, 3)
     return partial(one_pass, int(min(times, key=times.__getitem__)))

@@ -13,6 +13,7 @@ class Report:
     data: Path | None  # the folder of real data, if there is one
     charts: Path | None  # where to draw, if charts are wanted
     quick: bool  # small sizes, which show only that the benchmark runs
+    release: Path | None = None  # a Python that has the first release installed
 
     def size(self, full: int, quick: int) -> int:
         return quick if self.quick else full

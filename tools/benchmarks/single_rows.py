@@ -9,7 +9,7 @@ from benchmarks.timing import Calls, call_micros, fastest, stream
 from benchmarks.workloads import Workload, criteo
 
 
-def _vowpal_wabbit(workload: Workload) -> dict[str, Calls]:
+def vowpal_wabbit(workload: Workload) -> dict[str, Calls]:
     from vowpalwabbit import Workspace
 
     space = Workspace("--loss_function logistic --link logistic -b 22 --quiet")
@@ -21,7 +21,7 @@ def _vowpal_wabbit(workload: Workload) -> dict[str, Calls]:
 
 def run(report: Report) -> None:
     workload = criteo(report)
-    model, peer = workload.trained(), _vowpal_wabbit(workload) if report.has("Vowpal Wabbit", "vowpalwabbit") else {}
+    model, peer = workload.trained(), vowpal_wabbit(workload) if report.has("Vowpal Wabbit", "vowpalwabbit") else {}
     ours: dict[str, Calls] = {
         "score": (model.score, workload.rows),
         "learn": (model.learn, workload.rows, workload.labels),
