@@ -126,7 +126,7 @@ def test_rounding_follows_from_the_seed():
 def test_an_int8_file_has_its_frequent_ids_first_unless_that_is_private(private):
     options = {"optimizer": pyfmrt.DPAdam(8, 1e-6, batch_size=50, public=["ids"])} if private else {}
     model = pyfmrt.FFM({"a": "id"}, **options)
-    model.learn_many([{"a": key} for key in [1, 2, 3, *[9] * 100, *[5] * 10]], [1] * 113)
+    model.learn_many([{"a": key} for key in [1, 2, 3, *[5] * 10, *[9] * 87]], [1] * 100)
     stored = Reference(model.freeze("int8")).rows("index").copy().view([("key", "u8"), ("mark", "u4"), ("field", "u4")])
     used = np.sort(stored[stored["mark"] > 0], order="mark")
     assert used["key"].tolist() == ([1, 2, 3, 5, 9] if private else [9, 5, 1, 2, 3])

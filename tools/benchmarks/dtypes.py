@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -52,8 +53,10 @@ def run(report: Report) -> None:
                 floor = floor_job(workload, report.folder, dtype, writes=job == "learn_many")
                 timers[f"only moving the {dtype} weights"] = partial(seconds, floor)
             # Each runs twice in its turn, so that it meets the caches as it leaves them.
-            rounds = range(report.size(7, 1))
+            rounds = range(report.size(5, 1))
             turns = [{name: min(time(), time()) for name, time in timers.items()} for _ in rounds]
-            best = {name: min(turn[name] for turn in turns) / len(workload.rows) * 1e6 for name in timers}
-            table += [[f"`{job}`", name, f"{time:.2f}", f"{time / best[dtype]:.2f}"] for name, time in best.items()]
+            for name in timers:  # a ratio within one turn is the least touched by the machine's drift
+                best = min(turn[name] for turn in turns) / len(workload.rows) * 1e6
+                ratio = statistics.median(turn[name] / turn[dtype] for turn in turns)
+                table.append([f"`{job}`", name, f"{best:.2f}", f"{ratio:.2f}"])
     report.table(f"An FFM on {workload.title}", ["call", "system", "µs a row", "times the narrow model"], table)
