@@ -103,7 +103,8 @@ def _draw_groups(axes: Any, by: str, groups: dict[Any, dict[str, Any]], binary: 
     errors = (np.sqrt(scores * (1 - scores)) if binary else spreads) / np.sqrt(rows)
     places = np.arange(len(shown))
     observed = f"{'click rate' if binary else 'mean label'}, ± 2 standard errors"
-    axes.errorbar(labels, places, xerr=2 * errors, fmt="o", markersize=4, label=observed)
+    bars = np.minimum(2 * errors, np.maximum([labels, 1 - labels], 0)) if binary else 2 * errors
+    axes.errorbar(labels, places, xerr=bars, fmt="o", markersize=4, label=observed)
     axes.plot(scores, places, "|", markersize=11, markeredgewidth=2, label="mean score")
     names = [f"{one_line(group_name(value)[:24])} ({one['rows']:,})" for value, one in shown]
     axes.set_yticks(places, names, parse_math=False, usetex=False)

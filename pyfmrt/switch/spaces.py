@@ -44,6 +44,7 @@ class Reading(Schema):
     def __init__(self, settings: Settings, served: Schema, unscored: Sequence[Field]) -> None:
         fields, compresses = [*served.fields, *unscored], settings.rules.compress_values
         super().__init__(fields, limits.MAX_FIELDS, settings.field_aware, served.grows, compresses=compresses)
+        self.private = served.private
         self.optional = frozenset(str(name) for name, _ in unscored)
 
 
