@@ -51,6 +51,16 @@ source = SimpleNamespace(batches_from=lambda offset: [[(row, label)]])
 pyfmrt.Runtime("state", model).publish("feed")
 replica, nightly, midnight = pyfmrt.Replica("feed", events="events"), model, 0
 """,
+    "many-hosts.md": MODEL
+    + """
+import atexit, os, pathlib, sys, types
+from support.helpers import ROOT
+sys.path.append(str(ROOT / "tools"))
+from benchmarks.redis_server import RedisServer
+atexit.register((server := RedisServer(pathlib.Path("redis").absolute())).kill)
+os.environ["EVENTS"], running = server.url, [True]
+time = types.SimpleNamespace(sleep=lambda seconds: running.clear())
+""",
     "converting.md": """
 import pyfmrt
 for name in ("test.ffm", "today.ffm"):

@@ -52,8 +52,14 @@ class Durable(ScoringCalls, JournalledLearner):
     _source: Source | None
 
     def __init__(
-        self, folder: files.PathArgument, initial: Scorer | None, options: dict[str, Any], clock: Callable[[], float]
+        self,
+        folder: files.PathArgument,
+        initial: Scorer | None,
+        options: dict[str, Any],
+        clock: Callable[[], float],
+        events: files.PathArgument | None,
     ) -> None:
+        """`events` is as the caller gave it. A URL may hold a password, which the options lack."""
         self._watermark = Watermark(clock)
         self._faults = FaultLog(*FAULTS)
         self._checkpointer = Checkpointer(folder, initial, options, self._faults)
@@ -64,19 +70,19 @@ class Durable(ScoringCalls, JournalledLearner):
         self._own_lock = threading.RLock()
         try:
             with self._lock:
-                self._start(self._checkpointer.options)
+                self._start(self._checkpointer.options, events)
         except BaseException:
             self._let_go()
             raise
 
-    def _start(self, options: Options) -> None:
+    def _start(self, options: Options, events: files.PathArgument | None) -> None:
         state, folder = self._state, self._checkpointer.folder
         identity, is_new = state.identity or os.urandom(16).hex(), state.identity is None or state.options != options
         self._erasures = self._inherited = folder.noted_erasures()  # field, token, time, and the calls before it
         self._calls = 0  # that were committed in this process
         if options.events is not None:
             consumer = hashlib.sha256(os.fsencode(f"{identity}{options.home}")).hexdigest()[:32]  # a copy is another
-            self._source = open_source(options.events, consumer, self._watermark.clock, self._faults)
+            self._source = open_source(events or options.events, consumer, state, self._watermark.clock, self._faults)
         if is_new:
             self._apply((RecordType.CONFIGURE, options._asdict(), identity))
         if options.outcomes is not None:

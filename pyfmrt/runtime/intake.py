@@ -106,6 +106,8 @@ class Intake(Durable):
         """
         clock = self._watermark.clock()  # first, so that every click made before it has had the time to arrive
         now = clock if time is None else records.checked_time(time)
+        if self._source is not None and self._refusal is None:
+            self._source.connect()
         with background.uninterrupted(), self._lock:
             self._check_open()
             state, join = self._state, self._state.join

@@ -22,7 +22,7 @@ from pyfmrt.util import checks, files, forks
 class Replica(ScoringCalls):
     """Scores with the newest version in the folder `feed`, which `Runtime.publish` writes.
 
-    `events` is the folder through which impressions and clicks reach the learner; it may grow to
+    `events` is the folder or the Redis URL through which impressions and clicks reach the learner; it may grow to
     `max_event_bytes`. A thread follows the feed every `refresh_every` seconds; with None, only `refresh` does.
     `clock` dates the events that are given no time.
 
@@ -148,7 +148,7 @@ class Replica(ScoringCalls):
 
     def _send(self, record: records.Record, clocked: bool) -> None:
         if self._sink is None:
-            raise InputError("this Replica has no way to the learner: give both the same folder as `events`")
+            raise InputError("this Replica has no way to the learner: give both the same folder or URL as `events`")
         if self._closed:
             raise Error("this Replica is closed")
         self._sink.send(record, clocked)

@@ -42,8 +42,8 @@ class Runtime(Intake, Publishing):
 
     An impression waits `click_window` seconds (600) for the outcome `label` ("click"), among at most `max_waiting`
     (16 million). For `attribution_window` seconds more, a late outcome corrects what was learned. With `given`, only
-    impressions that have that outcome are learned. `events` is the folder through which replicas send theirs, and
-    `outcomes` one for the joined rows. The state folder remembers all these, so a restart need not give them.
+    impressions that have that outcome are learned. `events` is the folder or the Redis URL through which replicas send
+    theirs, and `outcomes` a folder for the joined rows. The state folder remembers all these, but no password.
 
     It keeps the share of negatives that the model's `negative_rate` names. Turn `downsample` off if the
     source has done that already. `clock` gives the time wherever a call is given none.
@@ -81,7 +81,8 @@ class Runtime(Intake, Publishing):
         folders = [system.real_path(state), *filter(None, map(chosen.get, ("events", "outcomes")))]
         if len(set(folders)) < len(folders):
             raise InputError("the state, the events and the outcomes each need a folder of their own")
-        super().__init__(state, None if initial is None else served.learnable("initial", initial), chosen, clock)
+        initial = None if initial is None else served.learnable("initial", initial)
+        super().__init__(state, initial, chosen, clock, None if isinstance(events, Remembered) else events)
         self._start_intake()
 
     def reconfigure(

@@ -134,7 +134,7 @@ def test_a_backlog_larger_than_the_waiting_set_keeps_its_clicks(runtime, worker,
         showing.impression(number, ROWS[number], time=number)
         clicking.click(number, time=number + 9)
         if number % 5 == 4:
-            folder_sink.write_queued(str(events))
+            queued_sink.write_queued(str(events))
     runtime.close()
     with Runtime(tmp_path / "state", click_window=10, max_waiting=25, events=events) as learner:
         assert (learner.poll(time=1000), learner.stats()["mean_label"]) == (300, 1)
@@ -144,7 +144,7 @@ def test_without_a_learner_the_folder_is_bounded_and_clicks_come_first(runtime, 
     replica = worker(max_event_bytes=50_000)
     show(replica, range(2000))
     replica.click(0)
-    folder_sink.write_queued(str(events))
+    queued_sink.write_queued(str(events))
     stats = replica.stats()
     assert 30_000 < size_of(events) <= 50_000 and "is the learner polling" in stats["last_error"]
     assert stats["events"] + stats["dropped_events"] == 2001 and stats["dropped_events"] > 1000
@@ -199,7 +199,7 @@ def test_a_damaged_file_gives_its_whole_blocks_and_is_reported(runtime, worker, 
     with worker() as replica:
         for number in range(3):
             show(replica, [number])
-            folder_sink.write_queued(str(events))
+            queued_sink.write_queued(str(events))
     harm(max(files_in(events)))
     assert (runtime.poll(time=20), runtime.stats()["event_errors"], files_in(events)) == (2, 1, [])
 

@@ -11,7 +11,7 @@ import pytest
 import pyfmrt
 from pyfmrt import InputError, Replica, Runtime
 from pyfmrt.runtime import watermark
-from pyfmrt.runtime.events import folder_sink, queued_sink
+from pyfmrt.runtime.events import queued_sink
 from support.runtimes import Clock, crashed_copy, flip_byte, full_disk, logged, start_child, state_of, status_of
 
 ROW = {"ad": "a"}
@@ -259,7 +259,7 @@ def test_damage_inside_an_event_file_costs_only_the_impressions_around_it(learne
     with worker(tmp_path, clock) as replica:
         for step in (lambda: replica.impression("a", ROW), lambda: replica.click("a"), lambda: replica.click("x")):
             step()
-            folder_sink.write_queued(str(tmp_path / "events"))
+            queued_sink.write_queued(str(tmp_path / "events"))
         clock.now += 100
         replica.impression("later", ROW)
     (path,) = tmp_path.glob("events/*.log")

@@ -5,13 +5,11 @@ import os
 import re
 import struct
 import time
-import weakref
 
 from pyfmrt.runtime import system
+from pyfmrt.runtime.events.blocks import block_of
 from pyfmrt.runtime.events.queued_sink import OUTCOME_RESERVE, Parcel, QueuedSink
 from pyfmrt.runtime.fault_log import FaultLog
-from pyfmrt.runtime.wire import frames
-from pyfmrt.runtime.wire.records import pack
 
 _BLOCK_BYTES = 1 << 18
 _FILE_BYTES = 4 << 20
@@ -19,8 +17,6 @@ _FILE_SECONDS = 10.0  # the learner deletes only closed files, so this bounds ho
 _RECOUNT_SECONDS = 0.25
 _RECOUNT_BYTES = 1 << 20  # each worker can overfill the folder by about this much
 _NAME = re.compile(r"(events|held)-[0-9a-f]{32}\.log")
-
-_sinks: "weakref.WeakValueDictionary[int, FolderSink]" = weakref.WeakValueDictionary()
 
 
 def new_name() -> str:
@@ -37,20 +33,12 @@ def event_files(folder: str) -> dict[str, int]:
     return {name: status.st_size for name, status in system.regular_files(folder, _NAME)}
 
 
-def write_queued(folder: str) -> None:
-    """Of this process's sinks. A learner beside them would otherwise close windows whose clicks are still queued."""
-    for reference in _sinks.valuerefs():
-        if (sink := reference()) is not None and sink.folder == folder:
-            sink.drain()
-
-
 class FolderSink(QueuedSink):
     """The folder may grow to `max_bytes`."""
 
     def __init__(self, folder: str, max_bytes: int, faults: FaultLog) -> None:
-        self.folder, self._max_bytes = system.real_path(folder), max_bytes
-        super().__init__(faults, min(_BLOCK_BYTES, max_bytes // OUTCOME_RESERVE))
-        _sinks[id(self)] = self
+        self._max_bytes = max_bytes
+        super().__init__(system.real_path(folder), faults, min(_BLOCK_BYTES, max_bytes // OUTCOME_RESERVE))
 
     def _after_fork(self) -> None:
         super()._after_fork()
@@ -61,21 +49,19 @@ class FolderSink(QueuedSink):
         self._opened_at = self._recount_at = 0.0
 
     def _deliver(self, parcel: Parcel) -> None:
-        block = frames.framed(
-            pack([parcel.dropped, b"".join(parcel.events), parcel.lost, parcel.clocked]), self._serial
-        )
+        block = block_of(parcel, self._serial)
         reserve = 0 if parcel.is_urgent else self._max_bytes // OUTCOME_RESERVE
         try:
             if self._uncounted > _RECOUNT_BYTES or time.monotonic() > self._recount_at:
-                os.makedirs(self.folder, 0o700, exist_ok=True)
-                self._used, self._uncounted = sum(event_files(self.folder).values()), 0
+                os.makedirs(self.address, 0o700, exist_ok=True)
+                self._used, self._uncounted = sum(event_files(self.address).values()), 0
                 self._recount_at = time.monotonic() + _RECOUNT_SECONDS
             if self._used + self._uncounted + len(block) + reserve > self._max_bytes:
                 raise OSError("it is full: is the learner polling and flushing?")
             self._opened().write_at(block, self._size)
         except OSError as error:
             self._give_up_file()
-            raise OSError(f"{self.folder}: {error.strerror or error}") from None
+            raise OSError(f"{self.address}: {error.strerror or error}") from None
         self._size, self._uncounted, self._serial = (
             self._size + len(block),
             self._uncounted + len(block),
@@ -85,14 +71,14 @@ class FolderSink(QueuedSink):
     def _opened(self) -> system.Handle:
         if self._file is None or self._size >= _FILE_BYTES or os.fstat(self._file.descriptor).st_nlink == 0:
             self._close_file()
-            self._path = os.path.join(self.folder, new_name())
+            self._path = os.path.join(self.address, new_name())
             self._file, self._size, self._opened_at = self._locked(self._path), 0, time.monotonic()
         return self._file
 
     def _locked(self, path: str) -> system.Handle:
         """The lock is held until the file is closed, which tells the learner that more may come."""
         file = system.Handle(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
-        system.share_like(self.folder, path)
+        system.share_like(self.address, path)
         file.lock()
         return file
 
@@ -117,7 +103,7 @@ class FolderSink(QueuedSink):
                 system.remove(self._marker[0])
                 self._marker = None
             elif since is not None and self._marker is None:
-                path = os.path.join(self.folder, f"held-{struct.pack('>d', since).hex()}{os.urandom(8).hex()}.log")
+                path = os.path.join(self.address, f"held-{struct.pack('>d', since).hex()}{os.urandom(8).hex()}.log")
                 file = self._locked(path + ".new")
                 os.rename(path + ".new", path)
                 self._marker = path, file

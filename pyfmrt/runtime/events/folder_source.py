@@ -9,13 +9,14 @@ from typing import BinaryIO
 
 from pyfmrt.errors import ModelFileError
 from pyfmrt.runtime import system
+from pyfmrt.runtime.events.blocks import delivery_of
 from pyfmrt.runtime.events.consumers import Consumer
-from pyfmrt.runtime.events.folder_sink import event_files, held_since, write_queued
+from pyfmrt.runtime.events.folder_sink import event_files, held_since
+from pyfmrt.runtime.events.queued_sink import write_queued
 from pyfmrt.runtime.events.transport import Delivery
 from pyfmrt.runtime.fault_log import FaultLog
-from pyfmrt.runtime.state._join import survey
-from pyfmrt.runtime.wire import frames, validation
-from pyfmrt.runtime.wire.records import MALFORMED, MAX_SECONDS, pack, unpack
+from pyfmrt.runtime.wire import frames
+from pyfmrt.runtime.wire.records import MAX_SECONDS
 from pyfmrt.util import files
 
 _UNCLAIMED_SECONDS = 60  # an empty file may be one that its worker is about to lock
@@ -37,6 +38,9 @@ class FolderSource:
 
     def close(self) -> None:
         self._consumer.close()
+
+    def connect(self) -> None:
+        pass
 
     def _listing(self) -> dict[str, int]:
         shared, own = event_files(self.address), event_files(self._consumer.folder)  # files move only that way
@@ -100,7 +104,7 @@ class FolderSource:
             with self._open(name) as file:  # not kept open: a backlog can have more files than a process may open
                 while start < min(size, first + _READ_BYTES):
                     block = frames.read_frame(file, start, size)
-                    if block and (delivery := self._delivery(name, block)):
+                    if block and (delivery := delivery_of(name, block, block.end > self._sizes_at_open.get(name, 0))):
                         if damaged and delivery.size:  # the damage may have held outcomes
                             delivery, damaged = delivery._replace(lost=_around(delivery, last)), False
                         found.append(delivery)
@@ -113,19 +117,6 @@ class FolderSource:
                     self._faults.report("event_errors", f"{file.name}: {end - start:,} bytes are torn or damaged")
                     start, damaged = end, True
             yield from found
-
-    def _delivery(self, name: str, block: frames.Frame) -> Delivery | None:
-        try:
-            contents = unpack(block.payload)
-        except MALFORMED:
-            return None
-        if validation.is_first_event_block(contents):
-            contents = contents[0], b"".join(map(pack, contents[1])), None, False
-        if not validation.is_event_block(contents) or (surveyed := survey(contents[1])) is None:
-            return None
-        (dropped, events, lost, clocked), (size, earliest) = contents, surveyed
-        fresh = block.end > self._sizes_at_open.get(name, 0)
-        return Delivery(earliest if size else -math.inf, name, block.end, events, size, dropped, lost, clocked, fresh)
 
     @property
     def awaits_acknowledgement(self) -> bool:

@@ -5,6 +5,7 @@ The thread takes no lock that a request holds, so a signal handler may close the
 
 import math
 import threading
+import weakref
 from collections import deque
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _CLOSE_SECONDS = 10  # for which closing waits for a write that hangs
 
 _Queued = tuple[bytes, bool, float | None]  # the packed event, whether the clock dated it, and an outcome's time
 _busy: "set[QueuedSink]" = set()  # a sink outlives its replica until its events are out
+_sinks: "weakref.WeakValueDictionary[int, QueuedSink]" = weakref.WeakValueDictionary()
 
 
 class Parcel(NamedTuple):
@@ -33,12 +35,20 @@ class Parcel(NamedTuple):
     is_urgent: bool  # it has only outcomes, or news of lost ones, and may use the reserve
 
 
+def write_queued(address: str) -> None:
+    """Of this process's sinks. A learner beside them would otherwise close windows whose clicks are still queued."""
+    for reference in _sinks.valuerefs():
+        if (sink := reference()) is not None and sink.address == address:
+            sink.drain()
+
+
 class QueuedSink(ForkAware):
     """Impressions that cannot be delivered are dropped. Outcomes are held, for as long as the queue has room."""
 
-    def __init__(self, faults: FaultLog, parcel_bytes: int) -> None:
-        self._faults, self._parcel_bytes = faults, parcel_bytes
+    def __init__(self, address: str, faults: FaultLog, parcel_bytes: int) -> None:
+        self.address, self._faults, self._parcel_bytes = address, faults, parcel_bytes
         self._after_fork()
+        _sinks[id(self)] = self
         background.flush_at_exit(self, QueuedSink.close)
 
     def _deliver(self, parcel: Parcel) -> None:

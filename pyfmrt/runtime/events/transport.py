@@ -42,6 +42,9 @@ class Source(Protocol):
     gone: list[str]  # streams that have a cursor, but are no longer there
     blocked: str | None  # why the last deliveries may have lacked outcomes that are still to come
 
+    def connect(self) -> None:
+        """Before a poll takes the learner's lock, so that nobody else waits while a server does not answer."""
+
     def deliveries(self, cursors: Mapping[str, int]) -> Iterator[Delivery]:
         """What lies beyond the cursors now, in order of time across the workers."""
 

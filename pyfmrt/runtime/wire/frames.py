@@ -12,7 +12,7 @@ from pyfmrt.errors import ModelFileError
 from pyfmrt.util import files
 
 VERSION = 2
-_MAGIC = b"FMRB"
+MAGIC = b"FMRB"
 _CHECKSUM = struct.Struct("<I")
 _HEAD = struct.Struct("<4sHHQQ")  # magic, version, whether it is a commit, serial number, length
 _SEARCH_BYTES = 1 << 20
@@ -31,7 +31,7 @@ class NewerFormatError(ModelFileError):
 
 
 def framed(payload: bytes, serial: int, commits: bool = False) -> bytes:
-    head = _HEAD.pack(_MAGIC, VERSION, commits, serial, len(payload))
+    head = _HEAD.pack(MAGIC, VERSION, commits, serial, len(payload))
     return b"".join((_CHECKSUM.pack(zlib.crc32(payload, zlib.crc32(head))), head, payload))
 
 
@@ -43,7 +43,7 @@ def read_frame(file: BinaryIO, start: int, size: int) -> Frame | None:
         return None
     head = frame[_CHECKSUM.size :]
     magic, version, commits, serial, length = _HEAD.unpack(head)
-    if magic != _MAGIC or start + _FRAME_BYTES + length > size:
+    if magic != MAGIC or start + _FRAME_BYTES + length > size:
         return None
     payload = file.read(length)
     if _CHECKSUM.unpack_from(frame)[0] != zlib.crc32(payload, zlib.crc32(head)):
@@ -59,7 +59,7 @@ def next_frame(file: BinaryIO, start: int, size: int) -> int:
     """Where the first whole block after `start` begins, or `size`."""
     for window in range(start + 1 + _CHECKSUM.size, size, _SEARCH_BYTES):
         file.seek(window)
-        for found in re.finditer(_MAGIC, file.read(_SEARCH_BYTES + len(_MAGIC) - 1)):
+        for found in re.finditer(MAGIC, file.read(_SEARCH_BYTES + len(MAGIC) - 1)):
             if read_frame(file, at := window + found.start() - _CHECKSUM.size, size):
                 return at
     return size
