@@ -104,7 +104,7 @@ SOURCES = {
     "polars": lambda table, rows, path: pl.from_arrow(in_utc(table)),
     "parquet": written(lambda table, rows, path: pq.write_table(table, path, row_group_size=16)),
     "parquet's rows": lambda *given: [row for row, _ in SOURCES["parquet"](*given)],
-    "arrow's csv": written(lambda table, rows, path: pyarrow.csv.write_csv(flat(table), path)),
+    "arrow's csv": written(lambda table, rows, path: pyarrow.csv.write_csv(in_utc(flat(table)), path)),
     "pandas' csv": written(lambda table, rows, path: flat(table).to_pandas().to_csv(path)),
     "polars' csv": written(lambda table, rows, path: pl.from_arrow(in_utc(flat(table))).write_csv(path)),
     "a csv's rows": lambda *given: [row for row, _ in SOURCES["pandas' csv"](*given)],
