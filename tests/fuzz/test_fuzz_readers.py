@@ -32,7 +32,10 @@ def _texts():
         "csv": (logs.as_csv(table).encode(), logs.KINDS),
         "semicolons": (("Title\r\n" + logs.as_csv(table, ";").replace(".", ",")).encode(), logs.KINDS),
         "utf-16": (logs.as_csv(table, "\t").encode("utf-16"), logs.KINDS),
-        "multi": (b"y,w,tags,n\n1,2,a|b,1|7\n0,0.5,,3\n" * 3, {"multi": ["tags", "n"], "binned": "n", "weight": "w"}),
+        "multi": (
+            b"y,w,tags,n\n" + b"1,2,sport|travel,1|7\n0,0.5,,3\n" * 6,
+            {"multi": ["tags", "n"], "binned": "n", "weight": "w"},
+        ),
         "criteo": (criteo.encode(), {}),
         "libffm": (b"1 0:1:1 1:20:0.5 2:300:1 # note\n-1 qid:3 0:2:1 2:18446744073709551615:2e-3\n" * 3, {}),
         "libsvm": (b"1 1:1 20:0.5\n0 3:1 7:-2\n" * 3, {}),
