@@ -19,6 +19,7 @@ pytestmark = pytest.mark.slow
         "growth",
         "shapes",
         "deepfm",
+        "transports",
         "private_speed",
     ],
 )
