@@ -79,7 +79,6 @@ class Durable(ScoringCalls, JournalledLearner):
         state, folder = self._state, self._checkpointer.folder
         identity, is_new = state.identity or os.urandom(16).hex(), state.identity is None or state.options != options
         self._erasures = self._inherited = folder.noted_erasures()  # field, token, time, and the calls before it
-        self._calls = 0  # that were committed in this process
         if options.events is not None:
             consumer = hashlib.sha256(os.fsencode(f"{identity}{options.home}")).hexdigest()[:32]  # a copy is another
             self._source = open_source(events or options.events, consumer, state, self._watermark.clock, self._faults)
@@ -271,17 +270,17 @@ class Durable(ScoringCalls, JournalledLearner):
             self._journal.pending.add(records.pack((RecordType.METADATA, metadata)))
             self._metadata = metadata
         self._repeat_erasures()
+        calls = self._state.past_position
         if packed is not None:
-            self._calls += self._state.past_position
             self._apply((RecordType.POSITION, packed))
             self._refused_calls = 0
         self._take_steps()
         with self._noting_failure():
             self._checkpointer.commit()
-        if self._erasures:
-            self._keep_erasures(
-                [erasure for erasure in self._erasures if erasure[3] > self._calls + self._state.past_position]
-            )
+        if self._erasures:  # what is left counts its calls from the new position, if there is one
+            moved = calls - self._state.past_position
+            self._inherited = [(*erasure[:3], erasure[3] - moved) for erasure in self._inherited if erasure[3] > calls]
+            self._keep_erasures(self._inherited)
         if self._source is not None:
             self._source.acknowledge()
         if was_level and self._state.past_position and self._batches is None:
@@ -298,13 +297,13 @@ class Durable(ScoringCalls, JournalledLearner):
         with self._lock:
             self._check_open()
             if self._state.position is not None:
-                self._keep_erasures([*self._erasures, (field, token, time, self._calls + self._state.past_position)])
+                self._keep_erasures([*self._erasures, (field, token, time, self._state.past_position)])
             return bool(self._change(RecordType.ERASE, field, token, time))
 
     def _keep_erasures(self, erasures: list[Any]) -> None:
         with files.reporting(self._checkpointer.folder.path, ModelFileError):
             self._checkpointer.folder.note_erasures(erasures)
-        self._erasures, self._inherited = erasures, [erasure for erasure in self._inherited if erasure in erasures]
+        self._erasures = erasures
 
     def _repeat_erasures(self) -> None:
         """Those from before this start, until the source has given again all the calls that they followed."""

@@ -158,6 +158,7 @@ def test_an_erasure_reaches_a_model_that_was_trained_before_it(tmp_path, as_a_sw
 
 def test_an_erasure_outlasts_going_back_to_a_position_and_the_rows_that_come_again(tmp_path):
     with Runtime(tmp_path, pyfmrt.FM(["user", "ad"])) as runtime:
+        runtime.flush(position=0)
         runtime.learn(ALICE, 1)
         runtime.flush(position=1)
         runtime.learn(ALICE, 1), runtime.learn(ALICE, 1)
