@@ -41,7 +41,7 @@ def _is_made_by_sklearn(function):
 
 
 def _module_lines(module):
-    members = {name: getattr(module, name) for name in sorted(module.__all__)}
+    members = {name: getattr(module, name) for name in sorted(getattr(module, "__all__", ()))}
     classes = [member for member in members.values() if inspect.isclass(member)]
     for name, member in members.items():
         if inspect.ismodule(member):
