@@ -16,11 +16,6 @@ from pyfmrt.table._index cimport mix64
 from pyfmrt.table._table cimport Store, is_slot
 from pyfmrt.util._platform cimport load_ordered, load_u64, prefetch, store_u64, swap_ordered
 
-
-cdef enum:
-    ROUND_ENTRIES = 8192
-    AHEAD = 16  # candidates
-
 include "candidate_set.pxi"
 include "candidate_rounds.pxi"
 include "candidate_overrides.pxi"

@@ -1,5 +1,10 @@
 # Preparing candidates. Functions that allocate return 0, or the bytes that they were refused.
 
+cdef enum:
+    ROUND_ENTRIES = 8192
+    AHEAD = 16  # candidates
+
+
 cdef void _count_fields(CandidateSet* ads, const int64_t* starts) noexcept nogil:
     cdef const Entry* entry
     cdef int64_t row, i, size

@@ -10,9 +10,7 @@ from pyfmrt.kernels._types cimport ABSENT, Entry
 from pyfmrt import limits
 from pyfmrt.errors import CapacityError, InputError
 
-
-cdef enum:
-    MAX_MOVES = 32  # for each entry, after which insertion gives way to a sort that is not quadratic
+include "ordering.pxi"
 
 cdef int64_t MAX_TOKENS = limits.MAX_TOKENS
 
@@ -29,16 +27,6 @@ cdef int _too_long() except -1 with gil:
 cdef int _note_field_number(Batch batch, int64_t field_number) except -1 with gil:
     batch.unknown[field_number] = batch.rows
     return 0
-
-
-cdef inline bint _precedes(const Entry* a, const Entry* b) noexcept nogil:
-    if a.field != b.field:
-        return a.field < b.field
-    return a.key < b.key if a.key != b.key else a.value < b.value
-
-
-cdef int _compare(const void* a, const void* b) noexcept nogil:
-    return _precedes(<const Entry*>b, <const Entry*>a) - _precedes(<const Entry*>a, <const Entry*>b)
 
 
 @cython.final
@@ -98,22 +86,7 @@ cdef class Batch:
         return 0
 
     cdef void sort_row(self, int64_t first) noexcept nogil:
-        """Orders the entries from `first` on, so that the order of a row's keys cannot change a rounding."""
-        cdef Entry* entries = self.entries + first
-        cdef Entry moving
-        cdef int64_t i, j, count = self.size - first, moves = 0
-        for i in range(1, count):
-            if entries[i].field > entries[i - 1].field or not _precedes(&entries[i], &entries[i - 1]):
-                continue
-            if moves > MAX_MOVES * count:
-                qsort(entries, count, sizeof(Entry), _compare)
-                return
-            moving, j = entries[i], i
-            while j > 0 and _precedes(&moving, &entries[j - 1]):
-                entries[j] = entries[j - 1]
-                j -= 1
-            entries[j] = moving
-            moves += i - j
+        sort_entries(self.entries + first, self.size - first)
 
     cdef int mark_absent(self, int field) except -1 nogil:
         self.reserve(1)

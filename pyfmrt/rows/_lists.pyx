@@ -17,6 +17,8 @@ import numpy as np
 
 from pyfmrt.errors import InputError, short_repr
 
+include "listed_items.pxi"
+
 ROLES = ("plain", "sum", "mean", "length", "vector", "continued", "time")
 
 
@@ -51,79 +53,6 @@ cdef int _refuse_continued(Lists lists, int number) except -1 with gil:
     raise InputError(f"field {short_repr(lists._names[number])}: it continues the vector before it, and takes no value")
 
 
-cdef int64_t _given(const Entry* entries, int64_t count, int number, uint64_t* key) noexcept nogil:
-    """How many items the field has, and the last one's key."""
-    cdef int64_t i, found = 0
-    for i in range(count):
-        if entries[i].field == number and not entries[i].flags & ABSENT:
-            key[0] = entries[i].key
-            found += 1
-    return found
-
-
-cdef void _pool(const Field* field, const Listing* listing, Entry* items, int64_t size, uint64_t length) noexcept nogil:
-    """A length beyond the list, as of one that was cut short, still divides a mean."""
-    cdef bint padded = listing.length_field < 0, counts
-    cdef int64_t i
-    if padded:
-        length = 0
-        for i in range(size):
-            length += items[i].key != 0
-    cdef float value = 1.0 / length if listing.role == MEAN and length else 1
-    for i in range(size):
-        counts = items[i].key != 0 if padded else <uint64_t>i < length
-        items[i] = Entry(key=integer_key(field, items[i].key), value=value * counts, field=field.number, flags=0)
-
-
-cdef void _spread(const Field* field, const Listing* listing, Entry* items, int64_t count) noexcept nogil:
-    cdef int64_t i
-    for i in range(count):
-        items[i].key, items[i].field = integer_key(field, i), field.number + i // listing.width
-
-
-cdef int _rewrite(
-    Lists lists, const Field* field, Batch batch, int64_t first, int64_t end, int64_t start, int64_t stop
-) except -1 nogil:
-    """One field's items lie from start to stop, in the row from first to end. An item is dropped by a value of 0."""
-    cdef const Listing* listing = &lists.listings[field.number]
-    cdef Entry* items = batch.entries + start
-    cdef int64_t at, count = 0 if items.flags & ABSENT else stop - start
-    cdef uint64_t unused, length = items.key
-    cdef int other, spanned = 1
-    if listing.role == CLOCK:
-        batch.reserve(count)
-        for at in range(start, start + count):
-            split_time(field, &batch.entries[at], &batch.entries[batch.size])
-            batch.size += 1
-        return 0
-    if listing.role == CONTINUED:
-        items.flags = 0
-        return _refuse_continued(lists, field.number) if count else 0
-    if listing.role == LENGTH:
-        for other in range(lists._count):
-            if lists.listings[other].length_field != field.number:
-                continue
-            if length and not _given(batch.entries + first, end - first, other, &unused):
-                _refuse_apart(lists, other)
-            if batch.marks_absent:
-                batch.mark_absent(other)
-        return 0
-    if listing.role == NUMBERS:
-        spanned = 1 + max(listing.size - 1, 0) // listing.width
-        if count == listing.size or listing.size == 0:
-            _spread(field, listing, items, count)
-        elif count:
-            _refuse_count(lists, field.number, count)
-    elif count:
-        if listing.length_field >= 0 and _given(batch.entries + first, end - first, listing.length_field, &length) != 1:
-            _refuse_apart(lists, field.number)
-        _pool(field, listing, items, count, length)
-    if batch.marks_absent:  # a candidate of zeros still hides the context's value
-        for other in range(field.number, field.number + spanned):
-            batch.mark_absent(other)
-    return 0
-
-
 @cython.final
 @cython.auto_pickle(False)
 cdef class Lists:
@@ -142,18 +71,17 @@ cdef class Lists:
 
     cdef int resolve(self, const Field* fields, Batch batch, int64_t first) except -1 nogil:
         """Rewrites the row that starts at `first`, in which each field's items still lie together and in order."""
-        cdef int64_t i, start, stop = first, kept = first, end = batch.size
-        cdef int number
-        cdef Entry entry
-        while stop < end:
-            start, number = stop, batch.entries[stop].field
-            while stop < end and batch.entries[stop].field == number:
-                stop += 1
-            if self.listings[number].role != PLAIN:
-                _rewrite(self, &fields[number], batch, first, end, start, stop)
-        for i in range(first, batch.size):
-            entry = batch.entries[i]
-            batch.entries[kept] = entry
-            kept += (entry.value != 0 or entry.flags & ABSENT != 0) and self.listings[entry.field].role != LENGTH
-        batch.size = kept
+        cdef ListedRow row
+        row.fields, row.listings, row.field_count = fields, self.listings, self._count
+        row.marks_absent, row.entries, row.size = batch.marks_absent, batch.entries + first, batch.size - first
+        batch.reserve(added_entries(&row))
+        row.entries = batch.entries + first
+        cdef ListStatus status = rewrite_items(&row)
+        if status == WRONG_COUNT:
+            return _refuse_count(self, row.refused_field, row.refused_count)
+        if status == LENGTH_APART:
+            return _refuse_apart(self, row.refused_field)
+        if status == CONTINUATION_GIVEN:
+            return _refuse_continued(self, row.refused_field)
+        batch.size = first + row.size
         return 0

@@ -1,11 +1,10 @@
 """One value to one entry, by its field's kind. Requests, tables and files all tokenise here."""
 
-from cpython.exc cimport PyErr_Clear
-from cpython.mem cimport PyMem_Free
 from libc.math cimport fabs, floor, frexp, isinf, isnan, log, rint
 from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint64_t
-from libc.stdlib cimport free, malloc, strtod
-from libc.string cimport memchr, memcmp, memcpy, strlen
+from libc.stdio cimport snprintf
+from libc.stdlib cimport atoi, free, malloc, strtod
+from libc.string cimport memchr, memcmp, memcpy, memmove, strlen
 
 from pyfmrt.kernels._types cimport RAW_ID, Entry
 from pyfmrt.rows._hash cimport xxh64
@@ -13,9 +12,6 @@ from pyfmrt.rows._times cimport NO_TIME, hour_of_week, time_of_number, time_of_t
 
 from pyfmrt.errors import short_repr
 
-
-cdef extern from "Python.h":
-    char* float_text "PyOS_double_to_string"(double number, char format, int precision, int flags, int* kind)
 
 cdef enum:
     MAX_DIGITS = 40  # further ones cannot change a float32, and hardly ever a double
@@ -300,15 +296,50 @@ cdef TokenStatus _from_edges(const Field* field, double number, Entry* entry) no
     return emit(field, _integer_key(field, c'e', low, False), 1, 0, entry)
 
 
-cdef TokenStatus _from_fraction(const Field* field, double number, Entry* entry) noexcept with gil:
-    """Not through `repr`, which runs signal handlers: callers hold borrowed pointers, and cannot raise."""
-    cdef char* text = float_text(number, c'r', 0, 0, NULL)
-    if text == NULL:
-        PyErr_Clear()
-        return OUT_OF_MEMORY
-    cdef TokenStatus status = from_text(field, text, strlen(text), entry)
-    PyMem_Free(text)
-    return status
+cdef uint64_t _shortest_digits(double size, int* exponent) noexcept nogil:
+    """The fewest digits that, times ten to the exponent, read back as this positive number. Of those, the nearest."""
+    cdef char text[48]
+    cdef uint64_t digits = 0, tried
+    cdef int at, count
+    for count in range(1 if size < 1e-307 else 15, DOUBLE_DIGITS + 1):  # a normal double keeps any 15 digits
+        snprintf(text, sizeof(text), "%.*e", count - 1, size)
+        digits = at = 0
+        while text[at] != c'e':
+            if is_digit(text[at]):  # the decimal mark is the locale's
+                digits = digits * 10 + (text[at] - c'0')
+            at += 1
+        exponent[0] = atoi(text + at + 1) - count + 1
+        for tried in range(digits, digits + 2):  # doubles lie further apart above a power of two than below it
+            snprintf(text, sizeof(text), "%llue%d", <unsigned long long>tried, exponent[0])
+            if strtod(text, NULL) == size:
+                return tried
+    return digits
+
+
+cdef TokenStatus _from_fraction(const Field* field, double number, Entry* entry) noexcept nogil:
+    """The token is what Python's `repr` writes for the number, which is not whole."""
+    cdef char text[48]
+    cdef int exponent, size
+    cdef uint64_t digits = _shortest_digits(fabs(number), &exponent)
+    while digits % 10 == 0:
+        digits, exponent = digits // 10, exponent + 1
+    cdef char* end = text + 32
+    cdef char* start = _digits_before(end, digits, False)
+    cdef int power = <int>(end - start) + exponent - 1  # of the first digit
+    if power < -4:
+        size = snprintf(end, 16, "e-%02d", -power)
+        end, power = end + size, 0
+    while power < 0:
+        start, power = start - 1, power + 1
+        start[0] = c'0'
+    if start + power + 1 < text + 32:
+        memmove(start - 1, start, power + 1)
+        start[power] = c'.'
+        start -= 1
+    if number < 0:
+        start -= 1
+        start[0] = c'-'
+    return emit(field, xxh64(start, end - start, field.seed), 1, 0, entry)
 
 
 cdef TokenStatus from_float(const Field* field, double number, Entry* entry) noexcept nogil:

@@ -10,21 +10,14 @@ from libc.stdint cimport int64_t, uint64_t
 
 from pyfmrt.table._index cimport mix64
 
-cdef double NEGLIGIBLE = 1e-9  # a model with less weight is not scored
+include "shares.pxi"
+
 cdef double SELECT_EAGERNESS = 4 * M_LN2  # the rate times the gap; a change over has to outweigh the share
 cdef double MAX_FACTOR = 1e100  # of a rate or a difference in loss, so that their products stay finite
 
 
 cdef inline double _log_sum(double a, double b) noexcept nogil:
     return max(a, b) + log1p(exp(-fabs(a - b)))
-
-
-cdef double _complexity(bint selects, double rounds) noexcept nogil:
-    """The log of how many ways there are to use the two models: one of them throughout, or one change over."""
-    if not selects:
-        return M_LN2
-    cdef double share = 1 / (rounds - 1)
-    return 2 * M_LN2 - log(share) - (1 - share) / share * log1p(-share)
 
 
 @cython.final
@@ -35,17 +28,12 @@ cdef class Hedge:
     ):
         self.selects, self.horizon, self._seed = selects, horizon, seed
         self.rounds, self.lead, self.gap = rounds, lead, gap
-        self.rate = sqrt(8 * _complexity(selects, horizon) / horizon) if horizon else rate
+        self.rate = hedge_rate(selects, horizon, rate)
         self._settle()
 
     cdef void _settle(self) noexcept nogil:
-        """The draw depends on the seed and the round alone, so a replay makes the same one."""
-        cdef double weight = 1 / (1 + exp(-self.rate * self.lead))
-        self.weight = weight
-        if self.selects:
-            self.share = (mix64(mix64(self.rounds + 1) + self._seed) >> 11) < weight * 2.0**53
-        else:
-            self.share = 0 if weight < NEGLIGIBLE else 1 if weight > 1 - NEGLIGIBLE else weight
+        self.weight = old_weight(self.rate, self.lead)
+        self.share = old_share(self.selects, self.weight, self.rounds, self._seed)
 
     cdef void observe(self, double old_loss, double new_loss) noexcept nogil:
         cdef double excess = max(-MAX_FACTOR, min(new_loss - old_loss, MAX_FACTOR))
