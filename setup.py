@@ -22,6 +22,7 @@ else:
 QUICK = ["-O1"] if os.environ.get("PYFMRT_QUICK") == "1" else []
 # Cython's own helpers are compiled once. A copy in each module would make the build half as long again.
 HELPERS = "pyfmrt._cython_helpers"
+LIBRARY = Path("pyfmrt/capi")  # holds no module: tools/build_lib.py builds it
 JOBS = int(os.environ.get("PYFMRT_JOBS") or os.cpu_count() or 1)
 DIRECTIVES = {
     "language_level": 3,
@@ -42,7 +43,7 @@ def extension(name: str, source: Path, flags: list[str]) -> Extension:
         name,
         [str(source)],
         include_dirs=["pyfmrt"],
-        depends=[str(header) for header in Path("pyfmrt").rglob("*.h")],
+        depends=[str(header) for header in Path("pyfmrt").rglob("*.h") if header.parent != LIBRARY],
         extra_compile_args=FLAGS + flags,
         extra_link_args=SANITIZERS,
     )
@@ -63,7 +64,8 @@ def translated(extensions: list[Extension], folder: str) -> list[Extension]:
 def modules() -> list[Extension]:
     kernels = Path("pyfmrt/_kernels.pyx")
     sources = {".".join(path.with_suffix("").parts): path for path in sorted(Path("pyfmrt").rglob("*.pyx"))}
-    common = [extension(name, source, QUICK) for name, source in sources.items() if source != kernels]
+    sources = {name: source for name, source in sources.items() if source != kernels and source.parent != LIBRARY}
+    common = [extension(name, source, QUICK) for name, source in sources.items()]
     found = translated([extension(HELPERS, Path("pyfmrt/_cython_helpers.c"), QUICK), *common], "common")
     for name, flags in INSTRUCTION_SETS.items():
         found += translated([extension(f"pyfmrt._kernels_{name}", kernels, flags)], name)

@@ -204,8 +204,7 @@ cdef float _multiplier(object value) except? -1:
     return <float>number if status == TOKEN else 0
 
 
-cdef inline float _compressed(float value) noexcept nogil:
-    return value if fabs(value) <= 1 else copysign(1 + log(fabs(value)) / 4, value)
+include "compression.pxi"
 
 
 cdef bint _is_sequence(object value) except -1:

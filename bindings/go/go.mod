@@ -1,0 +1,3 @@
+module pyfmrt
+
+go 1.21

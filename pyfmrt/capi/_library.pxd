@@ -1,0 +1,2 @@
+include "../rows/_tokens.pxd"
+include "../engine/_forward.pxd"

@@ -1,0 +1,177 @@
+"""The library's scores are Python's, and it refuses the rows that Python refuses."""
+
+import json
+import random
+from ctypes import byref, c_double, c_size_t, c_void_p
+
+import pytest
+
+import pyfmrt
+from pyfmrt.rows.kinds import FirstBinned, Kind
+from pyfmrt.table.layout import STORAGE_TYPES
+from support import switches
+from support.helpers import ROOT
+from support.library import BAD_ARGUMENT, BAD_VALUE, CModel, RefusedError, Value, array, call, lib
+from support.samples import KINDS
+
+MODELS = ROOT / "models"
+WORDS = ["espn", "naïve", "東京", "🙂", " espn ", "a\r\nb", "a\nb", "a\0b", "x" * 70, "TRUE", "True", "\\N", "", None]
+WORDS += ["14", 14, "14.0", 14.0, "0.50", 0.5, 0.1, "1e-05", 1e-05, -2.75, "007", "(0.0, 30.0]", "2024-03-01T09:30Z"]
+NUMBERS = [0, 1, 2, 2.0001, 3, "27", 5000, "9999", "10000", 0.32, "0.32", "-1.5", " 7 ", "1E2", "NA", "", None, "true"]
+SMALL = [0, 1, -1.5, 0.32, "0.32", "2", "-.5", "1e-2", "null", "", None, float("nan"), 3.5]
+EDGES = [0.7, "0.7", 0.699999988079071, 0.6999, 1, "1.0", 5, 4.999999, "20", 21, -3, None]
+TIMES = ["2024-03-01 09:30:00", "2024/03/02", 1709285400, "1709285400000", "20240301093000", "NaT", None]
+FIELDS = {  # a kind, its values, and how several may be given
+    "token": ("categorical", WORDS, (list, dict)),
+    "größe": (Kind("categorical"), WORDS, (list, dict)),
+    "bins": ("binned", NUMBERS, (list, dict)),
+    "first bins": (Kind("binned"), NUMBERS, (list,)),
+    "number": ("numeric", SMALL, ()),
+    "edges": (pyfmrt.Binned([0.7, 1, 5, 20]), EDGES, (list,)),
+    "first edges": (FirstBinned([0.7, 1, 5, 20]), EDGES, (list,)),
+    "id": ("id", [0, 7, "7", "7.0", 2**40, str(2**64 - 1), "", None], (list, dict)),
+    "time": ("time", TIMES, (list,)),
+    "split": ("token split |", ["a|b", "b| a |a", '["a", "é", null]', "[]", "", "|", "1.0|true", 3, None], ()),
+    "split bins": ("log-bins split ;", ["1;30", "[2, 3]", "", 4], ()),
+    "vector": ("vector of 3", ["1|0|-2", "[0.5, 1, 2]", "1 2 3", [0.5, None, 2], [0, 0, 0], "1||2", "", None], ()),
+    "any vector": ("vector", ["1", "0.5|2", [1, -1, 0.5, 2], None], ()),
+    "mean": ("mean", [[1, 2, 0], [0, 0], [3], None], ()),
+    "dense": ("vector:2/1", [[0.5, 1], [0, 2], None], ()),
+    "dense 2": ("continued", [None], ()),
+}
+SETTINGS = [{}, {"normalize": True, "k": 5}, {"task": "regression"}, {"buckets": 61, "negative_rate": 0.1, "k": 16}]
+
+
+def random_row(chance):
+    row = {}
+    for name in chance.sample(list(FIELDS), chance.randrange(len(FIELDS) + 1)):
+        _, values, forms = FIELDS[name]
+        form, several = chance.choice([None, None, *forms]), chance.choices(values, k=chance.randrange(4))
+        weighted = {value: chance.choice([0, 0.25, 1, -2]) for value in several} if form is dict else None
+        row[name] = several if form is list else weighted if form is dict else chance.choice(values)
+    return row
+
+
+def opened(model, path):
+    model.save(path)
+    return CModel(path)
+
+
+def check_agreement(ours, theirs, rows):
+    assert [ours.score(row) for row in rows] == pytest.approx([theirs.score(row) for row in rows], abs=1e-6)
+    prepared = ours.prepare(rows)
+    for context, select in zip(rows, [None, [3, 0, 3], None, []], strict=False):
+        expected = theirs.score_candidates(context, rows, select=select).tolist()
+        assert ours.score_candidates(context, prepared, select) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("number", range(len(SETTINGS)))
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_rows_of_every_kind(kind, number, tmp_path):
+    chance, settings = random.Random(f"{kind} {number}"), dict(SETTINGS[number])
+    if kind == "linear":
+        settings.pop("k", None)
+    model = KINDS[kind]({name: kind for name, (kind, *_) in FIELDS.items()}, **settings)
+    for _ in range(300):
+        model.learn(random_row(chance), chance.randrange(2))
+    for dtype in (None, *STORAGE_TYPES):
+        stored, rows = model.freeze(dtype) if dtype else model, [random_row(chance) for _ in range(60)]
+        assert len({stored.score(row) for row in rows}) > 40
+        check_agreement(opened(stored, tmp_path / "model"), stored, rows)
+
+
+@pytest.mark.parametrize("simd", pyfmrt.kernels._dispatch.available())
+def test_the_test_vectors_on_each_instruction_set(simd, monkeypatch):
+    monkeypatch.setenv("PYFMRT_SIMD", simd)
+    for entry in json.loads((MODELS / "vectors.json").read_text()):
+        model, vectors = CModel(MODELS / entry["model"]), entry["vectors"]
+        scores = [model.score(vector["row"]) for vector in vectors]
+        assert scores == pytest.approx([vector["score"] for vector in vectors], abs=1e-6)
+
+
+def test_the_first_releases_files():
+    expected = json.loads((MODELS / "stored" / "expected.json").read_text())
+    names = [name for name in expected if name.endswith(".fmrt") and "recommender" not in name]
+    assert len(names) >= 7
+    for name in [*names, "feed"]:
+        model = CModel(MODELS / "stored" / name)
+        for case in expected[name]:
+            assert model.score(case["row"]) == pytest.approx(case["score"], abs=1e-6), name
+
+
+@pytest.mark.parametrize("mode", ["combine", "select"])
+@pytest.mark.parametrize("phase", ["overlap", "cut_over"])
+@pytest.mark.parametrize("kind", ["ffm", "deepfm"])
+def test_switches(kind, phase, mode, tmp_path):
+    switch = switches.switch_in(phase, kind, mode, on_unknown_field="error")
+    check_agreement(opened(switch, tmp_path / "switch"), switch, switches.both_spaces(20, seed=9)[0])
+
+
+def test_a_private_model_compresses_large_values(tmp_path):
+    model = pyfmrt.FM({"spend": "numeric", "tag": "categorical"}, buckets=16, optimizer=pyfmrt.DPAdam(8, 1e-5))
+    rows = [{"spend": spend, "tag": {"a": -spend}} for spend in (0.5, 3, 1e4, -80)]
+    model.fit(rows * 100, [0, 1, 1, 0] * 100)
+    check_agreement(opened(model, tmp_path / "model"), model, rows)
+
+
+def test_a_row_longer_than_the_memory_made_ahead(tmp_path):
+    model, tags = pyfmrt.FFM({"tags": "token split |", "ad": "categorical"}), [f"t{tag}" for tag in range(3000)]
+    rows = [{"tags": "|".join(tags[:count]), "ad": tags[count:]} for count in (0, 1, 700, 2999)]
+    model.learn_many(rows, [0, 1, 0, 1])
+    check_agreement(opened(model, tmp_path / "model"), model, rows)
+
+
+@pytest.mark.filterwarnings("ignore:the model has no field")
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"number": "cheap"}, 'field "number": "cheap" is not a number'),
+        ({"number": 1e16}, "is beyond 1e.15"),
+        ({"bins": float("inf")}, "is infinite"),
+        ({"token": 1e17}, "lost digits"),
+        ({"token": {"a": float("inf")}}, "is infinite"),
+        ({"id": "-1"}, "not an id"),
+        ({"time": "noon"}, "not a time"),
+        ({"time": {"2024-03-01": 2}}, "no weights"),
+        ({"vector": [1, 2]}, "takes 3 numbers, not 2"),
+        ({"dense 2": 1}, "continues the vector"),
+        ({"other": "a"}, "nor any of the others"),
+        ({"First_Bins": 1, "id": 1}, 'spelled "first bins"'),
+    ],
+)
+def test_bad_rows_are_refused_as_in_python(row, cause, tmp_path):
+    model = pyfmrt.FM({name: kind for name, (kind, *_) in FIELDS.items()})
+    ours = opened(model, tmp_path / "model")
+    with pytest.raises(pyfmrt.InputError):
+        model.score(row)
+    with pytest.raises(RefusedError, match=cause) as caught:
+        ours.score(row)
+    assert caught.value.code == BAD_VALUE
+    assert ours.score({"id": 1, "other": "a"}) == pytest.approx(model.score({"id": 1}))
+
+
+def test_bad_arguments():
+    model, other = CModel(MODELS / "ffm.fmrt"), CModel(MODELS / "ffm.fmrt")
+    ads, score, out = model.prepare([{"ad": "ad-3"}])[0], byref(c_double()), byref(c_void_p())
+    ad = lib.pyfmrt_field(model.handle, b"ad")
+    for function, *arguments in [
+        (lib.pyfmrt_open, None, out),
+        (lib.pyfmrt_open, b"model", None),
+        (lib.pyfmrt_refresh, None, None),
+        (lib.pyfmrt_score, None, None, 0, score),
+        (lib.pyfmrt_score, model.handle, None, 1, score),
+        (lib.pyfmrt_score, model.handle, None, 0, None),
+        *((lib.pyfmrt_score, model.handle, Value(field, 1, b"a", 1), 1, score) for field in (-1, 999, 2**31 - 1)),
+        (lib.pyfmrt_score, model.handle, Value(ad, 1, b"a", 2**64 - 1), 1, score),
+        (lib.pyfmrt_prepare, model.handle, None, None, 1, out),
+        (lib.pyfmrt_prepare, model.handle, None, array(c_size_t, [0, 1]), 1, out),
+        (lib.pyfmrt_prepare, model.handle, Value(ad, 1), array(c_size_t, [1, 0]), 1, out),
+        (lib.pyfmrt_score_candidates, model.handle, None, 0, None, None, 0, score),
+        (lib.pyfmrt_score_candidates, model.handle, None, 0, ads, None, 0, None),
+        (lib.pyfmrt_score_candidates, model.handle, None, 0, ads, array(c_size_t, [1]), 1, score),
+        (lib.pyfmrt_score_candidates, other.handle, None, 0, ads, None, 0, score),
+    ]:
+        with pytest.raises(RefusedError, match=r"\w") as caught:
+            call(function, *arguments)
+        assert caught.value.code == function(*arguments, None) == BAD_ARGUMENT
+    assert {lib.pyfmrt_field(model.handle, name) for name in (None, b"")} == {-1}
