@@ -9,7 +9,7 @@ IN_PARALLEL := --numprocesses $(WORKERS) --dist loadgroup
 # Tests start many interpreters, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build demo quick test lint build-sanitized sanitize sanitize-quick bench packaging lowest clean
+.PHONY: build demo quick test lib toolchains test-lib test-c test-bindings lint build-sanitized sanitize sanitize-quick bench packaging lowest clean
 .PRECIOUS: .venv/.group-%
 
 build: .venv/.built
@@ -23,6 +23,22 @@ quick: build .venv/.group-test $(BIN)/redis-server
 
 test: build .venv/.group-test $(BIN)/redis-server
 	$(BIN)/python -m pytest $(IN_PARALLEL)
+
+# libpyfmrt, in build/libpyfmrt: see docs/c-library.md.
+lib: .venv/.installed
+	$(BIN)/python tools/build_lib.py
+
+test-lib: test-c test-bindings
+
+toolchains:
+	$(MAKE) -C bindings toolchains
+
+test-c: lib toolchains build .venv/.group-test
+	$(BIN)/python tools/build_lib.py address thread unoptimised
+	PATH="$(CURDIR)/.venv/toolchains/bin:$$PATH" PYFMRT_TEST_LIB=1 $(BIN)/python -m pytest tests/capi
+
+test-bindings: lib
+	$(MAKE) -C bindings test
 
 build-sanitized: .venv/.group-build
 	$(SANITIZE) --build-only
