@@ -175,7 +175,9 @@ cdef int read_schema(Schema* schema, Value header, int version, const uint8_t* s
     schema.listings = <Listing*>zeroed(fields.count, sizeof(Listing), fault)
     schema.names = <Name*>zeroed(fields.count, sizeof(Name), fault)
     schema.signatures = <uint64_t*>zeroed(fields.count, sizeof(uint64_t), fault)
-    schema.count = 0 if fault.code else fields.count
+    if fault.code:
+        return fault.code
+    schema.count = fields.count
     for i in range(schema.count):
         field, name, kind = &schema.fields[i], member(stored, "name"), member(stored, "kind")
         if name.type == TEXT and name.count:
