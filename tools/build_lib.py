@@ -60,7 +60,7 @@ def build(variant: str) -> None:
         include_path=[".", "pyfmrt"],
         quiet=True,
     )
-    units = [("library", "_library.c", "pyfmrt_*", [])]
+    units: list[tuple[str, str, str, list[str]]] = [("library", "_library.c", "pyfmrt_*", [])]
     units += [(name, "_scoring_kernels.c", "list_*", [*sets[name], f"-DLIST_KERNELS=list_{name}"]) for name in sets]
 
     def compiled(name: str, source: str, exported: str, own_flags: list[str]) -> Path:

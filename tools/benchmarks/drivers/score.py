@@ -9,7 +9,7 @@ import pyfmrt
 
 path, table, *binned = sys.argv[1:]
 with open(table) as file:
-    (_, *names), *lines = (line.rstrip("\n").split(",") for line in file)
+    (_label, *names), *lines = (line.rstrip("\n").split(",") for line in file)
 rows = [dict(zip(names, cells[1:], strict=True)) for cells in lines]
 if not os.path.exists(path):
     trained = pyfmrt.FFM({name: "binned" if name in binned else "categorical" for name in names})
