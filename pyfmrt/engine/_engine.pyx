@@ -12,7 +12,7 @@ from pyfmrt.engine._auction cimport Candidates
 from pyfmrt.engine._forward cimport (
     IDENTITY, ModelView, Workspace, bucket_key, output, raw_score, reserve, score_rows, sums_of,
 )
-from pyfmrt.engine._learning cimport Example, LabelledBatch, fields_used, learn_row, learn_rows
+from pyfmrt.engine._learning cimport Example, LabelledBatch, OptimizerParams, fields_used, learn_row, learn_rows
 from pyfmrt.kernels._dispatch cimport chosen_kernels
 from pyfmrt.kernels._types cimport NO_FIELD, RAW_ID, Entry, FeatureState
 from pyfmrt.rows._batch cimport Batch
@@ -184,8 +184,11 @@ cdef class Engine:
         double[::1] out,
         int64_t start,
         int64_t stop,
+        float rate_scale=1,
+        float min_factor_l2=0,
     ) -> None:
         """Learns rows order[start:stop], whose labels and weights are checked. `weights` and `order` may be None."""
+        cdef OptimizerParams params = self.params
         cdef Workspace space = borrow(self)
         cdef Table table = self.table
         cdef Status status
@@ -204,8 +207,12 @@ cdef class Engine:
             fields = max(fields, fields_used(&labelled, start, stop))
         cdef ModelView view = view_of(self, table, fields, False)
         reserve(&space.work, &view.shape, batch.longest)
+        params.learning_rate *= rate_scale
+        params.factor_rate *= rate_scale
+        params.network_rate *= rate_scale
+        params.factor_l2 = max(params.factor_l2, min_factor_l2)
         with nogil:
-            status = learn_rows(&view, &self.params, &labelled, start, stop, &out[0], &space.work)
+            status = learn_rows(&view, &params, &labelled, start, stop, &out[0], &space.work)
         table.raise_for(status)
         give_back(self, space)
 

@@ -35,7 +35,7 @@ class OrderTest:
     """Whether a block's mean label has differed from that of the blocks before it, by more than chance."""
 
     def __init__(self) -> None:
-        self.is_ordered = self.is_complete = False
+        self.is_ordered = False
         self._rows, self._mean, self._squares = 0, 0.0, 0.0
 
     def add(self, labels: NDArray[np.float64]) -> None:

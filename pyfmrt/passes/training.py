@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyfmrt import limits
 from pyfmrt.data.blocks import Block, Floats, Labels, Source
@@ -22,6 +23,7 @@ from pyfmrt.passes.block_cache import BlockCache
 from pyfmrt.passes.epochs import Epoch, Observer, checked_epochs, run_epochs
 from pyfmrt.passes.erasures import ErasureLog
 from pyfmrt.passes.metrics import MeanLoss
+from pyfmrt.passes.schedule import Schedule
 from pyfmrt.passes.scoring import score_block
 from pyfmrt.passes.shuffling import ShuffleFile, shuffled
 from pyfmrt.settings import Settings
@@ -29,6 +31,8 @@ from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.table._table import Table
 from pyfmrt.util.parallel import checked_threads, run_slices
+
+_MIN_SLICES = 64  # of a block in `fit`, as the rates change only between slices
 
 
 def label_need(settings: Settings) -> Labels:
@@ -85,6 +89,7 @@ class Trainer:
         self._fields = len(engine.schema)  # as of the last row learned
         self._weight_unit = 0.0
         self._shuffle_file: ShuffleFile | None = None
+        self._schedule = Schedule(engine.settings.optimizer.factor_l2)
 
     def _is_new(self, table: Table) -> bool:
         return table.count == 0 and table.totals == self._settings.new_table().totals
@@ -131,16 +136,16 @@ class Trainer:
                 engine.replace_schema(schema, before)
             raise
 
-    def _learn(self, block: Block, field_counts: dict[int, int], order: Any = None) -> Floats:
+    def _learn(self, block: Block, field_counts: dict[int, int]) -> Floats:
         """`field_counts` makes a batch that adds fields learn as its rows would one by one."""
         batch = block.batch
         self._engine.apply_unknown_policy(batch.unknown, batch.unknown_count, True)
         labels, scores = self._targets(block), np.empty(batch.rows)
         starts = [min(max(start, 0), batch.rows) for start in field_counts]
         for start, stop, fields in zip(starts, [*starts[1:], batch.rows], field_counts.values(), strict=True):
-            adds = start < stop and fields > self._fields and order is None
+            adds = start < stop and fields > self._fields
             before = self._engine.score_without(batch, start, self._fields) if adds else None
-            work = partial(self._engine.learn_slice, batch, fields, labels, block.weights, order, scores)
+            work = partial(self._engine.learn_slice, batch, fields, labels, block.weights, None, scores)
             run_slices(work, start, stop, block.slice_rows, self._threads)
             if before is not None:  # a new field's tokens may have weights already: a bucket's, or a known id's
                 scores[start], self._fields = before, fields
@@ -165,6 +170,19 @@ class Trainer:
         with np.errstate(over="ignore"):
             return block._replace(weights=np.minimum(block.weights / (self._weight_unit or 1), limits.MAX_MAGNITUDE))
 
+    def _learn_shuffled(self, train: BlockCache, block: Block, order: NDArray[np.int64], done: int) -> Floats:
+        """`done` rows of the epoch came before. While its length is not known, any block may be the last."""
+        batch, labels, scores = block.batch, self._targets(block), np.empty(block.batch.rows)
+        fields, (before, total) = len(train.schema), (done, train.rows) if train.rows else (0, batch.rows)
+        self._engine.apply_unknown_policy(batch.unknown, batch.unknown_count, True)
+
+        def work(start: int, stop: int) -> None:
+            adjustment = self._schedule.at((before + (start + stop) / 2) / total, batch.size / batch.rows)
+            self._engine.learn_slice(batch, fields, labels, block.weights, order, scores, start, stop, *adjustment)
+
+        run_slices(work, 0, batch.rows, min(block.slice_rows, batch.rows // _MIN_SLICES + 1), self._threads)
+        return scores
+
     def _counted(self, train: BlockCache) -> Iterator[Block]:
         for block in train:
             self._engine.apply_unknown_policy(block.batch.unknown, block.batch.unknown_count, True)
@@ -188,7 +206,7 @@ class Trainer:
                 clicks.add(block)
                 if not rows:
                     diagnostics.warn_of_leaks(train.schema, block, order)
-            loss.add(block, self._learn(self._in_weight_units(block), {0: len(train.schema)}, order))
+            loss.add(block, self._learn_shuffled(train, self._in_weight_units(block), order, rows))
             rows += block.batch.rows
             observer.progress(number, block.progress, rows)
             del block
@@ -209,7 +227,9 @@ class Trainer:
             if number == 1 and self._settings.binary:
                 clicks.add(block)
         clicks.warn_if_none("validation rows", "they cannot tell a good model from a bad one")
-        return epoch | loss.of_validation()
+        epoch |= loss.of_validation()
+        self._schedule.follow(epoch["train_loss"], epoch["criterion"])
+        return epoch
 
     def fit(
         self, rows: Any, labels: Any, weights: Any, valid: Any, epochs: int | None, observer: Observer

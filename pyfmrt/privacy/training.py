@@ -39,7 +39,7 @@ class PrivateTrainer(Trainer):
         weights = np.ones(block.batch.rows) if block.weights is None else block.weights
         return LabelledRows(block.batch, self._targets(block), weights)
 
-    def _learn(self, block: Block, field_counts: dict[int, int], order: Any = None) -> Floats:
+    def _learn(self, block: Block, field_counts: dict[int, int]) -> Floats:
         rows, files, self._files = self._checked(block), self._files, []
         self._engine.table.ledger.share_online(self._optimizer)
         self._batcher.repeats.note(files + repeats.batch_marks(rows.batch, rows.labels))

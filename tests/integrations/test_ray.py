@@ -107,7 +107,7 @@ def dying(marker, always=False):
     learn_shard = workers.learn_shard
 
     def task(settings, fields, shard, threads, start):
-        learn = Trainer._learn
+        learn = Trainer._learn_shuffled
 
         def learn_and_die(*arguments):
             learn(*arguments)
@@ -115,7 +115,7 @@ def dying(marker, always=False):
             os.kill(os.getpid(), signal.SIGKILL)
 
         doomed = always or (start.totals["rows"] and shard.parts[0].path.endswith("2.csv") and not marker.exists())
-        with mock.patch.object(Trainer, "_learn", learn_and_die if doomed else learn):
+        with mock.patch.object(Trainer, "_learn_shuffled", learn_and_die if doomed else learn):
             return workers.learn_shard(settings, fields, shard, threads, start)
 
     task.__name__ = learn_shard.__name__

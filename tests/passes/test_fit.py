@@ -69,7 +69,7 @@ def test_a_sorted_file_of_many_blocks_gives_a_calibrated_model(tmp_path, monkeyp
     for number, start in enumerate(range(0, len(rows), 10_000)):  # small files make small blocks
         part = rows.assign(click=clicks, weight=2).sort_values(order, kind="stable")[start : start + 10_000]
         part.to_csv(tmp_path / f"{number:02}.csv", index=False)
-    model, data = pyfmrt.FM(FIELDS, k=0), pyfmrt.read(tmp_path / "*.csv", label="click", weight="weight")
+    model, data = pyfmrt.FFM(FIELDS), pyfmrt.read(tmp_path / "*.csv", label="click", weight="weight")
     if has_learned:
         model.learn({"site": 0}, 0)
     assert [epoch["rows"] for epoch in model.fit(data, epochs=2)] == [len(rows)] * 2
