@@ -21,7 +21,8 @@ class BlockCache:
         self._source, self._need, self._threads = source, need, threads
         self._kept: Block | None = None
         self.order = OrderTest()
-        self.rows: int | None = None  # known after one pass
+        self.rows: int | None = None  # known after one pass, as is `block_count`
+        self.block_count = 0
         self.seen_once: set[str] = set()  # the unknown fields that only one row has, as of `check`
 
     def _read(self) -> Iterator[Block]:
@@ -35,15 +36,15 @@ class BlockCache:
         if self._kept is not None:
             yield self._kept
             return
-        only, rows = None, 0
-        for count, block in enumerate(self._read()):
-            only = block if count == 0 else None
+        only, rows, count = None, 0, 0
+        for count, block in enumerate(self._read(), 1):
+            only = block if count == 1 else None
             rows += block.batch.rows
             if self.rows is None and block.labels is not None:
                 self.order.add(np.maximum(block.labels, 0) if self._need == Labels.BINARY else block.labels)
             yield block
             del block  # or it would live on while the next is read
-        self._kept, self.rows = only, rows
+        self._kept, self.rows, self.block_count = only, rows, count
 
     def check(self) -> dict[str | int, int]:
         """Reads every row. Returns the unknown fields, each with the first row that has it."""

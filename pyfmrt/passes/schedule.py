@@ -5,7 +5,8 @@ from typing import NamedTuple
 _PEAK_RATE = 1.45  # annealing takes out the noise of larger steps, and they make up for the rows that it slows
 _MIN_RATE = 0.03
 _TAIL = 0.3  # the share of an epoch over which the rates fall
-_SLOWING = 0.5
+_SLOWING_UNDER_L2 = 0.8  # larger steps learn repeated rows by heart sooner
+_SLOWING_A_MISS = 0.5
 _L2_STEP = 0.004  # over a row's tokens, as the pair terms are
 _MIN_TRANSFER = 0.4  # of the training loss's relative fall, that the validation loss must share
 _TRANSFER_A_STEP = 0.2
@@ -31,7 +32,8 @@ class Schedule:
     def at(self, share: float, tokens: float) -> Adjustment:
         """For rows of about `tokens` tokens, `share` of the way through an epoch."""
         annealed = max(_PEAK_RATE * min((1 - share) / _TAIL, 1), _MIN_RATE)
-        return Adjustment(self._rate * annealed, self._l2_steps * self._l2_step / max(tokens, 2))
+        rate = self._rate * (_SLOWING_UNDER_L2 if self._l2_steps else 1)
+        return Adjustment(rate * annealed, self._l2_steps * self._l2_step / max(tokens, 2))
 
     def follow(self, train_loss: float | None, valid_loss: float | None) -> None:
         """Raises L2 while the model overfits, and lowers the rates if it then misses its best."""
@@ -46,5 +48,5 @@ class Schedule:
             steps = (_MIN_TRANSFER - transferred / learned) / _TRANSFER_A_STEP
             self._l2_steps = max(self._l2_steps + max(-_MOST_STEPS_DOWN, min(steps, _MOST_STEPS_UP)), 0)
             if steps > 0 and valid_loss >= self._least:
-                self._rate *= _SLOWING
+                self._rate *= _SLOWING_A_MISS
         self._least = min(self._least, valid_loss)

@@ -33,6 +33,7 @@ from pyfmrt.table._table import Table
 from pyfmrt.util.parallel import checked_threads, run_slices
 
 _MIN_SLICES = 64  # of a block in `fit`, as the rates change only between slices
+_SHORT_FILE_BLOCKS = 8  # up to which a file that repeats is worth its room on disk, even if no order shows
 
 
 def label_need(settings: Settings) -> Labels:
@@ -189,12 +190,21 @@ class Trainer:
             yield block
             del block
 
+    def _shuffle_on_disk(self, train: BlockCache, random: np.random.Generator) -> None:
+        with contextlib.ExitStack() as on_failure:
+            file = on_failure.enter_context(contextlib.closing(ShuffleFile()))
+            file.write(self._counted(train), self._settings.binary, random)
+            on_failure.pop_all()
+        self._shuffle_file = file
+
     def _train_epoch(self, number: int, train: BlockCache, observer: Observer) -> Epoch:
-        """A file that is longer than a block is learned as it is read, unless its order shows."""
+        """A file that is longer than a block is learned as it is read, unless its order shows or it repeats."""
         binary, random = self._settings.binary, np.random.default_rng([self._settings.seed, self._engine.table.rows])
         if train.order.is_ordered and self._shuffle_file is None:
-            self._shuffle_file = ShuffleFile()
-            self._shuffle_file.write(self._counted(train), binary, random)
+            self._shuffle_on_disk(train, random)
+        elif number == 2 and self._shuffle_file is None and 1 < train.block_count <= _SHORT_FILE_BLOCKS:
+            with contextlib.suppress(InputError):  # without room, shuffling each block will do
+                self._shuffle_on_disk(train, random)
         loss, clicks, rows = MeanLoss(self._settings), diagnostics.ClickCount(), 0
         for block in train if self._shuffle_file is None else self._shuffle_file.blocks(random):
             if train.order.is_ordered and self._shuffle_file is None:  # only a new model starts on unchecked rows

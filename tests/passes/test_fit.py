@@ -1,6 +1,8 @@
 """What `fit` does about weights, rates, sorted files, down-sampling and labels that are given away."""
 
+import tempfile
 import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -76,6 +78,20 @@ def test_a_sorted_file_of_many_blocks_gives_a_calibrated_model(tmp_path, monkeyp
     assert model.stats()["rows"] == 2 * len(rows) + has_learned
     assert model.score_many(rows).mean() == pytest.approx(rates.mean(), rel=0.03)
     assert error(model) < 0.2
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_a_short_file_that_repeats_is_shuffled_whole_if_there_is_room(tmp_path, monkeypatch, has_room):
+    monkeypatch.setattr(block_cache, "BUFFER_ENTRIES", 3000)
+    rows, _, clicks = log(1000)
+    for number in range(3):
+        rows.assign(click=clicks).to_csv(tmp_path / f"{number}.csv", index=False)
+    with mock.patch("tempfile.TemporaryFile", side_effect=tempfile.TemporaryFile if has_room else OSError) as opened:
+        data, model = pyfmrt.read(tmp_path / "*.csv", label="click"), pyfmrt.FFM(FIELDS)
+        model.fit(data)
+        assert opened.call_count == 0
+        assert [epoch["rows"] for epoch in model.fit(data, epochs=3)] == [3000] * 3
+    assert opened.call_count == 1
 
 
 @pytest.mark.parametrize("sampled_valid", [False, True])

@@ -42,9 +42,9 @@ def test_l2_rises_while_the_model_overfits_and_falls_while_it_does_not():
 
 
 def test_the_rates_halve_only_when_overfitting_has_cost_the_best_loss():
-    full = after([]).rate_scale
-    assert after([(0.5, 0.5), (0.4, 0.52)]).rate_scale == full / 2
-    assert after([(0.5, 0.5), (0.4, 0.49)]).rate_scale == full
+    full, wary = after([]).rate_scale, after([(0.5, 0.5)]).rate_scale
+    assert after([(0.5, 0.5), (0.4, 0.52)]).rate_scale == wary / 2
+    assert after([(0.5, 0.5), (0.4, 0.49)]).rate_scale == wary < full
     assert after([(0.5, 0.5), (0.3, 0.3), (0.29, 0.31)]).rate_scale == full
 
 
