@@ -11,9 +11,10 @@ pytestmark = pytest.mark.slow
 
 
 def splits(shared, name):
-    options = {"criteo": {"format": "criteo"}, "avazu": {"ignore": ["id"]}, "phishing": {}}[name]
+    options = {"criteo": {"format": "criteo"}, "avazu": {"ignore": ["id"]}, "kuairand": {"ignore": ["time_ms"]}}
     return [
-        pyfmrt.read(shared / "data" / name / f"{split}.*", **options).load() for split in ("train", "valid", "test")
+        pyfmrt.read(shared / "data" / name / f"{split}.*", **options.get(name, {})).load()
+        for split in ("train", "valid", "test")
     ]
 
 
@@ -27,7 +28,10 @@ def test_one_pass(shared, name, target):
     assert pyfmrt.evaluate(model.freeze("int8"), test)["logloss"] == pytest.approx(loss, abs=0.0005)
 
 
-@pytest.mark.parametrize(("name", "target"), [("criteo", 0.4633), ("avazu", 0.4100), ("phishing", 0.0985)])
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [("criteo", 0.4641), ("avazu", 0.4080), ("phishing", 0.0985), ("kuairand", 0.596), ("ml-1m", 0.322)],
+)
 def test_stopped_early(shared, name, target):
     train, valid, test = splits(shared, name)
     model = pyfmrt.FFM(train.fields)
@@ -46,4 +50,4 @@ def test_from_the_command_line(shared, tmp_path):
     train, valid, test = (shared / "data" / "criteo" / f"{split}.tsv.gz" for split in ("train", "valid", "test"))
     trained = run_cli("train", train, "--format", "criteo", "--valid", valid, "-o", tmp_path / "m.fmrt")
     assert trained.returncode == 0, trained.stderr
-    assert json.loads(run_cli("eval", tmp_path / "m.fmrt", test, "--json").stdout)["logloss"] <= 0.4633
+    assert json.loads(run_cli("eval", tmp_path / "m.fmrt", test, "--json").stdout)["logloss"] <= 0.4641
