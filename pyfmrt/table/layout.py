@@ -108,7 +108,7 @@ def stored_as(weights: Records, dtype: str, tiers: Bytes | None = None) -> Recor
 
 def tiers_for(uses: NDArray[np.uint64]) -> Bytes:
     """How often features were used, coarsely: the number of digits in base 4, up to 15."""
-    return np.minimum((np.frexp(uses.astype(np.float32))[1] + 1) // 2, _TIER_BITS).astype(np.uint8)
+    return np.asarray(np.minimum((np.frexp(uses.astype(np.float32))[1] + 1) // 2, _TIER_BITS), np.uint8)
 
 
 def tiers_of(weights: Records) -> Bytes:
