@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from pyfmrt.data.magnitudes import kind_of_numbers
 from pyfmrt.engine._engine import checked_label, checked_weight
 from pyfmrt.errors import InputError, short_repr
-from pyfmrt.integrations.numbers import kind_of_numbers
 from pyfmrt.model import FFM, FM, DeepFM, Model
 from pyfmrt.optimizers import Optimizer, Private
 from pyfmrt.rows._batch import Batch

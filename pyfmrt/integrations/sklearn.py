@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from pyfmrt import limits
 from pyfmrt.data.blocks import Floats
 from pyfmrt.data.inference import sample_rows
+from pyfmrt.data.magnitudes import kind_of_numbers
 from pyfmrt.data.sources import open_source, table_kinds
 from pyfmrt.data.tables import Frame, library_of
 from pyfmrt.data.targets import checked_weights
 from pyfmrt.errors import InputError, short_repr
-from pyfmrt.integrations.numbers import kind_of_numbers
 from pyfmrt.model import FFM, FM, DeepFM, Model
 from pyfmrt.optimizers import Optimizer, Private
 from pyfmrt.passes.scoring import scored_blocks

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.data.blocks import Floats
+from pyfmrt.optimizers import SGD, AdaGrad
+from pyfmrt.settings import Settings
 from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import distillation, networks, ridge, tables
 from pyfmrt.switch.linking import group_targets
@@ -18,6 +20,13 @@ from pyfmrt.switch.spaces import Group, Links, Numbers, Spaces, renumbering
 from pyfmrt.switch.tables import Fields, Keys
 from pyfmrt.table import layout
 from pyfmrt.table.layout import Records
+
+MAX_DENSE_NUMBERS = 1 << 16  # each is touched twice for every row that is learned
+
+
+def takes_dense_map(settings: Settings) -> bool:
+    """A DenseMap has the steps of AdaGrad and SGD alone, and needs each field's weight to be its own."""
+    return isinstance(settings.optimizer, AdaGrad | SGD) and not settings.buckets and settings.dtype == "float32"
 
 
 def _blend(model: ModelParts, keys: Keys, arriving: Records, shares: Floats) -> None:
@@ -73,6 +82,28 @@ class Recovery(NamedTuple):
         arriving = spaces.new_numbers[spaces.arriving].tolist()
         distillation.distill(recovered, self.sample.renumbered(spaces.new_numbers), scores, arriving)
         return recovered
+
+    def dense_map(self) -> Floats | None:
+        """The numbers of a DenseMap, if both spaces are numeric and small."""
+        spaces = self.spaces
+        if not (
+            spaces.all_numeric(spaces.retiring + spaces.arriving)
+            and len(spaces.retiring) * len(spaces.arriving) <= MAX_DENSE_NUMBERS
+            and len(spaces.arriving) <= ridge.MAX_DENSE_FEATURES
+            and spaces.settings.rules.linear_terms
+            and takes_dense_map(spaces.settings)
+        ):
+            return None
+        retiring, arriving = self.sample.design(spaces.retiring), self.sample.design(spaces.arriving)
+        if not len(retiring.keys) or not len(arriving.keys):
+            return None
+        numbers = np.zeros((len(spaces.arriving) + 2, len(retiring.keys)))
+        weights, state, _ = stored(self.old, retiring.keys)
+        sizes = np.sqrt(np.where(state["value_count"] > 0, state["value_square"], 1), dtype=float)
+        matrix = ridge.least_norm(arriving, retiring.times(np.diag(1 / sizes)))
+        numbers[arriving.fields - len(spaces.old)] = tables.bounded(matrix)
+        numbers[-2], numbers[-1] = weights["linear"] * sizes, state["linear_sum"]
+        return numbers
 
     def _fit(self, groups: list[Group], origins: Numbers) -> tuple[Keys, Fields, Floats]:
         """The map's rows for the features in the window, fitted to the old weights as they are now."""
@@ -131,6 +162,7 @@ class Recovery(NamedTuple):
             shape = (-1, 1, 1) if name in rule.per_weight else (-1,)
             state[name] = np.clip(1 + (state[name] - 1) * longer.reshape(shape), 1, 1e30)
         state["uses"] = np.minimum(seen * longer, 2**62)
+        state["value_reference"] = 0  # fitted weights must not follow the first values' scale
         state["stamp"][~admitted] = self.old.table.rows
         places = np.flatnonzero(kept)
         fields = np.full_like(fields, layout.NO_FIELD) if settings.buckets else fields

@@ -11,9 +11,10 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from pyfmrt.data.blocks import Floats
 from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import CapacityError, InputError
-from pyfmrt.optimizers import SGD, Adam, DPAdam
+from pyfmrt.optimizers import SGD, AdaGrad, Adam, DPAdam
 from pyfmrt.privacy.online import OnlineBatcher
 from pyfmrt.schema import Field, Schema
 from pyfmrt.settings import Settings
@@ -21,7 +22,7 @@ from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import finishing, readiness, tables
 from pyfmrt.switch._hedge import Hedge
 from pyfmrt.switch._overlap import ROLE, Overlap
-from pyfmrt.switch._pair import Pair
+from pyfmrt.switch._pair import DenseMap, Pair
 from pyfmrt.switch._stage import Stage
 from pyfmrt.switch._window import MAX_ROWS, Window
 from pyfmrt.switch.linking import find_links
@@ -86,6 +87,7 @@ class State:
     rows_before: int = 0  # that the model had learned when the switch began
     links: Links = field(default_factory=dict)
     next_linking: int = MAX_ROWS  # in rows that the window has seen
+    dense_map: Floats | None = None
     rows_when_frozen: int = 0
     provenance: Provenance = field(default_factory=Provenance)
     batcher: OnlineBatcher | None = None  # of a private model that learns; never saved
@@ -128,7 +130,7 @@ class State:
         if self.window is None:
             return Stage(*common, self.models["new"].table, self.hedge) if self.is_cut else Stage(*common)
         if self.is_cut:
-            return Pair(*common, self.models["new"].table, self.hedge, self.window)
+            return Pair(*common, self.models["new"].table, self.hedge, self.window, self._dense())
         spaces = self.spaces
         roles = np.zeros(len(spaces.both), ROLE)
         roles["new_number"], roles["group"] = spaces.new_numbers[: len(roles)], -1
@@ -138,6 +140,14 @@ class State:
                 roles[member] = link.ridge, link.memory, spaces.new_numbers[member], number
         others = self.models["new"].table, self.models["map"].table
         return Overlap(*common, *others, self.window, self.next_linking, roles, spaces.origins(self.links))
+
+    def _dense(self) -> DenseMap | None:
+        if self.dense_map is None:
+            return None
+        schema, names = self.models["old"].schema, [str(name) for name, _ in self.arriving]
+        keys = np.array([schema.keys_of(name, 1)[0] for name in names], np.uint64)
+        fields = np.array([schema.numbers[name] for name in names], np.uint16)
+        return DenseMap(self.dense_map, keys, fields, len(schema), isinstance(self.settings.optimizer, AdaGrad))
 
     @_quietly
     def linked(self) -> "State":
@@ -174,7 +184,7 @@ class State:
             hedge = Hedge(self.hedge.selects, self.hedge.horizon, self.settings.seed, lead=_CERTAIN, rate=1)
             return replace(state, window=Window(), hedge=hedge, batcher=OnlineBatcher(self.settings))
         window = sample.renumbered(self.spaces.new_numbers).window(0)
-        return replace(state, window=window)
+        return replace(state, window=window, dense_map=recovery.dense_map())
 
     @_quietly
     def finished(self) -> ModelParts:
@@ -200,7 +210,8 @@ class State:
     def without(self, name: str) -> "State":
         """With a field taken out of the schemas. The caller erases its features."""
         schemas = {role: model.schema.without(model.schema.number_of(name)) for role, model in self.models.items()}
-        return replace(self._with_schemas(schemas), arriving=tuple(kept for kept in self.arriving if kept.name != name))
+        state, arriving = self._with_schemas(schemas), tuple(kept for kept in self.arriving if kept.name != name)
+        return state if arriving == self.arriving else replace(state, arriving=arriving, dense_map=None)
 
     def forgetting(self, keys: Sequence[int]) -> tuple["State", list[int]]:
         """Without a trace of these keys in the window, and the arriving ids that were given their weights.

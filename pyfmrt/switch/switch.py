@@ -177,7 +177,7 @@ class SpaceSwitch(SwitchBase):
     def _end(self, how: str, result: ModelParts, model: Model) -> None:
         """Scoring goes on, with the result, so that no request fails while the caller swaps the two."""
         models = dict.fromkeys(self._state.models.keys() - {"map"}, result)
-        state = replace(self._state, models=models, window=None, links={})
+        state = replace(self._state, models=models, window=None, links={}, dense_map=None)
         self._enter(state, Stage(result.settings, state.schema, len(result.schema), result.table))
         self._ended, self._learns, self._model = how, False, None
         engine_of(model).take_counts_from(self._stage)

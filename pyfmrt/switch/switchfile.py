@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pyfmrt import limits
+from pyfmrt.data.blocks import Floats
 from pyfmrt.errors import InputError
 from pyfmrt.optimizers import Private
 from pyfmrt.privacy.online import OnlineBatcher
@@ -21,6 +22,7 @@ from pyfmrt.switch._hedge import Hedge
 from pyfmrt.switch._window import MAX_ENTRIES, MAX_ROWS, Window
 from pyfmrt.switch.eligibility import check_settings
 from pyfmrt.switch.provenance import Provenance
+from pyfmrt.switch.recovery import MAX_DENSE_NUMBERS, takes_dense_map
 from pyfmrt.switch.spaces import Link
 from pyfmrt.switch.state import State, map_settings
 from pyfmrt.table import layout
@@ -50,11 +52,11 @@ def _extent(rows: int, row_bytes: int) -> Extent:
 def _learning_extents(learning: Mapping[str, Any], arriving: int) -> dict[str, Extent]:
     rows = checks.whole_number("window_rows", learning["window_rows"], 0, MAX_ROWS)
     entries = checks.whole_number("window_entries", learning["window_entries"], 0, MAX_ENTRIES)
-    columns = checks.whole_number("dense_columns", learning["dense_columns"], 0, 1 << 16)
+    columns = checks.whole_number("dense_columns", learning["dense_columns"], 0, MAX_DENSE_NUMBERS // max(arriving, 1))
     extents = {
         "window/lengths": _extent(rows, 8),
         "window/entries": _extent(entries, ENTRY.itemsize),
-        "dense_map": _extent((arriving + 2) * columns, 8),  # not read: the old model learns without it
+        "dense_map": _extent((arriving + 2) * columns, 8),
     }
     if pairs := checks.whole_number("pairs", learning["pairs"], 0, MAX_ROUNDS):
         extents["pairs"] = Extent(pairs, 16, chunk_rows(16))
@@ -82,7 +84,8 @@ class SwitchSnapshot:
         self._learning: dict[str, Any] | None = None
         if state.window is not None and not scoring_only:
             entries, lengths = state.window.contents()
-            self._arrays = {"window/lengths": lengths, "window/entries": entries, "dense_map": np.empty(0)}
+            dense = np.empty((0, 0)) if state.dense_map is None else state.dense_map.copy()
+            self._arrays = {"window/lengths": lengths, "window/entries": entries, "dense_map": dense}
             self._arrays["pairs"] = state.provenance.pairs()
             self._learning = {
                 "pairs": len(self._arrays["pairs"]),
@@ -93,7 +96,7 @@ class SwitchSnapshot:
                 "window_seen": state.window.seen,
                 "window_rows": len(lengths),
                 "window_entries": len(entries),
-                "dense_columns": 0,
+                "dense_columns": dense.shape[1],
             }
         roles = _scoring_roles(state.is_cut) if scoring_only else list(state.models)
         with contextlib.ExitStack() as opened:
@@ -188,6 +191,21 @@ def _check_overlap(state: State) -> None:
         raise InputError("its fields or settings do not fit its models")
 
 
+def _checked_dense_map(state: State, numbers: Floats) -> Floats | None:
+    if not len(numbers):
+        return None
+    dense = numbers.reshape(len(state.arriving) + 2, -1)
+    if not (
+        state.is_cut
+        and takes_dense_map(state.settings)
+        and {kind for _, kind in state.arriving} == {"numeric"}
+        and (np.abs(dense) <= 1e100).all()
+        and (dense[-1] > 0).all()
+    ):
+        raise InputError("it holds a dense map that no switch can have")
+    return dense
+
+
 def _learning_state(state: State, models: dict[str, ModelParts], learning: Any, reader: Reader) -> State:
     extents = _learning_extents(learning, len(state.arriving))
     lengths = reader.rows("window/lengths", 0, extents["window/lengths"].rows).reshape(-1).view(np.int64)
@@ -200,6 +218,7 @@ def _learning_state(state: State, models: dict[str, ModelParts], learning: Any, 
         or not (np.abs(entries["value"]) <= 2 * limits.MAX_MAGNITUDE).all()
     ):
         raise InputError("its window holds rows that no switch can have")
+    dense = reader.rows("dense_map", 0, extents["dense_map"].rows).reshape(-1).view(np.float64)
     pairs = [reader.rows("pairs", 0, learning["pairs"]).view(np.uint64)] if learning["pairs"] else []
     compacted = checks.whole_number("compacted_pairs", learning["compacted_pairs"], 0, MAX_ROUNDS)
     window = Window()
@@ -209,6 +228,7 @@ def _learning_state(state: State, models: dict[str, ModelParts], learning: Any, 
         state,
         models=models,
         window=window,
+        dense_map=_checked_dense_map(state, dense),
         provenance=Provenance(tuple(pairs), compacted),
         rows_before=checks.whole_number("rows_before", learning["rows_before"], 0, MAX_ROUNDS),
         links={name: _link(link, len(models["old"].schema)) for name, link in learning["links"].items()},

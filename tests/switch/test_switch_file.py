@@ -39,6 +39,14 @@ def test_a_switch_that_is_saved_at_every_stage_ends_as_one_that_never_stopped(tm
     assert bytes_of(switch.finish()) == bytes_of(unbroken.finish())
 
 
+def test_a_dense_map_is_saved_with_what_it_has_learned():
+    rows, switch = [{"new0": at, "new1": at + 1.0} for at in range(0, 20, 2)], dense_switch()
+    switch.learn_many(rows, LABELS[:10])
+    loaded = pickle.loads(bytes_of(switch))
+    assert loaded.learn_many(rows, LABELS[:10]).tolist() == switch.learn_many(rows, LABELS[:10]).tolist()
+    assert bytes_of(loaded) == bytes_of(switch)
+
+
 def test_another_process_replays_to_the_same_bytes(tmp_path):
     switch = switch_in("overlap", mode="select")
     switch.save(tmp_path / "switch.fmrt")
@@ -124,6 +132,7 @@ def test_a_file_that_is_cut_or_flipped_anywhere_is_refused():
         ("window/entries", 12, np.uint16(900), "window"),
         ("window/entries", 8, np.float32("nan"), "window"),
         ("window/lengths", 0, np.int64(-1), "window"),
+        ("dense_map", 0, np.float64("inf"), "dense map"),
     ],
 )
 def test_impossible_arrays_are_refused(array, at, value, cause):
