@@ -8,6 +8,7 @@ import pytest
 
 import pyfmrt
 from pyfmrt.rows.kinds import FirstBinned, Kind
+from pyfmrt.storage import container
 from pyfmrt.table.layout import STORAGE_TYPES
 from support import switches
 from support.helpers import ROOT
@@ -112,6 +113,25 @@ def test_a_private_model_compresses_large_values(tmp_path):
     rows = [{"spend": spend, "tag": {"a": -spend}} for spend in (0.5, 3, 1e4, -80)]
     model.fit(rows * 100, [0, 1, 1, 0] * 100)
     check_agreement(opened(model, tmp_path / "model"), model, rows)
+
+
+def test_the_first_releases_lists_are_split_as_its_metadata_says(tmp_path, monkeypatch):
+    model, path = pyfmrt.FM({"Tags": Kind("categorical")}), tmp_path / "model"
+    model.learn_many([{"Tags": ["a", "b"]}] * 20, [1] * 20)
+    model.metadata["pyfmrt.columns"] = {"multi": {"tags": ";"}}
+    monkeypatch.setattr(container, "VERSION", 1)
+    ours = opened(model.freeze(), path)
+    assert ours.score({"Tags": "a;b"}) == pytest.approx(model.score({"Tags": ["a", "b"]}), abs=1e-6)
+    assert ours.score({"Tags": "a;b"}) != ours.score({})
+
+
+def test_a_list_with_its_length(tmp_path):
+    model = pyfmrt.DeepFM({"seen": "mean:count", "count": "length", "ad": "categorical"})
+    rows = [{"seen": [0, 4, 2], "count": count, "ad": count % 2} for count in range(5)]
+    model.learn_many(rows * 20, [0, 1] * 50)
+    check_agreement(ours := opened(model, tmp_path / "model"), model, rows)
+    with pytest.raises(RefusedError, match="must be given together"):
+        ours.score({"seen": [1]})
 
 
 def test_a_row_longer_than_the_memory_made_ahead(tmp_path):
