@@ -18,6 +18,7 @@ from pyfmrt.runtime.replica import Replica
 from pyfmrt.runtime.runtime import Runtime
 from pyfmrt.schema import Binned
 from pyfmrt.switch import SpaceSwitch
+from pyfmrt.tuning import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,4 +48,5 @@ __all__ = [
     "merge",
     "read",
     "simd",
+    "tune",
 ]

@@ -1,4 +1,4 @@
-"""The options of `train` that are a model's settings: they make a new model, and must agree with a resumed one."""
+"""The options of `train` that are a model's settings: they make a new model, or change a resumed one."""
 
 import argparse
 import dataclasses
@@ -9,6 +9,7 @@ from pyfmrt.data.dataset import Dataset
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.model import CLASSES, Model
 from pyfmrt.optimizers import OPTIMIZERS, Optimizer, Private
+from pyfmrt.passes.reconfiguration import CHANGEABLE
 from pyfmrt.scorer import describe
 from pyfmrt.table.layout import LEARNING_DTYPES
 
@@ -27,7 +28,7 @@ def _sizes(text: str) -> tuple[int, ...]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("a new model")
+    group = parser.add_argument_group("the model")
     group.add_argument("--model", choices=CLASSES, help="by default ffm, or fm for libsvm data, which has no fields")
     group.add_argument(
         "-k", type=int, metavar="N", help="the vectors' length: by default 4 for ffm, else 8; 0 is linear"
@@ -80,22 +81,35 @@ def new_model(options: argparse.Namespace, data: Dataset) -> Model:
     return kind(fields, optimizer=optimizer, **arguments)
 
 
-def check_resumable(options: argparse.Namespace, model: Model, data: Dataset) -> None:
-    """An option that agrees with the model is harmless, so the first command can be repeated with --resume."""
-    if private.is_asked_for(options) and not describe(model).settings.private:
-        raise InputError("--resume keeps the model's settings, and it is not private: nothing can make it so now")
-    stored = describe(model).settings.to_map()
-    settings = {**stored, **stored["optimizer"], "model": stored["kind"], "optimizer": stored["optimizer"]["name"]}
-    settings |= {"task": describe(model).settings.task, "normalize": stored["rules"]["pair_norm_power"] > 0}
+def _resumed_optimizer(options: argparse.Namespace, old: Optimizer) -> Optimizer:
+    """Another update rule starts from its own rates. A private model's other settings carry over."""
+    kind, given = OPTIMIZERS.get(options.optimizer, type(old)), _given(options, _OPTIMIZER_OPTIONS)
+    if not isinstance(old, Private) and (private.is_asked_for(options) or issubclass(kind, Private)):
+        raise InputError("--resume keeps what the model has learned, and it is not private: nothing can make it so now")
+    if isinstance(old, Private) and not issubclass(kind, Private):
+        raise InputError(f"{options.optimizer} is not private, and this model is: use --optimizer dp-adam or dp-sgd")
+    if kind is type(old):
+        return dataclasses.replace(old, **given)
+    rates, privacy = ({field.name for field in dataclasses.fields(part)} for part in (Optimizer, Private))
+    kept = {name: value for name, value in dataclasses.asdict(old).items() if name in privacy - rates}
+    return kind(**kept | given)
+
+
+def resumed_model(options: argparse.Namespace, model: Model, data: Dataset) -> Model:
+    """Applies the options that `reconfigure` takes. The others must agree, so the first command can be repeated."""
+    optimizer, stored = _resumed_optimizer(options, model.optimizer), describe(model).settings.to_map()
+    settings = {**stored, "model": stored["kind"], "task": model.task}
+    settings["normalize"] = stored["rules"]["pair_norm_power"] > 0
     settings["hidden"] = stored["network"] and stored["network"]["hidden"]
-    given = _given(options, ["model", "optimizer", *_MODEL_OPTIONS, *_OPTIMIZER_OPTIONS])
-    if "public" in given:
-        given["public"] = tuple(sorted(set(given["public"])))
+    given = _given(options, ["model", *_MODEL_OPTIONS])
+    changes = {name: given.pop(name) for name in CHANGEABLE if name in given}
     for name, value in given.items():
         if value != settings[name]:
-            raise InputError(f"--resume keeps the model's settings, and its {name} is {settings[name]}, not {value}")
+            raise InputError(f"--resume keeps the model's structure, and its {name} is {settings[name]}, not {value}")
     for name, kind in data._declared.items() if data._options.kinds else ():
         if kind is not None and model.fields.get(name, kind) != kind:
             raise InputError(
                 f"--resume keeps the model's fields, and {short_repr(name)} is {model.fields[name]}, not {kind}"
             )
+    model.reconfigure(optimizer=optimizer, **changes)
+    return model

@@ -14,20 +14,23 @@ from pyfmrt.privacy.training import EPOCHS
 from pyfmrt.scorer import describe, engine_of
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, tuning: bool = False) -> None:
+    threads = "how many trials run at once" if tuning else "with more than one, runs do not repeat exactly"
     reading.add_arguments(parser, kinds=True)
     parser.add_argument("-o", "--output", metavar="MODEL", required=True, help="the model file to write")
-    parser.add_argument("--valid", metavar="DATA", help="stop early on this data, and keep the best epoch")
+    parser.add_argument(
+        "--valid", metavar="DATA", required=tuning, help="stop early on this data, and keep the best epoch"
+    )
     parser.add_argument(
         "--epochs",
         type=int,
         metavar="N",
         help=f"by default 1; at most {EPOCHS_WITH_VALID} with --valid; {EPOCHS} with --epsilon",
     )
+    parser.add_argument("--threads", type=int, default=1, metavar="N", help=threads)
     parser.add_argument(
-        "--threads", type=int, default=1, metavar="N", help="with more than one, runs do not repeat exactly"
+        "--resume", metavar="MODEL", help="go on from this model, with its settings but for those given"
     )
-    parser.add_argument("--resume", metavar="MODEL", help="go on from this model, with its settings")
     distributed.add_arguments(parser)
     settings.add_arguments(parser)
 
@@ -83,7 +86,8 @@ def _summary(model: Model, history: list[Epoch], size: int) -> str:
     return ", ".join([*kept, held, f"{size:,} bytes", *spent])
 
 
-def run(options: argparse.Namespace) -> None:
+def open_inputs(options: argparse.Namespace) -> tuple[Model | None, Dataset, Dataset | None]:
+    """The model to resume, DATA and --valid. Also checks that the output can be written."""
     resumed = None if options.resume is None else load_model(options.resume)
     is_private = private.is_asked_for(options)
     data = reading.read(options.data, options, resumed, private=is_private)
@@ -92,9 +96,12 @@ def run(options: argparse.Namespace) -> None:
     if options.valid is not None:
         valid = reading.read([options.valid], options, resumed, private=is_private, may_lack=unneeded)
     _check_output(options.output, [data] if valid is None else [data, valid])
-    if resumed is not None:
-        settings.check_resumable(options, resumed, data)
-    model = settings.new_model(options, data) if resumed is None else resumed
+    return resumed, data, valid
+
+
+def run(options: argparse.Namespace) -> None:
+    resumed, data, valid = open_inputs(options)
+    model = settings.new_model(options, data) if resumed is None else settings.resumed_model(options, resumed, data)
     history = _learn(options, model, data, valid)
     reading.store_options(data, model)
     model.save(options.output)

@@ -14,6 +14,7 @@ from pyfmrt.data.columns import Roles, check_covers, starts_of
 from pyfmrt.data.dataset import Dataset, DatasetSource
 from pyfmrt.data.nesting import Columns, look_like_records, value_at
 from pyfmrt.data.options import Options
+from pyfmrt.data.parsed import ParsedOnce
 from pyfmrt.data.tables import Frame, library_of
 from pyfmrt.data.targets import checked_labels, checked_weights
 from pyfmrt.errors import InputError, short_repr
@@ -303,6 +304,8 @@ def open_source(
 ) -> Source:
     """Each of `labels`, `weights` and `by` is an array or a column's name. `in_order` is false for `fit`."""
     source: Source
+    if isinstance(rows, ParsedOnce):  # it has its labels and weights
+        return rows
     if isinstance(rows, Dataset):
         label, weight, group = (name if isinstance(name, str) else None for name in (labels, weights, by))
         source = DatasetSource(rows, label, weight, group, learning)

@@ -49,8 +49,8 @@ def changed_settings(old: Settings, changes: dict[str, Any]) -> Settings:
     for name in _PRIVACY_TERMS if old.private and isinstance(after, Private) else ():
         if getattr(before, name) != getattr(after, name):
             raise InputError(
-                f"a private model's {name} is fixed for its life, since its privacy is accounted by it: "
-                f"it is {getattr(before, name)}, not {getattr(after, name)}"
+                "what a private model's privacy is accounted by is fixed for its life: "
+                f"its {name} is {getattr(before, name)}, not {getattr(after, name)}"
             )
     return dataclasses.replace(old, **changes)
 
