@@ -33,7 +33,7 @@ class Intake(Durable):
         self._last_polled = self._watermark.clock()
         self._outage, self._cleared = False, -math.inf  # impressions in buckets before that one are to be learned
         self._shed = join.counts["dropped_impressions"]
-        # Unlike a source, a caller may or may not give the events of the time in which no runtime ran.
+        # Unlike a live source, a caller may or may not give the events of the time in which no runtime ran.
         is_direct = join.waiting >= MIN_MISSING and self._state.last_direct >= join.oldest
         self._was_down = is_direct and self._last_polled > join.newest + join.window
         if is_direct:

@@ -94,6 +94,21 @@ def test_a_learner_that_was_down_closes_no_window_on_its_first_poll(tmp_path, cl
         assert outcome == ([200, 0, pytest.approx(len(clicks) / 200)] if gives_the_backlog else [1, 200, 0])
 
 
+def test_a_restart_keeps_the_lag_of_a_workers_dated_events(learner, tmp_path, clock):
+    replica, shown = worker(tmp_path, clock), clock.now - 7200
+    for number in range(100):
+        replica.impression(number, ROW, shown)
+    assert learner.poll() == 0
+    learner.close()
+    with Runtime(tmp_path / "state", events=tmp_path / "events", clock=clock) as runtime:
+        assert runtime.poll() == 0
+        for number in range(25):
+            replica.click(number, shown + 100)
+        runtime.poll()
+        clock.now += 700
+        assert (runtime.poll(), runtime.stats()["mean_label"]) == (100, 0.25)
+
+
 @pytest.mark.parametrize("error", [-7200, 7200])
 @pytest.mark.parametrize("wrong", ["showing", "clicking"])
 def test_a_worker_with_a_wrong_clock_makes_no_wrong_label(learner, tmp_path, clock, wrong, error):

@@ -56,7 +56,7 @@ class State:
         self.cursors: dict[str, int] = {}  # how far each event file has been read
         self.lost: list[tuple[float, float]] = []  # spans of time in which outcomes may have been lost
         self.counts = {"refused_impressions": 0, "late_outcomes": 0, "events": 0, "dropped_events": 0}
-        self.last_direct = -math.inf  # the time of the newest impression that the caller gave
+        self.last_direct = -math.inf  # the time of the newest impression that the caller gave, or a worker dated
         self.origins, self.has_all_origins = [origin_of(model)], True
         self.structure_version = 0  # changes that a delta cannot carry
         self.identity: str | None = None
@@ -123,6 +123,8 @@ class State:
 
     def _take_delivery(self, stream: str, end: int, dropped: int, size: int, events: bytes, *clock: float) -> None:
         self._take_events(events, *clock)
+        if clock and clock[1] == math.inf:  # no clock bounds these times, so they may lag as a caller's do
+            self.last_direct = max(self.last_direct, self.join.last_impression)
         self.cursors[stream] = end
         self.counts["events"] += size
         self.counts["dropped_events"] = min(self.counts["dropped_events"] + dropped, validation.MAX_COUNT)
