@@ -50,6 +50,13 @@ def check_header(file: BinaryIO) -> None:
         modelfile.read_header(file, verify=False)
 
 
+def check_scorer(path: files.PathArgument) -> None:
+    """Checks a scorer's header, size and checksum, and holds none of it."""
+    with modelfile.opened(path) as file:
+        check_header(file)
+        container.Reader(file).verify()
+
+
 def load_model(path: files.PathArgument) -> Model:
     """Refuses the file of a switch or a recommender."""
     with modelfile.opened(path) as file:

@@ -8,10 +8,18 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import pyfmrt
-from pyfmrt.cli import convert, demo, evaluate, inspect, score, train
+from pyfmrt.cli import convert, demo, evaluate, inspect, score, serve, train
 from pyfmrt.cli.terminal import note
 
-_COMMANDS = {"train": train, "score": score, "eval": evaluate, "inspect": inspect, "convert": convert, "demo": demo}
+_COMMANDS = {
+    "train": train,
+    "score": score,
+    "eval": evaluate,
+    "inspect": inspect,
+    "convert": convert,
+    "serve": serve,
+    "demo": demo,
+}
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports those signals
 
 
