@@ -33,7 +33,7 @@ def test_no_import_leads_back():
 
 
 def test_no_import_points_up():
-    depths = {"capi": 0} | layer_of_each_name()
+    depths = layer_of_each_name()
     graph = {module: used for module, used in imports().items() if module not in ("pyfmrt", "pyfmrt.__main__")}
     upward = [
         (module, used)
