@@ -39,6 +39,7 @@ GIVEN = {
     "data.md": LOGS + "write_logs('logs/day-1.csv.gz', 'logs/day-2.csv.gz')",
     "distributed.md": LOGS + "write_logs('logs/day-1.csv', 'logs/day-2.csv', 'valid.csv')",
     "integrations.md": LOGS + "write_logs('train.csv', 'test.csv')",
+    "tuning.md": LOGS + "write_logs('train.csv', 'valid.csv')",
     "switching.md": MODEL + "row['topic'] = 'golf'",
     "deployment.md": MODEL
     + """

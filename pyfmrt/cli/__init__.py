@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import pyfmrt
-from pyfmrt.cli import convert, demo, evaluate, inspect, score, serve, train
+from pyfmrt.cli import convert, demo, evaluate, inspect, score, serve, train, tune
 from pyfmrt.cli.terminal import note
 
 _COMMANDS = {
     "train": train,
+    "tune": tune,
     "score": score,
     "eval": evaluate,
     "inspect": inspect,
@@ -42,7 +43,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    options = _parser().parse_args(arguments, argparse.Namespace(arguments=arguments))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)

@@ -1,6 +1,8 @@
-"""`pyfmrt.tune`, and the settings that `train --resume` changes."""
+"""`pyfmrt.tune`, `pyfmrt tune`, and the settings that `train --resume` changes."""
 
 import csv
+import shlex
+import sys
 
 import numpy as np
 import pytest
@@ -9,12 +11,14 @@ import scipy.sparse
 import pyfmrt
 from pyfmrt import SGD, AdaGrad, Adam, InputError
 from pyfmrt.data import parsed
+from pyfmrt.passes import block_cache
 from pyfmrt.tuning import search
-from support.commands import refusal, succeeds
+from support.commands import command, refusal, succeeds
 from support.helpers import file_of
 
 pytest.importorskip("optuna")
 KEY = "pyfmrt.tuning"
+TUNE = ["tune", "train.csv", "--valid", "valid.csv", "-o", "out.fmrt"]
 
 
 def log(count, seed):
@@ -41,6 +45,12 @@ def files(tmp_path, monkeypatch):
 
 def loss_of(model):
     return pyfmrt.evaluate(model, *VALID)["logloss"]
+
+
+def weights_of(path):
+    model = pyfmrt.load(path)
+    model.metadata.pop(KEY, None)
+    return file_of(model)
 
 
 @pytest.mark.slow
@@ -95,6 +105,79 @@ def test_bad_options_are_refused_before_any_trial(monkeypatch, bad):
     monkeypatch.delattr(search, "run_trial")
     with pytest.raises(InputError):
         pyfmrt.tune(*TRAIN, **{"valid": VALID, **bad})
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--trials 0", "trials"),
+        ("--epochs 0", "epochs"),
+        ("--factor-l2 -1", "factor_l2"),
+        ("--hidden 4", "deepfm"),
+        ("--epsilon 1 --delta 1e-6", "spend privacy"),
+        ("--optimizer dp-sgd", "spend privacy"),
+        ("--resume private.fmrt", "spend privacy"),
+        ("--ray local", "one machine"),
+        ("-o valid.csv", "overwrite"),
+    ],
+)
+def test_the_command_refuses_before_any_trial(monkeypatch, flags, cause):
+    pyfmrt.FM(["user"], optimizer=pyfmrt.DPAdam(1, 1e-6), buckets=8).save("private.fmrt")
+    monkeypatch.delattr(search, "run_trial")
+    assert cause in refusal(*TUNE, *flags.split())
+
+
+def test_a_missing_extra_gives_the_line_that_installs_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    assert refusal(*TUNE).endswith('pip install ".[tune]"\n')
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--ignore", "the ad", "--seed", "3", "--threads=2"],
+        ["--model", "fm", "--l2", "0.001", "--optimizer", "adam"],
+        ["--dtype", "int16", "--negative-rate", "0.5"],
+        ["--resume", "start.fmrt"],
+    ],
+)
+def test_the_printed_command_makes_the_winner(monkeypatch, flags):
+    monkeypatch.setattr(block_cache, "BUFFER_ENTRIES", 100)
+    pyfmrt.FM(["user", "the ad"], k=2).save("start.fmrt")
+    words = shlex.split(succeeds(*TUNE, "--trials", 5, "--epochs", 4, *flags).out)
+    trials, tuned = pyfmrt.load("out.fmrt").metadata[KEY], weights_of("out.fmrt")
+    assert len(trials) == 5 and "failed" not in {trial["state"] for trial in trials}
+    if "--l2" in flags:
+        assert {(trial["model"], trial["l2"]) for trial in trials} == {("fm", 0.001)}
+    assert words[:2] == ["pyfmrt", "train"]
+    succeeds(*words[1:])
+    assert KEY not in pyfmrt.load("out.fmrt").metadata and weights_of("out.fmrt") == tuned
+
+
+def test_a_search_ends_when_nothing_is_left_to_try():
+    succeeds(*TUNE, "--model", "fm", "-k", 0, "--learning-rate", 0.1, "--l2", 0)
+    assert len(pyfmrt.load("out.fmrt").metadata[KEY]) == 1
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_keeps_the_best_so_far(monkeypatch, threads):
+    calls, run_trial = [], search.run_trial
+
+    def interrupted(*arguments):
+        calls.append(1)
+        if len(calls) > 3:
+            raise KeyboardInterrupt
+        return run_trial(*arguments)
+
+    monkeypatch.setattr(search, "run_trial", interrupted)
+    result = command(*TUNE, "--threads", threads, "--epochs", 3)
+    model = pyfmrt.load("out.fmrt")
+    assert result.status == 130 and result.out.startswith("pyfmrt train")
+    assert loss_of(model) == pytest.approx(min(trial["valid_loss"] for trial in model.metadata[KEY]))
+    with pytest.raises(KeyboardInterrupt):  # there is nothing to keep
+        pyfmrt.tune(*TRAIN, valid=VALID)
+    calls.clear()
+    assert len(pyfmrt.tune(*TRAIN, valid=VALID).metadata[KEY]) == 3
 
 
 def test_resume_applies_the_settings_that_can_change():
