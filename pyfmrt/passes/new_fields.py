@@ -21,7 +21,7 @@ def admitted(
     settings, fields, pending = engine.settings, len(engine.schema), dict.fromkeys(engine.table.pending_fields)
     if not settings.field_aware and settings.network is None:
         return dict(unknown), ()
-    in_row, added = collections.Counter(unknown.values()), {}
+    in_row, added = collections.Counter(unknown.values()), dict[str | int, int]()
     first_row = min(in_row) if not fields else None
     for name, row in sorted(unknown.items(), key=lambda item: item[1]):
         key = zlib.crc32(str(name).encode(errors="surrogatepass"))

@@ -91,7 +91,8 @@ class Stepper:
         plan = settings.network_plan
         real_layers = np.empty(0, np.float32) if plan is None else plan.real(gradient.network_fields)
         table.ledger = table.ledger._replace(steps=table.ledger.steps + 1)
-        sums = bias.Sums(*(noised[gradient.bias_at :][:3] * (clip / UNITS)).tolist(), schedule.noise * clip)
+        slope, information, outlying = (noised[gradient.bias_at :][:3] * (clip / UNITS)).tolist()
+        sums = bias.Sums(slope, information, outlying, schedule.noise * clip)
         if bias.step(table, sums, settings.binary, self._optimizer.learning_rate > 0):
             noised[:], schedule = 0, schedule._replace(rate_scale=0)
         (vectors, linear, layers), shrinkage = _updates(self._optimizer, clip, schedule, table.ledger.steps)

@@ -9,6 +9,7 @@ import numpy as np
 from pyfmrt.data.blocks import Block, Floats, joined
 from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError
+from pyfmrt.optimizers import Private
 from pyfmrt.passes.block_cache import BlockCache
 from pyfmrt.passes.epochs import Epoch, Observer
 from pyfmrt.passes.training import Trainer
@@ -29,7 +30,7 @@ class PrivateTrainer(Trainer):
     def __init__(self, engine: Engine, threads: int) -> None:
         super().__init__(engine, threads)
         self._batcher: OnlineBatcher = engine.batcher
-        self._optimizer = self._batcher.optimizer
+        self._optimizer: Private = self._batcher.optimizer
         self._rows: LabelledRows | None = None
         self._steps, self._noise = 0, 0.0
         self._files: list[bytes] = []
