@@ -51,8 +51,8 @@ class Engine:
         out: NDArray[np.float64],
         start: int,
         stop: int,
-        rate_scale: float = 1,
-        min_factor_l2: float = 0,
+        rate_scale: float = 1.0,
+        min_factor_l2: float = 0.0,
     ) -> None: ...
     def score_auction(
         self, context: Any, candidates: Candidates, select: NDArray[np.int64] | None

@@ -49,6 +49,7 @@ cdef inline float follow_labels(Scale* scale, double spread, int64_t rows, doubl
     """Takes a label's distance from the bias, and returns what multiplies the pair terms."""
     cdef float size, before = scale.reference
     cdef double most = 1e31
+    spread = max(-2e15, min(spread, 2e15))  # as two labels can differ. More is a bias that has diverged
     if scale.count:
         most = 4 * scale.mean_square
         observe(scale, spread, window)
