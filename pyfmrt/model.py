@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pyfmrt.attributes import Setting, gated
+from pyfmrt.attributes import Setting, gated, refuse_assignment
 from pyfmrt.data.blocks import Floats
 from pyfmrt.data.sources import open_source
 from pyfmrt.data.stored import as_trained
@@ -260,6 +260,10 @@ class Model(ModelBase):
     def dtype(self) -> str:
         """How the vectors are stored: as the model was made, or as it was frozen."""
         return layout.DTYPES[self._engine.table.storage]
+
+    @dtype.setter
+    def dtype(self, _: str) -> None:
+        refuse_assignment("dtype")
 
     @property
     def n_features(self) -> int:

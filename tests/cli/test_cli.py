@@ -220,7 +220,7 @@ def test_inspect_shows_a_network_and_buckets():
         ("eval m.fmrt unlabelled.csv", "there is no label column"),
         ("eval cut.fmrt log.csv", "cut.fmrt: it is cut short"),
         ("inspect cut.fmrt", "cut.fmrt: it is cut short"),
-        ("inspect .", "directory"),
+        ("inspect .", "is no feed"),
     ],
 )
 def test_bad_input_gets_one_line_and_writes_nothing(save, tmp_path, arguments, cause):
