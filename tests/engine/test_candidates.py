@@ -83,7 +83,7 @@ def test_prepared_candidates_stay_right_however_the_model_changes(make):
         lambda: model.add_field("late"),
         lambda: model.learn_many(ads, [1] * len(ads)),
         lambda: model.learn_many([{"site": number // 3} for number in range(900)], [0] * 900),
-        lambda: model.fit(ads, [0] * len(ads), valid=(ads, [1] * len(ads))),
+        lambda: model.fit(ads, [1] + [0] * (len(ads) - 1), valid=(ads, [1] * len(ads))),
         lambda: model.remove_field("price"),
     ):
         change()

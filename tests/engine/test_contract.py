@@ -359,6 +359,7 @@ def test_valid_may_have_the_column_of_weights_or_lack_it(make):
     assert weighted == given != unweighted
 
 
+@pytest.mark.filterwarnings("ignore:.*lacks the model's columns 'b'")  # which the first row shows as an object
 def test_a_batch_whose_skipped_rows_shift_its_new_fields(tmp_path):
     wide = {"label": 0, "a": "x", **{f"f{number}": "v" for number in range(40)}}
     rows = [{"label": 1, "a": "x", "b": {"geo": {"lat": 1}}}, {"label": 1, "a": "x", "b": "y"}, wide]
