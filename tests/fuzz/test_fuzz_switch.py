@@ -40,7 +40,11 @@ def use(switch):
         switch.add_field("weather")
         switch = copy.deepcopy(switch)
         if switch.phase == "overlap":
-            switch.cut_over()
+            try:
+                switch.cut_over()
+            except pyfmrt.InputError as error:  # forged weights can make the retiring fields matter more
+                assert "too little overlap" in str(error)
+                return
         switch.learn(rows[0], 1)
     assert np.isfinite([switch.score(rows[0]), *switch.score_many(rows), *switch.score_candidates({}, rows)]).all()
     saved = copy.deepcopy(switch)

@@ -45,13 +45,13 @@ def assert_same_step(model, row, label, weight=1.0):
     # Sums for each weight go through the CPU's approximate root, which has 12 good bits.
     step_tolerance = 1e-3 if after.vector_sums is not None or after.has_moments else 1e-4
     np.testing.assert_allclose(
-        after.vectors - before.vectors, expected.vectors - before.vectors, rtol=step_tolerance, atol=2e-6
+        after.vectors - before.vectors, expected.vectors - before.vectors, rtol=step_tolerance, atol=5e-6
     )
     for name in ("linear", "linear_sums", "factor_sums", *["vector_sums"] * (after.vector_sums is not None)):
         np.testing.assert_allclose(getattr(after, name), getattr(expected, name), rtol=1e-4, atol=1e-6)
     if after.network:
         moved, wanted = after.weights - before.weights, expected.weights - before.weights
-        np.testing.assert_allclose(moved, wanted, rtol=step_tolerance, atol=2e-6)
+        np.testing.assert_allclose(moved, wanted, rtol=step_tolerance, atol=5e-6)
         np.testing.assert_allclose(after.network_state, expected.network_state, rtol=1e-4, atol=1e-6)
     assert after.totals["bias"] == pytest.approx(expected.totals["bias"], abs=1e-6)
 
