@@ -64,8 +64,16 @@ def state_of(runtime):
 
 
 def crashed_copy(folder, name="crashed"):
-    """The folder as a kill would leave it now."""
-    return shutil.copytree(folder, folder.with_name(name))
+    """The folder as a kill would leave it now. A checkpoint in the background may rename files under the copy."""
+    copy = folder.with_name(name)
+    for _ in range(100):
+        names = set(os.listdir(folder))
+        with contextlib.suppress(shutil.Error):
+            shutil.copytree(folder, copy)
+            if names == set(os.listdir(copy)) == set(os.listdir(folder)):
+                return copy
+        shutil.rmtree(copy)
+    raise AssertionError("the folder never came to rest")
 
 
 def flip_byte(path, offset=None):
