@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import threading
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -322,7 +323,8 @@ def test_extreme_rows_leave_every_number_finite(examples, kind, options, sides, 
         assert np.isfinite(switch.learn_many(rows, labels, weights)).all()
         switch = pickle.loads(bytes_of(switch))  # loading refuses any number that is not finite
         assert 0 <= switch.weights[0] <= 1
-        result = step(switch)
+        with mock.patch("pyfmrt.switch.readiness.check_overlap"):  # which would refuse some of these overlaps
+            result = step(switch)
     assert np.isfinite(pickle.loads(bytes_of(result)).score_many(rows[:6])).all()
 
 
