@@ -193,7 +193,7 @@ def a_whole_deployment(folder):
         for turn in range(10):
             for number in itertools.islice(ids, 500):
                 replica.impression(number, {**ROWS[number % 99], "user": number}, time=number)
-                replica.click(number * 2, time=number)
+                replica.click(number if number % 2 else f"stray {number}", time=number)
             runtime.poll(time=number)
             runtime.publish(feed, snapshot=turn == 0)
             assert replica.refresh()

@@ -38,6 +38,7 @@ def test_each_new_field_takes_little():
         helpers.cap_memory(100 << 20)
         for number in range(300):
             model.learn({str(number): "a"}, 1)
+            model.learn({str(number): "b"}, 1)  # a wide model waits for a second row
         print(len(model.fields))
     """)
     assert printed == "301"
