@@ -46,7 +46,7 @@ build-sanitized: .venv/.group-build
 sanitize: build .venv/.group-test $(BIN)/redis-server
 	$(SANITIZE) $(IN_PARALLEL)
 
-# Only what tests/sanitized.txt lists, so that the CI stays under 15 minutes.
+# Only what tests/sanitized.txt lists, so that the CI stays short.
 sanitize-quick: build .venv/.group-test
 	$(SANITIZE) $(IN_PARALLEL) $$(grep -v '^#' tests/sanitized.txt)
 

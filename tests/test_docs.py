@@ -97,7 +97,12 @@ def run_page(page, folder):
     return run("-c", "\n".join(script), env=small_ray, timeout=600)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(steps_of(page))], ids=lambda page: page.name)
+def case_of(page):
+    """Two Ray clusters that start at once can time out."""
+    return pytest.param(page, id=page.name, marks=[pytest.mark.xdist_group("ray")] * (page.name == "distributed.md"))
+
+
+@pytest.mark.parametrize("page", [case_of(page) for page in PAGES if any(steps_of(page))])
 @pytest.mark.slow
 def test_the_examples_run(page, tmp_path):
     result = run_page(page, tmp_path)

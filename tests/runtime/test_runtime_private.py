@@ -221,7 +221,7 @@ def all_but_the_weights(path):
     stored["header"].get("feed", {}).pop("learner", None)  # a random id
     for name in ("bias", "bias_moments", "network"):
         stored["header"]["totals"].pop(name, None)
-    del stored["header"]["totals"]["running"]["information"]  # a noised sum
+    stored["header"]["totals"].get("running", {}).pop("information", None)  # a noised sum
     return stored["header"], stored["data"]["index"]
 
 
