@@ -51,3 +51,20 @@ def test_from_the_command_line(shared, tmp_path):
     trained = run_cli("train", train, "--format", "criteo", "--valid", valid, "-o", tmp_path / "m.fmrt")
     assert trained.returncode == 0, trained.stderr
     assert json.loads(run_cli("eval", tmp_path / "m.fmrt", test, "--json").stdout)["logloss"] <= 0.4641
+
+
+@pytest.mark.slow
+def test_criteos_counts_need_no_scaling(shared):
+    pd = pytest.importorskip("pandas")
+    estimators = pytest.importorskip("pyfmrt.integrations.sklearn")
+    counts, categories = [f"I{number}" for number in range(1, 14)], [f"C{number}" for number in range(1, 27)]
+    train, test = (
+        pd.read_csv(shared / "data" / "criteo" / f"{split}.tsv.gz", sep="\t", names=["click", *counts, *categories])
+        for split in ("train", "test")
+    )
+    clicks, test_clicks = train.pop("click"), test.pop("click")
+    raw = pyfmrt.FFM(dict.fromkeys(counts, "numeric") | dict.fromkeys(categories, "categorical"))
+    raw.learn_many(train, clicks)
+    adapted = estimators.FFMClassifier().fit(train, clicks).model_
+    losses = [pyfmrt.evaluate(model, test, test_clicks)["logloss"] for model in (raw, adapted)]
+    assert losses[0] <= 0.480 and losses[1] <= 0.475
