@@ -114,9 +114,8 @@ def dying(marker, always=False):
             marker.touch()
             os.kill(os.getpid(), signal.SIGKILL)
 
-        is_second = shard.parts[0].origin.name.endswith("2.csv")
-        doomed = always or (start.totals["rows"] and is_second and not marker.exists())
-            start.totals["rows"] and "2.csv" in shard.parts[0].origin.name[-5:] and not marker.exists()
+        doomed = always or (
+            start.totals["rows"] and shard.parts[0].origin.name.endswith("2.csv") and not marker.exists()
         )
         with mock.patch.object(Trainer, "_learn_shuffled", learn_and_die if doomed else learn):
             return workers.learn_shard(settings, fields, shard, threads, start)
