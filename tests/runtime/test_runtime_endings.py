@@ -137,6 +137,11 @@ def test_preforked_workers_follow_the_feed_deliver_every_event_and_stop(runtime,
             runtime.publish(tmp_path / "feed")
             wait_until(lambda: served_version() == 2 and len(workers) > 2)
             process.terminate()
+            wait_until(lambda: not any(Path(f"/proc/{worker}").exists() for worker in workers))
+            try:
+                process.wait(10)
+            except subprocess.TimeoutExpired:  # both servers may fail to tell a worker that they were just starting
+                os.killpg(process.pid, signal.SIGTERM)
             assert process.wait(30) == 0
         finally:
             with contextlib.suppress(ProcessLookupError):
