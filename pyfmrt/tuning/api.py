@@ -37,7 +37,7 @@ def tune(
 ) -> Model:
     """The fitted model with the least loss on `valid`, of a search over the kind of model, k, the rates and L2.
 
-    The data is as for `fit`. The first trial has the defaults, so the result is never worse on `valid` than they are.
+    The data is as for `fit`. The first trial has the defaults, and another wins only by more than chance on `valid`.
     `threads` trials run at once, and the same arguments give the same model. Each trial prints a line on standard
     error, and has a dict in the model's `metadata["pyfmrt.tuning"]`. Ctrl-C returns the best model so far.
     """

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from pyfmrt.data.blocks import Source
 from pyfmrt.data.parsed import ParsedOnce
 from pyfmrt.data.sources import open_source
 from pyfmrt.errors import InputError
@@ -17,7 +18,7 @@ from pyfmrt.passes.training import label_need, open_valid
 from pyfmrt.scorer import describe
 from pyfmrt.tuning.sampler import Sampler, import_optuna
 from pyfmrt.tuning.space import Choice, Space, choice_of
-from pyfmrt.tuning.trial import Data, Outcome, run_trial
+from pyfmrt.tuning.trial import Data, Outcome, beats, row_losses, run_trial
 from pyfmrt.util import checks
 from pyfmrt.util.parallel import checked_threads
 
@@ -56,16 +57,24 @@ class Search:
         except (InputError, MemoryError) as error:
             return {**choice, "error": str(error) or "out of memory"}, Outcome("failed", None, 0)
 
-    def _record(self, choice: Choice, outcome: Outcome, report: Callable[[str], None]) -> None:
+    def _wins(self, model: Model, loss: float, valid: Source) -> bool:
+        if self._best is None:
+            self._default_losses = row_losses(model, valid)
+            return True
+        return loss < self._best[0] and beats(row_losses(model, valid)[0], *self._default_losses)
+
+    def _record(self, choice: Choice, outcome: Outcome, data: Data, report: Callable[[str], None]) -> None:
         state, loss, epochs, model = outcome
         number = len(self._records) + 1
         self._records.append({"trial": number, **choice, "state": state, "valid_loss": loss, "epochs": epochs})
-        if model is not None and loss is not None and (self._best is None or loss < self._best[0]):
+        if model is not None and loss is not None and self._wins(model, loss, data.valid):
             self._best = loss, number, model
         assert self._best is not None
         settings = ", ".join(f"{name} {value}" for name, value in choice.items())
         metric = "log loss" if self._settings.binary else "rmse"
         result = "" if loss is None else f" at epoch {epochs}, valid {metric} {loss:.5f}"
+        if model is not None and loss is not None and loss < self._best[0]:
+            result += " (within chance of the defaults)"
         report(f"trial {number} of {self._trials}: {settings}: {state}{result}, best {self._best[0]:.5f}")
 
     def _try_defaults(self, data: Data, report: Callable[[str], None]) -> Space:
@@ -73,7 +82,7 @@ class Search:
         outcome = run_trial(model, data, math.inf, self._stop)
         if outcome.valid_loss == math.inf:
             raise InputError("no row of valid has a weight above 0, so it cannot tell one model from another")
-        self._record(choice_of(model), outcome, report)
+        self._record(choice_of(model), outcome, data, report)
         return Space(model, self._build, self._fixed)
 
     def _try_others(self, space: Space, data: Data, threads: int, report: Callable[[str], None]) -> None:
@@ -95,7 +104,7 @@ class Search:
                     running.append((asked, key, work if threads == 1 else pool.submit(work).result))
                 elif running:
                     asked, key, result = running.popleft()
-                    self._record(*result(), report)
+                    self._record(*result(), data, report)
                     del result  # with a beaten model
                     losses[key] = self._records[-1]["valid_loss"]
                     sampler.tell(asked, losses[key])

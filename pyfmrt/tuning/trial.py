@@ -4,16 +4,19 @@ import math
 import threading
 from typing import Any, NamedTuple
 
-from pyfmrt.data.blocks import Source
+import numpy as np
+
+from pyfmrt.data.blocks import Floats, Source
 from pyfmrt.model import Model, trainer_for
 from pyfmrt.passes.epochs import Epoch, Observer
-from pyfmrt.passes.metrics import MeanLoss
+from pyfmrt.passes.metrics import MeanLoss, log_losses, squared_errors
 from pyfmrt.passes.scoring import scored_blocks
 from pyfmrt.passes.training import label_need
 from pyfmrt.scorer import engine_of
 
 _PACE_EPOCHS = 2  # over which a trial's pace is measured
 _HORIZON = 6  # epochs at that pace, within which it must reach the best loss
+_CHANCE = 2  # standard errors: about how far the luckiest of 30 equal models is ahead
 
 
 class Data(NamedTuple):
@@ -40,6 +43,27 @@ def _loss_of(model: Model, valid: Source) -> float | None:
     for block, scores in scored_blocks(engine, valid, 1, label_need(engine.settings)):
         loss.add(block, scores)
     return loss.of_validation()["criterion"]
+
+
+def row_losses(model: Model, valid: Source) -> tuple[Floats, Floats]:
+    """Each row's part in the loss that `fit` stops by, and its weight."""
+    engine = engine_of(model)
+    blocks = [
+        (scores, block.labels, np.ones(len(scores)) if block.weights is None else block.weights)
+        for block, scores in scored_blocks(engine, valid, 1, label_need(engine.settings))
+    ]
+    scores, labels, weights = map(np.concatenate, zip(*blocks, strict=True))
+    if not engine.settings.binary:
+        return squared_errors(scores, labels), weights
+    as_sampled = scores / (scores + (1 - scores) * model.negative_rate)
+    return min(log_losses(scores, labels), log_losses(as_sampled, labels), key=weights.__matmul__), weights
+
+
+def beats(losses: Floats, rival: Floats, weights: Floats) -> bool:
+    """Whether the mean loss is below the rival's by more than chance, on the same rows."""
+    shares, gains = weights / weights.sum(), rival - losses
+    mean = shares @ gains
+    return bool(mean > _CHANCE * np.hypot.reduce(shares * (gains - mean), initial=0))
 
 
 class _Pruner(Observer):

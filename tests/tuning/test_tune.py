@@ -21,9 +21,9 @@ KEY = "pyfmrt.tuning"
 TUNE = ["tune", "train.csv", "--valid", "valid.csv", "-o", "out.fmrt"]
 
 
-def log(count, seed):
+def log(count, seed, rank=2):
     """Generated clicks that only pairs explain."""
-    users, ads = np.random.default_rng(0).normal(size=(2, 20, 2))
+    users, ads = np.random.default_rng(0).normal(size=(2, 20, rank))
     random = np.random.default_rng(seed)
     pairs = random.integers(0, 20, (count, 2))
     logits = 2 * (users[pairs[:, 0]] * ads[pairs[:, 1]]).sum(axis=1)
@@ -43,8 +43,8 @@ def files(tmp_path, monkeypatch):
             csv.writer(file).writerows([["click", *rows[0]], *lines])
 
 
-def loss_of(model):
-    return pyfmrt.evaluate(model, *VALID)["logloss"]
+def loss_of(model, valid=VALID):
+    return pyfmrt.evaluate(model, *valid)["logloss"]
 
 
 def weights_of(path):
@@ -55,16 +55,26 @@ def weights_of(path):
 
 @pytest.mark.slow
 def test_the_search_starts_from_the_defaults_and_returns_its_best(capsys):
-    model, default = pyfmrt.tune(*TRAIN, valid=VALID, trials=14), pyfmrt.FFM()
-    default.fit(*TRAIN, valid=VALID)
+    train, valid = log(3000, 1, rank=16), log(1000, 2, rank=16)  # beyond the default k
+    model, default = pyfmrt.tune(*train, valid=valid, trials=14), pyfmrt.FFM()
+    default.fit(*train, valid=valid)
     trials = model.metadata[KEY]
     (best,) = (trial for trial in trials if trial["best"])
-    assert trials[0]["valid_loss"] == pytest.approx(loss_of(default))
-    assert loss_of(model) == pytest.approx(min(trial["valid_loss"] for trial in trials))
-    assert loss_of(model) < loss_of(default) and (best["k"], best["l2"]) == (model.k, model.optimizer.l2)
+    assert trials[0]["valid_loss"] == pytest.approx(loss_of(default, valid))
+    assert loss_of(model, valid) == pytest.approx(min(trial["valid_loss"] for trial in trials))
+    assert loss_of(model, valid) < loss_of(default, valid) and (best["k"], best["l2"]) == (model.k, model.optimizer.l2)
     assert {trial["model"] for trial in trials} == {"fm", "ffm", "deepfm"}
     assert {trial["state"] for trial in trials} == {"complete", "pruned"}
     assert len(trials) == capsys.readouterr().err.count("\n") == 14
+
+
+def test_a_trial_that_is_ahead_by_chance_does_not_win(capsys):
+    def noise(seed):
+        return log(100, seed)[0], np.random.default_rng(seed).integers(0, 2, 100)
+
+    trials = pyfmrt.tune(*noise(1), valid=noise(2), trials=6).metadata[KEY]
+    assert trials[0]["best"] and min(trial["valid_loss"] for trial in trials) < trials[0]["valid_loss"]
+    assert "within chance" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -173,7 +183,7 @@ def test_ctrl_c_keeps_the_best_so_far(monkeypatch, threads):
     result = command(*TUNE, "--threads", threads, "--epochs", 3)
     model = pyfmrt.load("out.fmrt")
     assert result.status == 130 and result.out.startswith("pyfmrt train")
-    assert loss_of(model) == pytest.approx(min(trial["valid_loss"] for trial in model.metadata[KEY]))
+    assert loss_of(model) == pytest.approx(next(trial["valid_loss"] for trial in model.metadata[KEY] if trial["best"]))
     with pytest.raises(KeyboardInterrupt):  # there is nothing to keep
         pyfmrt.tune(*TRAIN, valid=VALID)
     calls.clear()
