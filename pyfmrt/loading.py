@@ -1,7 +1,6 @@
 """Opens a file of any kind that pyfmrt saves."""
 
 import contextlib
-import io
 import logging
 import os
 from collections.abc import Mapping
@@ -69,9 +68,7 @@ def load_scorer(path: files.PathArgument, scoring_only: bool = False) -> Model |
         return restore(read_parts(file, scoring_only))
 
 
-def _to_map(file: BinaryIO, verify: bool) -> contextlib.AbstractContextManager[BinaryIO]:
-    if not verify:
-        return mapping.Mappable(io.FileIO(file.fileno(), closefd=False))
+def _to_map(file: BinaryIO) -> contextlib.AbstractContextManager[BinaryIO]:
     if os.fstat(file.fileno()).st_size <= _SMALL_BYTES:
         return contextlib.nullcontext(file)
     return mapping.shared(file, logging.getLogger("pyfmrt").warning)
@@ -81,13 +78,13 @@ def load(path: files.PathArgument, mmap: bool = False, verify: bool = True) -> A
     """Reads the file of a Model, a SpaceSwitch or a Recommender, and returns that.
 
     With `mmap`, the model only scores, from one copy of the file that all of this user's processes share.
-    Without `verify`, the file is trusted: its checksum is not read and `mmap` makes no copy, so that mapping takes no
-    longer for a larger file.
+    Without `verify`, the file is trusted and its checksum is not read, so mapping a copy that is there already takes
+    no longer for a larger file.
     """
     mapped, verify = checks.flag("mmap", mmap), checks.flag("verify", verify)
     with modelfile.opened(path) as original:
         is_recommender = holds_recommender(container.Reader(original).header)
-        with _to_map(original, verify) if mapped else contextlib.nullcontext(original) as file:
+        with _to_map(original) if mapped else contextlib.nullcontext(original) as file:
             if is_recommender:
                 return recommender.from_state(recommenderfile.read(file, mapped, verify))
             return restore(read_parts(file, mapped, verify))

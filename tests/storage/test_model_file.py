@@ -94,11 +94,11 @@ def test_a_mapped_model_outlives_the_replacement_of_its_file(path):
         mapped.learn(ROWS[0], 1)
 
 
-def test_mapping_without_verifying_reads_no_array(path, monkeypatch):
+def test_mapping_a_shared_copy_without_verifying_reads_no_array(path, monkeypatch):
     model = pyfmrt.FM(["a"])
     model.learn_many([{"a": number} for number in range(50_000)], [0] * 50_000)
     model.save(path)
-    sizes = []
+    first, sizes = pyfmrt.load(path, mmap=True), []
 
     class Counting(io.FileIO):
         def read(self, size=-1):
@@ -110,7 +110,8 @@ def test_mapping_without_verifying_reads_no_array(path, monkeypatch):
             return super().readinto(target)
 
     monkeypatch.setattr("pyfmrt.storage.modelfile.open", lambda name, _: Counting(name), raising=False)
-    assert pyfmrt.load(path, mmap=True, verify=False).n_features == 50_000
+    monkeypatch.setattr("pyfmrt.storage.mapping.io.FileIO", Counting)
+    assert pyfmrt.load(path, mmap=True, verify=False).n_features == first.n_features == 50_000
     assert 0 < sum(sizes) < path.stat().st_size / 100
 
 

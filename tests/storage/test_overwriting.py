@@ -31,7 +31,7 @@ def test_overwriting_a_mapped_file_harms_nobody(model, tmp_path, monkeypatch, fo
     model.save(path := tmp_path / "model.fmrt")
 
     def serve():
-        first, second = (pyfmrt.load(path, mmap=True) for _ in range(2))
+        first, second = (pyfmrt.load(path, mmap=True, verify=verify) for verify in (False, True))
         assert len(list(tmp_path.glob("pyfmrt-*/*"))) == (folder == ".")
         for content in (bytes(path.stat().st_size), b""):
             path.write_bytes(content)
