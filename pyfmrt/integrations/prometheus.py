@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.runtime.durable import FAULTS
-from pyfmrt.runtime.state import join
+from pyfmrt.runtime.state import join, state
 from pyfmrt.switch.switchfile import PHASES
 from pyfmrt.util.extras import missing
 
@@ -22,9 +22,9 @@ __all__ = ["Collector"]
 _COUNTERS = frozenset(
     {
         *join.COUNTERS,
+        *state.COUNTERS,
         *FAULTS,
-        *("impressions", "late_outcomes"),
-        *("refused_impressions", "skipped_negatives", "unknown_fields", "events", "dropped_events", "checkpoints"),
+        *("impressions", "skipped_negatives", "unknown_fields", "checkpoints"),
         *("feed_errors", "dropped_rows", "skipped_calls"),
     }
 )

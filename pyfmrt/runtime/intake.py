@@ -9,14 +9,18 @@ from pyfmrt.runtime import background
 from pyfmrt.runtime.durable import Durable
 from pyfmrt.runtime.events import event
 from pyfmrt.runtime.events.transport import Delivery
-from pyfmrt.runtime.state.silence import MIN_MISSING, Verdict
+from pyfmrt.runtime.state.silence import MAX_RATE, MIN_MISSING, Verdict
 from pyfmrt.runtime.watermark import tolerance
 from pyfmrt.runtime.wire import records
 from pyfmrt.runtime.wire.record_types import RecordType
 from pyfmrt.runtime.wire.records import Record
+from pyfmrt.scorer import describe
 from pyfmrt.util import checks
 
 _BATCH_ROWS = 4096
+_TRAINED_ROWS = 10_000  # that a model has learned elsewhere, so that it knows the rate of outcomes
+_MIN_EXPECTED = 4 * MIN_MISSING  # outcomes: the traffic here may differ from that model's
+_NO_OUTCOME = "no outcome has ever matched an impression: are they being sent, with the same ids and the right name?"
 _SILENCE = "outcomes have stopped while they were due: windows stay open, so that the silence is not learned"
 _DISCARDING = "impressions are being discarded, since their outcomes may have been lost"
 _SHEDDING = "more than max_waiting impressions are waiting, so only a random share of them is learned"
@@ -205,11 +209,24 @@ class Intake(Durable):
         join = self._state.join
         if bucket == self._cleared:  # so that frequent polls judge each bucket once
             return [(bucket + 1, Verdict.LEARN)]
+        if self._lacks_first_outcome():
+            self._faults.report("outage_polls", _NO_OUTCOME)
+            return [(math.inf, Verdict.DISCARD)]
         verdicts = join.silence.verdicts(join.bucket(now), math.inf if by_clock else join.bucket(join.newest))
         verdicts = [verdict for verdict in verdicts if verdict[0] > bucket] or [(bucket + 1, Verdict.LEARN)]
         if verdicts[0][1] is Verdict.LEARN:
             self._cleared = bucket
         return verdicts
+
+    def _lacks_first_outcome(self) -> bool:
+        """Whether none has ever met its impression, where a trained model expects many. The silence would ruin it."""
+        state, join, counts = self._state, self._state.join, self._state.join.counts
+        missed = len(join.unmatched) + sum(counts[f"{kind}_clicks"] for kind in ("unknown", "late", "repeated"))
+        if counts["clicks"] > missed or not join.binary or join.given or join.attribution:
+            return False
+        if describe(state.model).table.rows - state.downsampler.window.count < _TRAINED_ROWS:
+            return False
+        return join.impressions * min(state.model.score({}), MAX_RATE) >= _MIN_EXPECTED
 
     def pause(self) -> None:
         """For a known outage of the click feed: no window closes until `resume`."""

@@ -8,6 +8,7 @@ import time
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 ROUTES = (
     "score",
@@ -41,16 +42,24 @@ _SLOT = np.dtype(
     ]
 )
 
+_UNANSWERED = np.dtype([("digest", "u8"), ("prefix", "S16"), ("worker", "i8")])  # see retries.py
+_MAX_UNANSWERED = 1 << 15
+
+
+def _shared(path: str, record: np.dtype[np.void], count: int) -> NDArray[np.void]:
+    with open(path, "a+b") as file:
+        if not file.tell():
+            file.write(bytes(count * record.itemsize))
+            file.flush()
+        return np.frombuffer(mmap.mmap(file.fileno(), 0), record)
+
 
 class Board:
-    """A slot for each worker, and last the learner's. Each value has one writer at a time."""
+    """A slot for each worker, and last the learner's. Each value in a slot has one writer at a time."""
 
     def __init__(self, folder: str, workers: int) -> None:
-        with open(os.path.join(folder, "board"), "a+b") as file:
-            if not file.tell():
-                file.write(bytes((workers + 1) * _SLOT.itemsize))
-                file.flush()
-            self.slots = np.frombuffer(mmap.mmap(file.fileno(), 0), _SLOT)
+        self.slots = _shared(os.path.join(folder, "board"), _SLOT, workers + 1)
+        self.unanswered = _shared(os.path.join(folder, "unanswered"), _UNANSWERED, _MAX_UNANSWERED)
         self.workers, self.learner = self.slots[:-1], self.slots[-1]
 
     def up(self) -> Any:

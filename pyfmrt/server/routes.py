@@ -19,7 +19,7 @@ from starlette.routing import Route
 from pyfmrt.data.blocks import Floats
 from pyfmrt.errors import Error, InputError, short_repr
 from pyfmrt.runtime.events import json_event
-from pyfmrt.server import bodies, metrics
+from pyfmrt.server import bodies, metrics, retries
 from pyfmrt.server.gate import Gate, json_response
 from pyfmrt.server.worker import Worker
 
@@ -70,11 +70,12 @@ class _Routes:
                 records.append(json_event.record_of(event, model, now))
             except InputError as error:
                 raise InputError(f"event {number}: {error}") from None
-        with contextlib.suppress(asyncio.TimeoutError):
-            if await asyncio.wait_for(self._worker.deliver(records), _EVENT_SECONDS):
-                self._worker.slot.record["accepted"] += len(records)
-                return json_response({"accepted": len(records)})
-        raise HTTPException(503, "the events cannot be kept now: send them again")
+        with retries.identified(records, self._board) as events:
+            with contextlib.suppress(asyncio.TimeoutError):
+                if await asyncio.wait_for(self._worker.deliver(events), _EVENT_SECONDS):
+                    self._worker.slot.record["accepted"] += len(events)
+                    return json_response({"accepted": len(events)})
+            raise HTTPException(503, "the events cannot be kept now: send them again")
 
     async def _exchange(self, name: str, arguments: dict[str, Any]) -> Any:
         reader, writer = await asyncio.open_unix_connection(self._config.learner_address)

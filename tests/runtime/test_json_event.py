@@ -66,7 +66,7 @@ VALUES = st.recursive(
 FULL = [
     SHOWN | {"weight": 1, "score": 0.5, "version": 1, "time": NOW},
     {"type": "outcome", "id": "a", "name": "purchase", "value": 1, "time": NOW},
-    {"type": "label", "row": ROW, "label": 1, "weight": 1, "time": NOW},
+    {"type": "label", "row": ROW, "label": 1, "weight": 1, "time": NOW, "id": "a"},
 ]
 
 

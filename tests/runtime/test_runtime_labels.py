@@ -300,3 +300,22 @@ def test_past_its_limit_it_learns_the_same_share_of_every_minute_and_label(tmp_p
     shown = [row["_time"] for row in logged(tmp_path / "log")]
     by_minute = np.bincount(np.array(shown, int) // 60)[:19]
     assert by_minute.min() > 0.7 * by_minute.mean() and by_minute.max() < 1.3 * by_minute.mean()
+
+
+def test_a_silence_is_noticed_after_a_few_clicks_too(learner, clock):
+    events, start = log(clock.now, 1300, per_second=2), clock.now + 60
+    events = [(at if not is_click else start - at % 5, key, is_click) for at, key, is_click in events]
+    clicks = [event for event in events if event[2]][:15]
+    live(learner, clock, sorted([event for event in events if not event[2]] + clicks))
+    assert learner.stats()["outage"] and learner.stats()["rows"] < 200
+
+
+def test_a_trained_model_does_not_learn_from_clicks_that_never_match(tmp_path, clock, caplog):
+    model = pyfmrt.FM(["ad"])
+    model.learn_many([ROW] * 10_000, [1, 0, 0, 0, 0] * 2000)
+    with Runtime(tmp_path, model, clock=clock) as runtime:
+        events = log(clock.now, 700, per_second=4)
+        live(runtime, clock, [(at, key + "?" * is_click, is_click) for at, key, is_click in events])
+        assert runtime.score(ROW) == model.score(ROW) and "same ids" in caplog.text
+        live(runtime, clock, log(clock.now + 600, 1000, per_second=4))
+        assert_true_rate(runtime, 11_000)

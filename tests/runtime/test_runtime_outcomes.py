@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 
 import pyfmrt
 from pyfmrt import GuardError, InputError, Replica, Runtime
-from pyfmrt.runtime.events import consumers
-from pyfmrt.runtime.state import late
+from pyfmrt.runtime.events import consumers, open_sink
+from pyfmrt.runtime.events.json_event import record_of
+from pyfmrt.runtime.fault_log import FaultLog
+from pyfmrt.runtime.state import label_ids, late
 from pyfmrt.runtime.state._lines import render
 from pyfmrt.runtime.state._rows import Rows
 from pyfmrt.runtime.wire.records import pack
@@ -294,3 +296,21 @@ def test_a_broken_model_is_refused_unless_forced(tmp_path, rows_by):
         runtime.replace_model(teach(new_model(), 2000, 2500))
         runtime.replace_model(inverted, force=True)
         assert bytes_of(runtime.model) == bytes_of(inverted)
+
+
+def test_a_label_with_an_id_is_learned_once_also_across_a_restart(tmp_path, monkeypatch):
+    def send(*ids):
+        sink = open_sink(tmp_path / "events", 1 << 20, FaultLog("write_errors"))
+        for key in ids:
+            sink.send(*record_of({"type": "label", "id": key, "row": ROWS[0], "label": 1}, new_model(), 0))
+        sink.close()
+
+    monkeypatch.setattr(label_ids, "REMEMBERED", 2)
+    with Runtime(tmp_path / "state", new_model(), events=tmp_path / "events", outcomes=tmp_path / "log") as runtime:
+        send("a", None, "a", b"\xff", None, "c")
+        runtime.poll(), runtime.checkpoint()
+    with Runtime(tmp_path / "state") as runtime:
+        send("c", "a", "d", "a")
+        runtime.poll()
+        assert (runtime.stats()["rows"], runtime.stats()["repeated_labels"]) == (7, 3)
+    assert [row["_id"] for row in logged(tmp_path / "log")] == ["a", None, "\\xff", None, "c", "d", "a"]

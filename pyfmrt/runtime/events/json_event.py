@@ -11,7 +11,12 @@ from pyfmrt.scorer import Scorer
 from pyfmrt.util import checks
 
 _REQUIRED = {"impression": ("id", "row"), "click": ("id",), "outcome": ("id", "name"), "label": ("row", "label")}
-_OPTIONAL = {"impression": ("weight", "score", "version"), "click": (), "outcome": ("value",), "label": ("weight",)}
+_OPTIONAL = {
+    "impression": ("weight", "score", "version"),
+    "click": (),
+    "outcome": ("value",),
+    "label": ("id", "weight"),
+}
 _KEYS = {kind: frozenset({"type", "time", *_REQUIRED[kind], *_OPTIONAL[kind]}) for kind in _REQUIRED}
 
 
@@ -48,6 +53,8 @@ def record_of(message: Any, model: Scorer, now: float, version: int | None = Non
         record = event.impression(model, get("id"), get("row"), time, _or(get("weight"), 1), get("score"), version)
     elif kind == "label":
         record = event.labelled_row(model, get("row"), get("label"), _or(get("weight"), 1), time)
+        if get("id") is not None:
+            record = (*record, records.checked_id(message["id"]))
     else:
         record = event.outcome(get("id"), get("name", "click"), _or(get("value"), 1.0), time)
     return record, get("time") is None

@@ -50,6 +50,7 @@ def pieces_of(state: State) -> list[Any]:
         *state.join.pieces(_cleaner(state)),
         *state.late.pieces(),
         *state.erasures.pieces(),
+        *state.label_ids.pieces(),
         *in_pieces("batch", [] if state.batches is None else state.batches.waiting),
     ]
 
@@ -86,6 +87,8 @@ def restored(model: Scorer, pieces: Iterable[Any], files: RowFiles, load_model: 
             state.late.restore(*items)
         elif name == "erased":
             state.erasures.restore(items)
+        elif name == "labels":
+            state.label_ids.add(items)
     if state.batches is not None or summary["private"] is not None:
         batch = [example for name, items in rest if name == "batch" for example in items]
         state._private().restore(summary["private"], batch)

@@ -13,9 +13,9 @@ import numpy as np
 
 _BUCKETS = 64
 _MIN_BUCKET_SECONDS = 0.25
-_MIN_OUTCOMES = 30  # before which nothing is known of their rate
+_MANY_OUTCOMES = 30  # from which on their rate counts as known
 MIN_MISSING = 25  # outcomes; by chance, once in 70 billion. So few wrong labels are put up with
-_MAX_RATE = 0.1  # counted towards that: at high rates, one user can skip a long run of ads
+MAX_RATE = 0.1  # counted towards that: at high rates, one user can skip a long run of ads
 _MARGIN = 2  # buckets on each side of an outcome, which are not silent
 _MAX_LOST_SHARE = 0.05  # of an impression's chance of an outcome, beyond which it is discarded
 _MEMORY = 2000  # outcomes
@@ -30,6 +30,11 @@ class Verdict(enum.Enum):
 
 def bucket_seconds(window: float) -> float:
     return max(window / _BUCKETS, _MIN_BUCKET_SECONDS)
+
+
+def _least_missing(seen: float) -> float:
+    """A rate that rests on few outcomes may be far too high. The chance of a silence is (1 + due / seen) ** -seen."""
+    return MIN_MISSING if seen >= _MANY_OUTCOMES else seen * math.expm1(MIN_MISSING / max(seen, 1))
 
 
 class Silence:
@@ -82,9 +87,9 @@ class Silence:
         After `newest`, only impressions without any outcome count as missing theirs: a replayed log may simply end.
         """
         everything = [(math.inf, Verdict.LEARN)]
-        if sum(self._delays) < _MIN_OUTCOMES or not self._heard:
+        if not self._heard:
             return everything
-        if (self._shown.total() + self._unanswered) * _MAX_RATE < MIN_MISSING:
+        if (self._shown.total() + self._unanswered) * MAX_RATE < MIN_MISSING:
             return everything
         order = sorted(self._shown)[: 2 * _MAX_JUDGED]
         buckets, heard = np.array(order), np.array([-math.inf, *sorted(self._heard), math.inf])
@@ -104,7 +109,7 @@ class Silence:
         silent &= (answered < rate * shown * (1 - missed / 2))[:, None]
         missing = np.bincount(stretch.ravel(), (silent * shares * shown[:, None]).ravel(), len(heard) + 1)
         missing[np.searchsorted(heard, buckets[0])] += self._unanswered
-        outages = missing * min(rate, _MAX_RATE) >= MIN_MISSING
+        outages = missing * min(rate, MAX_RATE) >= _least_missing(sum(self._delays))
         in_outage = outages[stretch] | outages[np.searchsorted(heard, due, "right")]
         spoiled = in_outage @ shares > _MAX_LOST_SHARE
         ongoing = spoiled & outages[len(heard) - 1] & (due[:, -1] >= heard[-2])

@@ -15,6 +15,7 @@ from pyfmrt.runtime.state._rows import Rows
 from pyfmrt.runtime.state.batches import Batches, check_budget, check_model, check_sampling
 from pyfmrt.runtime.state.erasures import Erasures, Name, lacking
 from pyfmrt.runtime.state.join import Closed, Join
+from pyfmrt.runtime.state.label_ids import LabelIds
 from pyfmrt.runtime.state.learning import Learner, RecentRows
 from pyfmrt.runtime.state.options import Options, checked
 from pyfmrt.runtime.state.origin import MAX_ORIGINS, origin_of
@@ -29,6 +30,7 @@ from pyfmrt.settings import Settings
 from pyfmrt.switch.switch import SpaceSwitch, begun_by_runtime
 
 METRICS_WINDOW = 50_000
+COUNTERS = ("refused_impressions", "repeated_labels", "late_outcomes", "events", "dropped_events")
 
 
 def _fields_of(schema: Schema) -> list[Name]:
@@ -49,13 +51,13 @@ class State:
         self.downsampler = Downsampler()
         self.downsampler.window, self.served = MetricsWindow(METRICS_WINDOW), MetricsWindow(METRICS_WINDOW)
         self.join, self.late, self.erasures, self.recent = Join(files), late.LateRows(files), Erasures(), RecentRows()
-        self.learner = Learner(self.downsampler, self.erasures)
+        self.learner, self.label_ids = Learner(self.downsampler, self.erasures), LabelIds()
         self.batches = Batches() if describe(model).settings.private else None
         self.position: bytes | None = None
         self.paused = False
         self.cursors: dict[str, int] = {}  # how far each event file has been read
         self.lost: list[tuple[float, float]] = []  # spans of time in which outcomes may have been lost
-        self.counts = {"refused_impressions": 0, "late_outcomes": 0, "events": 0, "dropped_events": 0}
+        self.counts = dict.fromkeys(COUNTERS, 0)
         self.last_direct = -math.inf  # the time of the newest impression that the caller gave, or a worker dated
         self.origins, self.has_all_origins = [origin_of(model)], True
         self.structure_version = 0  # changes that a delta cannot carry
@@ -116,9 +118,12 @@ class State:
 
     def _take_events(self, events: bytes, *clock: float) -> Floats | None:
         """Returns the scores of the labelled rows among them."""
-        if not (labelled := self.join.add(events, *clock)):
+        labelled = self.join.add(events, *clock)
+        new = list(filter(self.label_ids.is_new, labelled))
+        self.counts["repeated_labels"] += len(labelled) - len(new)
+        if not new:
             return None
-        rows = Rows.of(labelled)
+        rows = Rows.of(new)
         return self._learn_rows(rows, rows.values, np.full(len(rows), self.join.next_chunk))[1]
 
     def _take_delivery(self, stream: str, end: int, dropped: int, size: int, events: bytes, *clock: float) -> None:

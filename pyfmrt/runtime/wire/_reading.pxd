@@ -33,7 +33,7 @@ cdef struct Item:
 
 cdef struct Event:
     int type
-    Item id  # not of a label
+    Item id  # of length 0 for a label that has none
     Item row  # of an impression or a label
     Item name  # of an outcome
     double time
@@ -153,13 +153,15 @@ cdef inline Bytes read_event(Bytes at, Bytes end, double largest, Event* event) 
         return at
     if event.type == OUTCOME and count == 5:
         return _read_number(_read_as(at, end, TEXT, MAX_ID_BYTES, &event.name), end, -largest, largest, &event.value)
-    if event.type == LABEL and count == 5:
+    if event.type == LABEL and 5 <= count <= 6:
         at = _read_number(_read_number(at, end, -largest, largest, &event.value), end, 0, largest, &event.weight)
     elif event.type != IMPRESSION or (count != 4 and count != 7):
         return NULL
     at = _read_as(at, end, BINARY, 1 << 30, &event.row)
     if at == NULL or read_item(<Bytes>event.row.data, at, &item) == NULL or item.type < ARRAY:
         return NULL
+    if count == 6:
+        return _read_as(at, end, BINARY, MAX_ID_BYTES, &event.id)
     if count == 7:
         at = _read_number(at, end, 0, largest, &event.weight)
         at = at + 1 if _is_nil(at, end) else _read_number(at, end, -largest, largest, &event.score)

@@ -171,6 +171,7 @@ _PIECES = {
     "late": _list_of(_items(_key, _time, _label, _flag)),
     "negatives": _items(_count, _list_of(_items(_count, _whole(1, 2**32), _time)), _bytes, _bytes),
     "erased": _list_of(_items(_whole(0, 2**64 - 1), _text, _count, _any_time)),
+    "labels": _list_of(_key),
     "batch": _list_of(_example),
 }
 _FIRST_SUMMARY = {"options": _options, "outcomes": _outcomes}
