@@ -1,11 +1,24 @@
 """Refuses a request whose names show that it means other fields than the model would read."""
 
+import contextvars
 import re
 from collections.abc import Iterable
 from typing import Any
 
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
+
+_is_checked = contextvars.ContextVar("is_checked", default=True)
+
+
+class unchecked:
+    """A context for rows that were accepted earlier, and that nobody could be told of now."""
+
+    def __enter__(self) -> None:
+        self._token = _is_checked.set(False)
+
+    def __exit__(self, *_: object) -> None:
+        _is_checked.reset(self._token)
 
 
 def _loose(name: str) -> str:
@@ -16,6 +29,8 @@ def check_names(engine: Any, batch: Batch, is_whole: bool = True) -> None:
     """`batch` marks the absent fields. It `is_whole` unless it is one side of an auction."""
     unknown, policy = [name for name in batch.unknown if isinstance(name, str)], engine.settings.on_unknown_field
     if not unknown or policy not in ("warn", "add") or not engine.schema.numbers or (policy == "add" and batch.size):
+        return
+    if not _is_checked.get():
         return
     fields = {_loose(name): name for name in engine.schema.numbers}
     misspelt = [(name, fields[_loose(name)]) for name in unknown if _loose(name) in fields]

@@ -18,8 +18,9 @@ from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.scoring_calls import ScoringCalls
 from pyfmrt.runtime.state.checkpointer import Checkpointer
 from pyfmrt.runtime.state.learning import RecentRows
+from pyfmrt.runtime.state.log_reader import latest_rows
 from pyfmrt.runtime.state.options import Options
-from pyfmrt.runtime.state.outcome_log import check_fields, latest_rows
+from pyfmrt.runtime.state.outcome_log import check_fields
 from pyfmrt.runtime.watermark import Watermark
 from pyfmrt.runtime.wire import records
 from pyfmrt.runtime.wire.record_types import RecordType
@@ -252,6 +253,12 @@ class Durable(ScoringCalls, JournalledLearner):
             self._commit(position)
             steps = self._checkpointer.checkpoint_of_steps()
             self._checkpoint_if_due()
+            scrub = self._state.log.scrubber()
+        try:
+            scrub()
+        except ModelFileError as error:
+            self._faults.report("write_errors", error)
+            raise
         if steps is not None:
             steps.finish()
 
@@ -349,6 +356,8 @@ class Durable(ScoringCalls, JournalledLearner):
                     self.flush()  # its steps cannot be undone, and it skips the calls that come again
                 elif flush and self._refusal is None:
                     self._commit_unless_past_position()
+                if self._refusal is None and not self._changing:
+                    self._state.log.scrubber()()
             finally:
                 self._refusal = "this Runtime is closed"
                 self._let_go()

@@ -1,16 +1,22 @@
 """What a retrained model goes through before it serves: the rows that it has missed, and a check."""
 
 import contextlib
+import math
 import warnings
+from collections import deque
 from typing import Any
 
 import numpy as np
 
 from pyfmrt.data.blocks import Floats
+from pyfmrt.engine import requests
 from pyfmrt.errors import GuardError, InputError
 from pyfmrt.passes import metrics
 from pyfmrt.runtime._live import Downsampler, MetricsWindow
-from pyfmrt.runtime.state.outcome_log import LogReader
+from pyfmrt.runtime.state.erasures import Erasures
+from pyfmrt.runtime.state.learning import Learner
+from pyfmrt.runtime.state.log_reader import LogReader, Place
+from pyfmrt.runtime.state.outcome_log import LATE_LABEL, OutcomeLog
 from pyfmrt.scorer import Scorer, describe
 
 MIN_ROWS = 500  # fewer cannot tell two models apart
@@ -19,23 +25,51 @@ _MIN_EVIDENCE = 20  # rows' worth of that loss, by which the totals must differ
 
 
 class CatchUp:
-    """Teaches a model the outcome log from a time on. Each `run` goes on where the last one ended."""
+    """Teaches a model what the present one has learned from a time on: the log's rows, and the late outcomes."""
 
-    def __init__(self, model: Scorer, folder: str, since: float, downsample: bool) -> None:
-        self._model, self._reader, self._downsampler = model, LogReader(folder, since), Downsampler()
+    def __init__(self, model: Scorer, log: OutcomeLog, since: float, downsample: bool) -> None:
+        self._log, self._reader, self._since, self._downsampler = log, LogReader(log, since), since, Downsampler()
         self._downsampler.window, self._downsampler.downsamples = MetricsWindow(1), downsample
         self._downsampler.use(model)
+        self._learner = Learner(self._downsampler, Erasures())
+        self._late: list[tuple[float, int, int]] = []
+        self._late_count = 0
+        self._answered: set[Place] = set()  # rows that had their outcome when they were read
+
+    def refresh(self) -> None:
+        """With the runtime's lock held, before each `run`."""
+        self._log.write()
+        self._scrub, late = self._log.scrubber(), np.frombuffer(bytes(self._log.late_labels), LATE_LABEL)
+        new = late[max(self._late_count - self._log.dropped_labels, 0) :]
+        self._late, self._late_count = new[new["time"] >= self._since].tolist(), self._log.dropped_labels + len(late)
 
     def run(self) -> int:
-        """Returns how many rows it read."""
-        count = 0
-        for rows, labels, weights in self._reader.batches():
-            kept = self._downsampler.thinned(labels, weights)
-            for row, label, weight in zip(rows, labels.tolist(), kept.tolist(), strict=True):
+        """Goes on where the last one ended, and returns how many rows it read."""
+        self._scrub()
+        count, late, unsure = 0, deque(self._late), []
+        with requests.unchecked():
+            for place, (row, label, weight, time) in self._reader.lines():
+                while late and late[0][0] <= time:  # each at its time: together at the end they would raise every score
+                    unsure += self._correct(*late.popleft()[1:], self._since)
                 with contextlib.suppress(InputError):  # as with a waiting row that no longer fits the fields
-                    self._model.learn(row, label, weight)
-            count += len(rows)
+                    self._downsampler.learn(row, label, weight)
+                if label:
+                    self._answered.add(place)
+                count += 1
+            for hour, start in [*unsure, *(entry[1:] for entry in late)]:
+                self._correct(hour, start, math.inf)
         return count
+
+    def _correct(self, hour: int, start: int, before: float) -> list[tuple[int, int]]:
+        """Gives a row back that is not from before that time, since it may yet be read with its outcome."""
+        place = self._log.path_of(hour), start
+        if place in self._answered or (line := self._reader.line_at(place)) is None or not line.label:
+            return []
+        if line.time >= before:
+            return [(hour, start)]
+        with contextlib.suppress(InputError):
+            self._learner.correct(line.row, line.label, line.weight)
+        return []
 
 
 def _scores(model: Scorer, rows: list[Any]) -> Floats:

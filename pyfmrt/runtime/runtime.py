@@ -110,7 +110,10 @@ class Runtime(Intake, Publishing):
         self._change(RecordType.REMOVE_FIELD, schema.named_field(name, "categorical").name)
 
     def forget(self, field: str, token: Any) -> bool:
-        """`Model.forget`, journalled. No row given before it, and no model given later, brings the token back."""
+        """`Model.forget`, journalled. No row given before it, and no model given later, brings the token back.
+
+        The next `flush` takes it out of the outcome log, which it has to read for that.
+        """
         known = describe(self.model).schema
         name, kind = known.fields[known.number_of(field)]
         known.keys_of(field, token)
@@ -123,8 +126,9 @@ class Runtime(Intake, Publishing):
     def replace_model(self, model: Scorer, *, since: float | None = None, force: bool = False) -> None:
         """Goes on with a copy of this model, whose fields may differ. Waiting impressions are learned by it.
 
-        With `since`, the copy first learns the rows in `outcomes` from that time on. Unless `force` is set, a model
-        that scores the latest rows far worse than the present one raises GuardError. Scoring goes on meanwhile.
+        With `since`, the copy first learns the rows in `outcomes`, and the late outcomes, from that time on.
+        Unless `force` is set, a model that scores the latest rows far worse than the present one raises GuardError.
+        Scoring goes on meanwhile.
         It is refused during a switch, which would otherwise be lost without a word.
         """
         served.learnable("the new model", model)
@@ -136,7 +140,7 @@ class Runtime(Intake, Publishing):
         with background.uninterrupted(), self._lock:
             self._check_replacement(model)
             if catch_up is not None:
-                state.log.write()
+                catch_up.refresh()
                 catch_up.run()
             if not force and self._batches is None:  # the answer would tell of a private model's rows
                 retraining.check_quality(model, state.model, *self._recent_rows())
@@ -157,11 +161,11 @@ class Runtime(Intake, Publishing):
             raise InputError("`since` needs the joined rows: give the Runtime a folder as `outcomes`")
         if describe(model).settings.binary != self._state.downsampler.binary:
             raise InputError("`since` needs a model with the present one's task, whose labels the outcome log holds")
-        catch_up, rows = retraining.CatchUp(model, chosen.outcomes, since, chosen.downsample), math.inf
+        catch_up, rows = retraining.CatchUp(model, self._state.log, since, chosen.downsample), math.inf
         while True:
             with self._lock:
                 self._check_open()
-                self._state.log.write()
+                catch_up.refresh()
             if not _CAUGHT_UP_ROWS < (latest := catch_up.run()) < rows:
                 return catch_up
             rows = latest

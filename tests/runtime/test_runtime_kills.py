@@ -118,6 +118,7 @@ def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(t
         with Runtime(tmp_path / "state", **OPTIONS) as runtime:
             assert runtime.position >= flushed
             assert state_of(runtime) == unbroken.state_after(runtime.position)
+            runtime.flush()  # which takes what was forgotten out of the log
             for row, expected in zip(logged(tmp_path / "log"), logged(unbroken.log), strict=True):
                 # A late outcome reaches the log just before its commit, so its row may have it one flush early.
                 is_open = row["_id"] is not None and row["_time"] + 80 >= runtime.position

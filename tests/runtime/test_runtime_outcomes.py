@@ -1,6 +1,7 @@
 """Served metrics, named and late outcomes, several learners, the outcome log, and a retrain that catches up."""
 
 import contextlib
+import errno
 import json
 import math
 import random
@@ -16,12 +17,13 @@ from pyfmrt import GuardError, InputError, Replica, Runtime
 from pyfmrt.runtime.events import consumers, open_sink
 from pyfmrt.runtime.events.json_event import record_of
 from pyfmrt.runtime.fault_log import FaultLog
-from pyfmrt.runtime.state import label_ids, late
+from pyfmrt.runtime.retraining import CatchUp
+from pyfmrt.runtime.state import label_ids, late, outcome_log
 from pyfmrt.runtime.state._lines import render
 from pyfmrt.runtime.state._rows import Rows
 from pyfmrt.runtime.wire.records import pack
 from support.helpers import bytes_of, run
-from support.runtimes import CLICKS, ROWS, Clock, crashed_copy, full_disk, logged, new_model, state_of, teach
+from support.runtimes import CLICKS, ROWS, Clock, crashed_copy, fail_with, full_disk, logged, new_model, state_of, teach
 
 pytestmark = pytest.mark.usefixtures("no_syncing")
 
@@ -314,3 +316,81 @@ def test_a_label_with_an_id_is_learned_once_also_across_a_restart(tmp_path, monk
         runtime.poll()
         assert (runtime.stats()["rows"], runtime.stats()["repeated_labels"]) == (7, 3)
     assert [row["_id"] for row in logged(tmp_path / "log")] == ["a", None, "\\xff", None, "c", "d", "a"]
+
+
+@pytest.mark.parametrize(
+    ("token", "values"),
+    [
+        ("u-17", ["u-17", ["u-2", "u-17"], {"u-17": 2}]),
+        (1700, [1700, "1700", 1700.0]),
+        (7, [7]),
+        ('田"中', ['田"中', '田"中'.encode()]),
+        (True, [True, "true"]),
+    ],
+)
+def test_forget_takes_a_token_out_of_the_log_and_leaves_the_rest(tmp_path, token, values):
+    model = pyfmrt.FM(["user", "ad", "app.user"])
+    options = {"click_window": 0, "attribution_window": 9000, "outcomes": tmp_path / "log"}
+    with Runtime(tmp_path / "state", model, **options) as runtime:
+        for number, value in enumerate([*values, "other"]):
+            runtime.impression(number, {"user": value, "ad": token, "app": {"user": value}}, 2000 * number)
+        runtime.poll(6000), runtime.flush()
+        before = logged(tmp_path / "log")
+        runtime.forget("user", token), runtime.forget("app.user", token)
+        runtime.learn({"user": token, "ad": 1}, 0)
+        runtime.flush()
+        runtime.click(0, 6001), runtime.poll(6001)
+    *erased, other, later = logged(tmp_path / "log")
+    assert (other, later["user"]) == (before[-1], token)
+    for number, (row, old) in enumerate(zip(erased, before, strict=False)):
+        left = {list: ["u-2"], dict: {}}.get(type(old["user"]))
+        assert (row.pop("user", None), row.pop("app").get("user"), row.pop("label")) == (left, left, number == 0)
+        assert row.items() <= old.items() and len(row) == len(old) - 3
+    assert (
+        pyfmrt.evaluate(pyfmrt.FM(["ad"], on_unknown_field="ignore"), pyfmrt.read(tmp_path / "log"))["rows"]
+        == len(values) + 2
+    )
+
+
+@pytest.mark.parametrize("then", [Runtime.flush, Runtime.checkpoint, Runtime.close])
+def test_a_crash_does_not_keep_a_forgotten_token_in_the_log(tmp_path, monkeypatch, then):
+    with Runtime(tmp_path / "state", pyfmrt.FM(["user"]), outcomes=tmp_path / "log") as runtime:
+        runtime.learn({"user": "u-17"}, 0), runtime.forget("user", "u-17")
+        with monkeypatch.context() as patch, pytest.raises(pyfmrt.ModelFileError):
+            patch.setattr(outcome_log, "scrub_file", fail_with(errno.EIO))
+            runtime.close()
+    with Runtime(tmp_path / "state") as runtime:
+        assert logged(tmp_path / "log")[0]["user"] == "u-17"
+        then(runtime)
+        assert logged(tmp_path / "log")[0]["user"] is None
+
+
+def test_a_retrained_model_gets_each_late_outcome_that_it_has_missed_once(tmp_path, monkeypatch):
+    def show(runtime, *names, time):
+        for name in names:
+            runtime.impression(name, {"ad": name}, time)
+        runtime.poll(time)
+
+    def click(runtime, name, time):
+        runtime.click(name, time), runtime.poll(time)
+
+    def run_and_click(catch_up):
+        count = run(catch_up)
+        if not runtime._lock._is_owned():
+            click(runtime, "meanwhile", 500)
+        return count
+
+    nightly, run = pyfmrt.FM(["ad"]), CatchUp.run
+    options = {"click_window": 0, "attribution_window": 1000, "outcomes": tmp_path / "log"}
+    with Runtime(tmp_path / "state", nightly, **options) as runtime:
+        show(runtime, "seen", "missed", "never", time=0)
+        click(runtime, "seen", 50), runtime.flush()
+        nightly.learn_many(pyfmrt.read(tmp_path / "log"))
+        show(runtime, "newer", "meanwhile", time=200)
+        click(runtime, "missed", 300), click(runtime, "newer", 400), runtime.checkpoint()
+    monkeypatch.setattr(CatchUp, "run", run_and_click)
+    with Runtime(tmp_path / "state") as runtime:
+        runtime.replace_model(nightly, since=100)
+        uses = {ad: runtime.model.feature("ad", ad)["uses"] for ad in ("seen", "missed", "never", "newer", "meanwhile")}
+    assert uses == {"seen": 1, "missed": 2, "never": 1, "newer": 1, "meanwhile": 2}
+    assert runtime.score({"ad": "missed"}) > runtime.score({"ad": "never"})

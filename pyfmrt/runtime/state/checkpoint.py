@@ -38,6 +38,7 @@ def pieces_of(state: State) -> list[Any]:
         "lost": list(state.lost),
         "last_direct": state.last_direct,
         "log_sizes": dict(state.log.sizes),
+        "late_labels": bytes(state.log.late_labels),
         "counts": dict(state.counts),
         "join": state.join.summary(),
         "negatives": state.downsampler.negatives,
@@ -81,6 +82,7 @@ def restored(model: Scorer, pieces: Iterable[Any], files: RowFiles, load_model: 
     state.downsampler.negatives, state.downsampler.skipped = summary["negatives"], summary["skipped_negatives"]
     for window, (count, rows) in ((state.downsampler.window, summary["learned"]), (state.served, summary["served"])):
         window.restore(count, np.frombuffer(rows, np.float32).reshape(-1, 3))
+    state.log.late_labels = bytearray(summary["late_labels"])
     state.join.restore(summary["join"], rest)
     for name, items in rest:
         if name == "negatives":

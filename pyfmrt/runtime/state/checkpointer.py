@@ -37,7 +37,7 @@ class Checkpoint:
         self._folder, self._faults, self._done = folder, faults, threading.Event()
         with files.reporting(folder.path, ModelFileError):
             rows = checkpoint.file_names(state), folder.row_files.names()
-        pieces = checkpoint.pieces_of(state)
+        pieces, self._scrub = checkpoint.pieces_of(state), state.log.scrubber()
         self._contents = journal.begin_next_file(), snapshot_of(state.model), pieces, *rows
 
     def start(self) -> None:
@@ -52,7 +52,9 @@ class Checkpoint:
         del self._contents
         self._thread = threading.current_thread()
         try:
-            self._folder.write_checkpoint(place, snapshot, pieces, rows, older)
+            with snapshot:
+                self._scrub()  # first, since only the journal has the tokens
+                self._folder.write_checkpoint(place, snapshot, pieces, rows, older)
         except Exception as error:
             self.failure = f"a checkpoint could not be written: {error}"
             self._faults.report("write_errors", self.failure)

@@ -56,6 +56,7 @@ def from_version_1(summary: dict[str, Any], pieces: list[Any]) -> tuple[Any, lis
         "served": [0, b""],
         "lost": [],
         "log_sizes": {},
+        "late_labels": b"",
         "last_direct": -math.inf,
     }
     return unpack(pack(upgraded)), [*chunks, ("early", early), ("batch", tuple(items["batch"]))]

@@ -1,25 +1,30 @@
 """The joined rows, as hourly files of JSON Lines.
 
 Each row is there once because the state holds each file's size. The files are synced before the journal's commit, and a
-start cuts them back to the sizes as of the last commit. A late outcome changes its row's label in place.
+start cuts them back to the sizes as of the last commit. A late outcome changes its row's label in place, and
+`forget` its values.
 """
 
+import contextlib
 import datetime
 import json
 import math
 import os
 import re
-from collections.abc import Container, Iterator, Sequence
+import sys
+import threading
+from collections.abc import Callable, Container, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pyfmrt.data.blocks import Floats
 from pyfmrt.errors import InputError, ModelFileError, short_repr
 from pyfmrt.runtime import system
 from pyfmrt.runtime.state._lines import LABEL_WIDTH, OWN_COLUMNS, render
 from pyfmrt.runtime.state._rows import Rows
+from pyfmrt.runtime.state.scrubbing import OWN_PART, Scrub, scrub_file
 from pyfmrt.runtime.wire import records
 from pyfmrt.runtime.wire.record_types import RecordType
 from pyfmrt.schema import Schema
@@ -29,8 +34,9 @@ _NAME = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2})-([0-9a-f]{8})\.jsonl"
 _EPOCH = datetime.datetime(1970, 1, 1)
 _HOURS = (-969 * 8760, 8000 * 8760)  # whose years have four digits
 _BUFFER_BYTES = 1 << 20
-_LATEST_BYTES = 2 << 20
 _LABEL_START = len(b'{"label":')
+_MAX_LATE_LABELS = 1_000_000
+LATE_LABEL = np.dtype([("time", "<f8"), ("hour", "<i8"), ("start", "<i8")])  # when it came, and where its line is
 
 
 def check_fields(names: Container[Any]) -> None:
@@ -38,7 +44,7 @@ def check_fields(names: Container[Any]) -> None:
         raise InputError(f"the outcome log has a column {short_repr(taken[0])} of its own: give the field another name")
 
 
-def _hours(times: Any) -> Any:
+def hours_of(times: Any) -> Any:
     return np.minimum(np.maximum(np.floor(times / 3600), _HOURS[0]), _HOURS[1]).astype(np.int64)
 
 
@@ -89,15 +95,18 @@ class OutcomeLog:
         self.unwritten_bytes = 0
         self._tag = tag
         self._unwritten: dict[int, bytearray] = {}
-        self._corrections: list[tuple[int, int, bytes, bytes]] = []  # hour, start, the line as it is, its new label
+        self._corrections: list[tuple[int, int, bytes, bytes]] = []  # hour, start, the line's own part, its new label
         self._unsynced: set[str] = set()
         self._lock: system.Handle | None = None
+        self._scrubs: list[Scrub] = []
+        self.scrubbing = threading.RLock()
+        self.late_labels, self.dropped_labels = bytearray(), 0  # the latest, for a retrained model, and the others
 
     @property
     def is_due(self) -> bool:
         return self.unwritten_bytes >= _BUFFER_BYTES
 
-    def _path(self, hour: int) -> str:
+    def path_of(self, hour: int) -> str:
         start = (_EPOCH + datetime.timedelta(hours=hour)).isoformat(timespec="hours")
         return os.path.join(self.folder or "", f"{start}-{self._tag}.jsonl")
 
@@ -106,7 +115,7 @@ class OutcomeLog:
         self._lock, self.folder = system.locked_folder(folder, "another Runtime writes its outcomes here"), folder
         sizes = {}
         with files.reporting(folder, ModelFileError):
-            for hour, tag, path in _files(folder):
+            for hour, tag, path in log_files(folder):
                 if tag == self._tag and hour not in self.sizes:
                     system.remove(path)
                 elif tag == self._tag:
@@ -121,7 +130,7 @@ class OutcomeLog:
 
     def add(self, rows: Rows, labels: NDArray[np.float64], padded: bool, schema: Schema) -> NDArray[np.int64]:
         """Returns where each row's line starts in its file."""
-        starts, hours = np.empty(len(rows), np.int64), _hours(rows.times)
+        starts, hours = np.empty(len(rows), np.int64), hours_of(rows.times)
         ends = [*((hours[1:] != hours[:-1]).nonzero()[0] + 1), len(rows)] if len(rows) else []
         for first, stop in zip([0, *ends], ends, strict=False):
             hour, at = int(hours[first]), first
@@ -137,19 +146,49 @@ class OutcomeLog:
             self.unwritten_bytes += 0 if self.folder is None else len(lines) - before
         return starts
 
-    def correct(self, event: bytes, start: int, label: float, padded: bool, schema: Schema) -> None:
+    def correct(self, event: bytes, start: int, label: float, padded: bool, schema: Schema, time: float) -> None:
+        rows, line = Rows.of([event]), bytearray()
+        hour = int(hours_of(rows.times[0]))
+        self.late_labels += np.array((time, hour, start), LATE_LABEL).tobytes()
+        if len(self.late_labels) > _MAX_LATE_LABELS * LATE_LABEL.itemsize:
+            del self.late_labels[: LATE_LABEL.itemsize]
+            self.dropped_labels += 1
         if self.folder is not None:
-            rows, line = Rows.of([event]), bytearray()
             if not render(rows.events, rows.places, np.zeros(1), padded, 0, 1, line, np.zeros(1, np.int64)):
                 line += _line(event, 0, padded, schema)
-            self._corrections.append((int(_hours(rows.times[0])), start, bytes(line), _label_text(label)))
+            own = OWN_PART.match(line)
+            assert own is not None
+            self._corrections.append((hour, start, bytes(own[0]), _label_text(label)))
+
+    def erase(self, schema: Schema, field: str, token: Any) -> None:
+        """From the lines so far, at the next `scrub`."""
+        sizes = next((last.sizes for last in self._scrubs[-1:] if last.sizes == self.sizes), None) or dict(self.sizes)
+        self._scrubs.append(Scrub(schema, field, _plain(token), sizes))
+
+    def scrubber(self) -> Callable[[], None]:
+        """For what has been written. The result reads every file, so it can be called without the runtime's lock."""
+        return partial(self._scrub, set(self._scrubs))
+
+    def _scrub(self, wanted: set[Scrub]) -> None:
+        if not wanted:
+            return
+        with self.scrubbing, files.reporting(self.folder or "", ModelFileError):
+            scrubs = [scrub for scrub in list(self._scrubs) if scrub in wanted]  # another thread may have done some
+            for hour, tag, path in (
+                log_files(self.folder) if scrubs and self.folder and os.path.isdir(self.folder) else ()
+            ):
+                with contextlib.suppress(FileNotFoundError):
+                    scrub_file(
+                        path, [(one, one.sizes.get(hour, 0) if tag == self._tag else sys.maxsize) for one in scrubs]
+                    )
+            del self._scrubs[: len(scrubs)]
 
     def write(self) -> None:
         """After an error, a later call writes what is left."""
         with files.reporting(self.folder or "", ModelFileError):
             for hour, lines in list(self._unwritten.items()):
-                with system.Handle(self._path(hour), os.O_WRONLY | os.O_CREAT) as file:
-                    self._unsynced.add(self._path(hour))
+                with system.Handle(self.path_of(hour), os.O_WRONLY | os.O_CREAT) as file:
+                    self._unsynced.add(self.path_of(hour))
                     size = os.fstat(file.descriptor).st_size  # which is less if the file was taken away
                     file.write_at(lines, min(self.sizes[hour] - len(lines), size))
                 self.unwritten_bytes -= len(self._unwritten.pop(hour))
@@ -159,7 +198,7 @@ class OutcomeLog:
 
     def _write_label(self, hour: int, start: int, line: bytes, label: bytes) -> None:
         """Unless the file has been taken away or edited."""
-        path, end = self._path(hour), line.index(b",")
+        path, end = self.path_of(hour), line.index(b",")
         if os.path.isfile(path) and len(label) <= end - _LABEL_START:
             with system.Handle(path, os.O_RDWR) as file:
                 if os.pread(file.descriptor, len(line), start)[end:] == line[end:]:
@@ -177,59 +216,9 @@ class OutcomeLog:
             self._unsynced = set()
 
 
-def _files(folder: str) -> Iterator[tuple[int, str, str]]:
+def log_files(folder: str) -> Iterator[tuple[int, str, str]]:
     """The hour, tag and path of each, in order of time."""
     for name, _ in system.regular_files(folder, _NAME):
         start, tag = name.removesuffix(".jsonl").rsplit("-", 1)
         hour = (datetime.datetime.fromisoformat(start) - _EPOCH) // datetime.timedelta(hours=1)
         yield hour, tag, os.path.join(folder, name)
-
-
-Examples = tuple[list[dict[str, Any]], Floats, Floats]  # rows, labels and weights
-
-
-def _parsed(path: str, lines: Sequence[bytes], since: float) -> Examples:
-    try:
-        rows = [row for row in map(json.loads, lines) if row["_time"] >= since]
-        numbers = np.array([[row.pop(name) for name in OWN_COLUMNS][:2] for row in rows], np.float64).reshape(-1, 2)
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise ModelFileError(f"{files.printable(path)}: this is not an outcome log: {error!r}") from None
-    return rows, numbers[:, 0].copy(), numbers[:, 1].copy()
-
-
-def latest_rows(folder: str, count: int) -> Examples:
-    lines: list[bytes] = []
-    with files.reporting(folder, ModelFileError):
-        for _, _, path in reversed(list(_files(folder))):
-            with open(path, "rb") as file:
-                start = file.seek(max(os.path.getsize(path) - _LATEST_BYTES, 0))
-                lines[:0] = file.read().split(b"\n")[start > 0 : -1]
-            if start or len(lines) >= count:
-                break
-    return _parsed(folder, lines[-count:], -math.inf)
-
-
-class LogReader:
-    """Gives the rows from a time on. Each pass goes on where the last one ended."""
-
-    def __init__(self, folder: str, since: float) -> None:
-        self._folder, self._since = folder, since
-        self._offsets: dict[str, int] = {}
-
-    def batches(self) -> Iterator[Examples]:
-        with files.reporting(self._folder, ModelFileError):
-            for hour, _, path in _files(self._folder):
-                if hour >= _hours(self._since):
-                    for lines in self._whole_lines(path):
-                        yield _parsed(path, lines, self._since)
-
-    def _whole_lines(self, path: str) -> Iterator[list[bytes]]:
-        with open(path, "rb") as file:
-            file.seek(self._offsets.get(path, 0))
-            while lines := file.readlines(1 << 18):
-                if not (whole := lines[-1].endswith(b"\n")):  # it is being written
-                    lines.pop()
-                self._offsets[path] = self._offsets.get(path, 0) + sum(map(len, lines))
-                yield lines
-                if not whole:
-                    return

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyfmrt.data.blocks import Floats
+from pyfmrt.engine import requests
 from pyfmrt.errors import InputError, PrivacyBudgetError
 from pyfmrt.model import Model
 from pyfmrt.runtime._live import Downsampler, MetricsWindow
@@ -96,9 +97,10 @@ class State:
 
     def apply(self, record: Record, packed: bytes | None = None) -> Any:
         """A pyfmrt.Error means that nothing has changed."""
-        if record[0] in EVENT_TYPES:
-            return self._take_call(record, packed or pack(record))
-        return _HANDLERS[record[0]](self, *record[1:])
+        with requests.unchecked():  # a row that was taken once is taken in every replay
+            if record[0] in EVENT_TYPES:
+                return self._take_call(record, packed or pack(record))
+            return _HANDLERS[record[0]](self, *record[1:])
 
     def _learn(self, label: float, weight: float, row: Any) -> None:
         if self.batches is not None:
@@ -216,10 +218,10 @@ class State:
             elif time > entry["time"] + join.window + join.attribution:
                 join.counts["late_clicks"] += 1
             else:
-                self._correct_row(entry, event, value)
+                self._correct_row(entry, event, value, max(time, join.present))
                 found[key] = entry, b""
 
-    def _correct_row(self, entry: np.void, event: bytes, label: float) -> None:
+    def _correct_row(self, entry: np.void, event: bytes, label: float, time: float) -> None:
         row, _ = self.learner.cleaned(event, int(entry["chunk"]))
         try:
             self.learner.correct(row, label, Rows.of([event]).weights[0])
@@ -228,7 +230,7 @@ class State:
         self.downsampler.window.relabel(entry["learned"], label)
         self.served.relabel(entry["served"], label)
         if entry["line"] >= 0:
-            self.log.correct(event, int(entry["line"]), label, self._pads_labels, engine_of(self.model).schema)
+            self.log.correct(event, int(entry["line"]), label, self._pads_labels, engine_of(self.model).schema, time)
         answered = np.array([entry], late.ENTRY)
         answered["start"] = answered["size"] = 0
         self.late.add(answered, b"")
@@ -339,6 +341,8 @@ class State:
         had_weights = self.model.forget(field, token)
         self.erasures.add(describe(self.model).schema, field, token, chunk := self.join.mark(), time)
         self._clean_batch(chunk - 1)
+        if self.options.outcomes is not None:
+            self.log.erase(describe(self.model).schema, field, token)
         return had_weights
 
     def _replace_model(self, name: str) -> None:

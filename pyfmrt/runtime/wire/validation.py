@@ -156,6 +156,7 @@ _SUMMARY: dict[str, Shape] = {
     "lost": _list_of(_span),
     "last_direct": _any_time,
     "log_sizes": _sizes,
+    "late_labels": lambda value: type(value) is bytes and len(value) % 24 == 0,
     "counts": _counts,
     "join": lambda value: all(fits(value[name]) for name, fits in _JOIN.items()),
     "negatives": _count,
