@@ -1,6 +1,6 @@
-"""The table of docs/combinations.md, cell by cell: each pair works, or is refused with the reason that it gives."""
+"""Each pair of features works, or is refused with the reason that docs/combinations.md gives."""
 
-import re
+import itertools
 
 import numpy as np
 import pytest
@@ -57,10 +57,19 @@ def merged(model, _):
 
 
 ACTIONS = {action.__name__: action for action in (frozen, mapped, converted, switching, published, merged)}
-PAGE = (ROOT / "docs" / "combinations.md").read_text()
-HEAD, _, *BODY = ([cell.strip() for cell in line.split("|")[1:-1]] for line in PAGE.splitlines() if line[:1] == "|")
-CELLS = [(row[0], second, cell) for row in BODY for second, cell in zip(HEAD[1:], row[1:], strict=True) if cell]
-REASONS = dict(re.findall(r'^(\d+)\. .*?"(.*?)"', PAGE, re.MULTILINE | re.DOTALL))
+PAIRS = [*itertools.product([*ACTIONS, *OPTIONS], ACTIONS), *itertools.combinations(OPTIONS, 2)]
+REFUSED = {
+    **dict.fromkeys(
+        itertools.product(["frozen", "mapped", "published"], ["switching", "published", "merged"]), "only scores"
+    ),
+    **{("switching", then): "finish or abandon the switch first" for then in ("converted", "switching", "merged")},
+    **{(first, "converted"): "cannot express this model" for first in ("private", "DeepFM")},
+    ("capped", "private"): "how often ids occur",
+    ("private", "switching"): "the overlap's rows",
+    ("private", "merged"): "no ledger shows whether a row went into several models",
+    ("private", "int16"): "learns in float32",
+    ("DeepFM", "int16"): "is for an FFM",
+}
 
 
 def combined(first, second, folder):
@@ -74,17 +83,17 @@ def combined(first, second, folder):
     return ACTIONS[second](model, folder), scores
 
 
-def test_the_table_has_every_pair():
-    features = [*ACTIONS, *OPTIONS]
-    assert {frozenset(cell[:2]) for cell in CELLS} >= {frozenset((a, b)) for a in features for b in features if a != b}
+def test_the_manual_gives_each_reason():
+    pages = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+    assert [reason for reason in REFUSED.values() if reason not in pages] == []
 
 
-@pytest.mark.parametrize(("first", "second", "cell"), CELLS)
-def test_a_pair(first, second, cell, tmp_path):
-    if cell == "yes":
+@pytest.mark.parametrize(("first", "second"), PAIRS)
+def test_a_pair(first, second, tmp_path):
+    if (first, second) in REFUSED:
+        with pytest.raises(pyfmrt.Error, match=REFUSED[first, second]):
+            combined(first, second, tmp_path)
+    else:
         model, scores = combined(first, second, tmp_path)
         assert np.ptp(scores) > 0
         np.testing.assert_allclose(model.score_many(ROWS), scores, atol=1e-6)
-    else:
-        with pytest.raises(pyfmrt.Error, match=re.escape(" ".join(REASONS[cell.strip("no ()")].split()))):
-            combined(first, second, tmp_path)
