@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import glob
 import importlib.util
 import math
 import os
@@ -74,9 +75,15 @@ def _config(options: argparse.Namespace, folder: str) -> Config:
     given = {name: getattr(options, name) for name in (*_RUNTIME_OPTIONS, "feed", "publish_every", "max_shift")}
     given = {name: value for name, value in given.items() if value is not None}
     is_feed = os.path.isdir(source)
+    if is_feed and glob.glob(os.path.join(glob.escape(source), "checkpoint-*")):
+        raise InputError(
+            f"{files.printable(source)} is a state folder: give it as --state, after a model file or its feed"
+        )
     if options.state is None:
         if given:
             raise InputError(f"--{next(iter(given)).replace('_', '-')} is for the learner, which needs --state")
+        if is_feed and not listing.entries(source):
+            note(f"{files.printable(source)} has no version yet, so requests get 503 until one is published")
         return Config(folder, source if is_feed else _as_feed(source, folder), workers, options.events)
     if is_feed and not os.path.isdir(options.state):
         raise InputError("a feed's versions only score, so a new learner starts from a model file: give that as SOURCE")
@@ -89,7 +96,7 @@ def _config(options: argparse.Namespace, folder: str) -> Config:
         state=options.state,
         initial=None if is_feed else source,
         publish_every=checks.number("--publish-every", given.pop("publish_every", 10), 0.01, 1e6),
-        max_shift=None if max_shift == math.inf else max_shift,
+        max_shift=None if max_shift == math.inf else checks.number("--max-shift", max_shift, 1, 1e300),
         options=given,
     )
 

@@ -83,13 +83,13 @@ class Publishing(Durable):
             return version
 
     def _facts(self) -> dict[str, Any]:
-        """For a version's header. The guard starts afresh when `origin` changes, as by `replace_model`."""
-        state, settings = self._state, describe(self._state.model).settings
-        origin = len(state.origins), state.origins[-1], sorted(state.erasures.removed.values()), settings.negative_rate
+        """For a version's header. `origin` changes with the model, and `structure` with what may move its scores."""
+        state, parts = self._state, describe(self._state.model)
         facts = {
             "time": self._watermark.clock(),
-            "rows": describe(state.model).table.rows,
-            "origin": zlib.crc32(pack(origin)),
+            "rows": parts.table.rows,
+            "origin": zlib.crc32(pack([len(state.origins), state.origins[-1]])),
+            "structure": zlib.crc32(pack([sorted(state.erasures.removed.values()), parts.settings.negative_rate])),
         }
         if self._batches is None:  # or they would tell of the rows
             facts |= {"erasures": state.join.next_chunk, "window": state.downsampler.window.count}
@@ -106,22 +106,23 @@ class Publishing(Durable):
                 model, facts, window = state.model, self._facts() | extra, state.downsampler.window.rows()
                 taken = stack.enter_context(snapshot_of(model, scoring_only=True))
                 draft, binary = Draft(taken, state.structure_version, dtype, facts), state.downsampler.binary
-                was_guarded = last.get("guarded", False) and last["origin"] == facts["origin"]
+                is_holding = publisher.guard is not None and publisher.guard.is_holding
+                goes_on = last.get("origin") == facts["origin"] and (
+                    is_holding or last.get("structure") == facts["structure"]
+                )
+                was_guarded = goes_on and last.get("guarded", False)
                 if "window" in facts:  # the guard is armed by the rows that this model has scored, and no earlier one
-                    facts["window"] = (last if last.get("origin") == facts["origin"] else facts if last else {}).get(
-                        "window", 0
-                    )
-                    own = window[max(len(window) - (state.downsampler.window.count - facts["window"]), 0) :]
+                    scored = facts["window"]
+                    facts["window"] = last.get("window", 0) if goes_on else scored if last else 0
+                    own = window[max(len(window) - (scored - facts["window"]), 0) :]
                     facts.setdefault("guarded", was_guarded or is_calibrated(own, binary))
                 rows = self._recent_rows()[0] if facts.get("guarded") else []
             guard = publisher.guard = (was_guarded and max_shift and publisher.guard) or Guard()
-            has_learned = facts["rows"] != last.get("rows")
-            if (
-                was_guarded
-                and has_learned
-                and max_shift
-                and guard.shift(model, rows, max_shift, publisher.last_model) > max_shift
-            ):
+            is_checked = was_guarded and facts["rows"] != last.get("rows")
+            guard.is_holding = bool(
+                is_checked and max_shift and guard.shift(model, rows, max_shift, publisher.last_model) > max_shift
+            )
+            if guard.is_holding:
                 self._faults.report("held_versions", _HELD.format(files.printable(publisher.folder), max_shift))
                 return self._publish_erasures(publisher, guard)
             scores, labels, weights = window.astype(np.float64).T

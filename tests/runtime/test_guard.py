@@ -209,3 +209,12 @@ def test_inspect_lists_the_versions(runtime, feed, tmp_path):
     assert f"rows 5,200  logloss {runtime.stats()['logloss']:.6g}" in lines[2] and "rollback to 3" in lines[3]
     assert "delta" in succeeds("inspect", next((ROOT / "models" / "stored").rglob("delta-*")).parent).out
     assert "no feed" in refusal("inspect", tmp_path / "state")
+
+
+@pytest.mark.parametrize(
+    "change", [lambda own: own.remove_field("user"), lambda own: own.reconfigure(negative_rate=0.5)]
+)
+def test_another_change_does_not_let_a_held_model_out(runtime, feed, change):
+    assert learn(runtime, 3000, 1, 50).publish(feed) == 3
+    change(runtime)
+    assert (runtime.publish(feed), runtime.stats()["held_versions"]) == (3, 2)

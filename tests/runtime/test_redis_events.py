@@ -20,7 +20,7 @@ from benchmarks.redis_server import RedisServer, free_port
 import pyfmrt
 from pyfmrt.runtime.events import address_of
 from pyfmrt.runtime.events.redis import client, members, source
-from pyfmrt.runtime.state.outcome_log import latest_rows
+from pyfmrt.runtime.state.log_reader import latest_rows
 from pyfmrt.runtime.wire import frames
 from support.runtimes import CLICKS, ROWS, crashed_copy, in_child, new_model, start_child, status_of, wait_until
 
@@ -271,7 +271,7 @@ def test_an_outage_holds_the_windows_open_until_the_held_clicks_arrive(stack, tm
 
 @pytest.mark.slow
 def test_a_frozen_server_holds_up_no_request_and_nothing_is_learned_twice(site, monkeypatch):
-    monkeypatch.setattr(client, "_TIMEOUT_SECONDS", 0.3)
+    monkeypatch.setattr(client, "_TIMEOUT_SECONDS", 1)
     worker = site.worker()
     send(worker, range(30), 100)
     site.runtime.poll(100)
@@ -333,7 +333,7 @@ def test_windows_wait_for_a_worker_that_is_cut_off(site, short_grace, returns):
     child, go = worker_in_child(site, lambda worker: (send_clicks(worker, range(30), 101), worker.close()))
     os.kill(child, signal.SIGSTOP)
     try:
-        time.sleep(0.5)
+        wait_until(lambda: site.runtime.poll(100) or site.runtime._source._members._cut_off)
         assert site.runtime.poll(200) == 0 and site.runtime.stats()["outage"]
     finally:
         go()

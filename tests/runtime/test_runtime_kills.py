@@ -219,3 +219,43 @@ def test_a_kill_at_every_file_operation_of_a_switch(tmp_path, no_syncing):
             break
         assert status == -signal.SIGKILL
     assert reached == {0, 1, 2, 3}
+
+
+def test_a_kill_at_every_file_operation_of_several_learners_on_one_source(tmp_path, no_syncing):
+    def opened(folder, name):
+        options = {"events": folder / "events", "outcomes": folder / f"{name} log", "click_window": 10}
+        return Runtime(folder / name, new_model(), label=name, **options)
+
+    def send(folder, numbers):
+        with Replica(tmp_path / "feed", events=folder / "events", refresh_every=None) as replica:
+            for number in numbers:
+                replica.impression(number, ROWS[number], number)
+                replica.outcome(number, "sale" if number % 3 else "click", time=number)
+
+    def work(folder, number):
+        with opened(folder, "click") as clicks, opened(folder, "sale") as sales:
+            die_at_call(number)
+            for runtime in (clicks, sales):
+                runtime.poll(12)
+
+    with Runtime(tmp_path / "publisher", new_model()) as runtime:
+        runtime.publish(tmp_path / "feed")
+    for number in itertools.count():
+        folder, names = tmp_path / str(number), ["click", "sale"][:: -1 if number % 2 else 1]
+        for name in names:
+            opened(folder, name).close()
+        send(folder, range(4)), send(folder, range(4, 8))
+        status = status_of(start_child(work, folder, number))
+        send(folder, range(8, 12))
+        for name in names:
+            with opened(folder, name) as runtime:
+                runtime.poll(100)
+                stats = runtime.stats()
+            expected = [(str(shown), (shown % 3 == 0) == (name == "click")) for shown in range(12)]
+            assert [(row["_id"], row["label"]) for row in logged(folder / f"{name} log")] == expected
+            assert (stats["rows"], stats["events"], stats["event_errors"]) == (12, 24, 0)
+        assert not list(folder.glob("events/**/*.log"))
+        if status == 0:
+            break
+        assert status == -signal.SIGKILL
+    assert number > 15

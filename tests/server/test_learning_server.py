@@ -14,6 +14,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 import pyfmrt
+from pyfmrt.runtime import system
 from pyfmrt.runtime.events import json_event
 from pyfmrt.server import routes
 from support.helpers import ROOT, file_of
@@ -90,12 +91,18 @@ def test_the_dead_are_started_again_and_accepted_events_outlive_them_all(tmp_pat
         for _ in range(20):
             score(server, ROW)
         learner, worker, _ = server.children()
+        server.process.send_signal(signal.SIGSTOP)
         for victim in (learner, worker):
             os.kill(victim, signal.SIGKILL)
-        time.sleep(0.05)
-        assert server.ok("/healthz")["status"] == "degraded"
-        server.ok("/v1/events", labels(100))
-        server.await_stats(rows=100, workers_up=2, worker_restarts=1, learner_restarts=1, learner_up=True)
+        wait_until(lambda: not is_running(learner) and not is_running(worker))
+        with system.Handle(str(tmp_path / "state"), os.O_RDONLY) as state:
+            state.lock()  # keeps the learner down
+            server.process.send_signal(signal.SIGCONT)
+            wait_until(lambda: not server.ok("/healthz")["learner_up"])
+            assert server.ok("/healthz")["status"] == "degraded"
+            server.ok("/v1/events", labels(100))
+        server.await_stats(rows=100, workers_up=2, worker_restarts=1, learner_up=True)
+        assert server.ok("/v1/stats")["learner_restarts"] >= 1
         assert 'pyfmrt_requests_total{route="score",status="2xx"} 20.0' in server.ok("/metrics")
         server.ok("/v1/events", labels(50))
         server.kill()

@@ -133,7 +133,10 @@ def test_a_server_that_cannot_start_says_why(server, tmp_path, monkeypatch):
     monkeypatch.delenv("PYFMRT_TOKEN", raising=False)
     MODEL.save(model := tmp_path / "model.fmrt")
     MODEL.freeze().save(frozen := tmp_path / "frozen.fmrt")
+    pyfmrt.Runtime(tmp_path / "used", MODEL).close()
     for arguments, cause in (
+        ([tmp_path / "used"], "is a state folder"),
+        ([model, "--state", tmp_path / "state", "--max-shift", 0.5], "--max-shift"),
         ([model, "--host", "0.0.0.0"], "set the variable PYFMRT_TOKEN"),
         ([model, "--port", server.port], "in use"),
         ([tmp_path / "none"], "No such file"),

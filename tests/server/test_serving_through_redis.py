@@ -7,7 +7,7 @@ import pytest
 from benchmarks.redis_server import RedisServer
 
 import pyfmrt
-from pyfmrt.runtime.state.outcome_log import latest_rows
+from pyfmrt.runtime.state.log_reader import latest_rows
 from support.runtimes import wait_until
 from support.servers import Server
 

@@ -127,7 +127,7 @@ def die_at_call(number):
 
         return wrapper
 
-    for name in ("pwrite", "fsync", "replace", "unlink", "ftruncate"):
+    for name in ("pwrite", "fsync", "replace", "link", "unlink", "ftruncate"):
         setattr(os, name, counted(name, getattr(os, name)))
 
 

@@ -83,6 +83,7 @@ class Guard:
     """Of one feed, from when it is armed."""
 
     def __init__(self) -> None:
+        self.is_holding = False
         self._probes: list[_Probe] = []
         self._latest: _Probe | None = None  # of the last version's own rows
 
