@@ -1,5 +1,9 @@
 """An event in JSON is the same record as the call that it stands for, or is refused with its cause."""
 
+import json
+import random
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,8 +11,10 @@ from hypothesis import strategies as st
 import pyfmrt
 from pyfmrt.runtime.events import event
 from pyfmrt.runtime.events.json_event import record_of
+from pyfmrt.runtime.events.redis import entries
 from pyfmrt.runtime.state._join import survey
-from pyfmrt.runtime.wire.records import pack
+from pyfmrt.runtime.state.options import Options
+from pyfmrt.runtime.wire.records import pack, unpack
 
 MODEL, ROW, NOW = pyfmrt.FM(["site"]), {"site": "espn"}, 1_700_000_000.0
 SHOWN = {"type": "impression", "id": "imp-1", "row": ROW}
@@ -79,3 +85,35 @@ def test_any_value_is_refused_or_gives_a_record_that_the_join_takes(place, value
     except pyfmrt.InputError:
         return
     assert survey(pack(record))[0] == 1
+
+
+def meaning(packed):
+    record = unpack(packed)
+    return (*record[:3], unpack(record[3]), *(record[4:] or (1, None, None))) if len(record) > 3 else record
+
+
+def is_read_quickly(text, model):
+    """And then just as it is otherwise."""
+    fields, state = [b"event", text], SimpleNamespace(model=model, options=Options())
+    (quick,) = entries.ordinary_events([[b"5500-1", fields]], state, 9, NOW)
+    if quick is not None:
+        event, _, fault, _ = entries.contents_of(fields, state, NOW + 5.5, "")
+        assert fault is None and survey(quick[0])[0] == 1, text
+        assert (meaning(quick[0]), quick[1]) == (meaning(event[0]), event[1])
+    return quick is not None
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_a_streams_quick_reader_takes_ordinary_events_and_nothing_that_is_wrong(task):
+    model = pyfmrt.FM({"a": "categorical", "b": "numeric", "c": "categorical"}, task=task, on_unknown_field="ignore")
+    row = {"a": ["é" * 20, -(2**40), 300, True], "b": -1.5e-3, "c": None, "d": 1}
+    events = [{"type": "click", "id": 12, "time": 3}, {"id": "a", "type": "click"}, SHOWN | {"row": {"a": "x"}}]
+    events.append(SHOWN | {"row": row, "time": 1.5e10, "weight": 2, "score": 0.5, "version": 410})
+    texts, dice, taken = [json.dumps(event, ensure_ascii=False).encode() for event in events], random.Random(0), 0
+    assert all(is_read_quickly(text, model) for text in texts)
+    for _ in range(6000):
+        text = dice.choice([*texts, *texts[-1:] * 3])
+        at, piece = dice.randrange(len(text)), dice.choice([b"", b"null", b"e999", b'"a": 1, ', b"\xff", b"\0", b"[]"])
+        piece = dice.choice([piece, bytes([dice.choice(b'{}[]",:\\-.e019abc ')])])
+        taken += is_read_quickly(text[:at] + piece + text[at + dice.randrange(4) :], model)
+    assert 300 < taken < 3000

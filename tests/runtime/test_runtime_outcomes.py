@@ -394,3 +394,13 @@ def test_a_retrained_model_gets_each_late_outcome_that_it_has_missed_once(tmp_pa
         uses = {ad: runtime.model.feature("ad", ad)["uses"] for ad in ("seen", "missed", "never", "newer", "meanwhile")}
     assert uses == {"seen": 1, "missed": 2, "never": 1, "newer": 1, "meanwhile": 2}
     assert runtime.score({"ad": "missed"}) > runtime.score({"ad": "never"})
+
+
+def test_a_worker_cannot_give_a_growing_model_a_field_that_the_log_has(tmp_path):
+    with Runtime(tmp_path / "state", pyfmrt.FM(), events=tmp_path / "events", outcomes=tmp_path / "log") as runtime:
+        runtime.publish(tmp_path / "feed")
+        with Replica(tmp_path / "feed", events=tmp_path / "events") as replica:
+            replica.impression("a", {"ad": "a", "weight": 3}, 0)
+        assert runtime.poll(600) == 1
+    with Runtime(tmp_path / "state") as runtime:
+        assert list(runtime.fields) == ["ad"]

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections import deque
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from pyfmrt.runtime.wire import records
 from pyfmrt.runtime.wire.record_types import RecordType
 from pyfmrt.scorer import describe, engine_of
 
-_IGNORED, _NOT_PLAIN = -1, -2  # as in _rows.pyx
+IGNORED, NOT_PLAIN = -1, -2  # as in _rows.pyx
 _MAX_CORRECTION = 1000  # times the row's weight
 
 
@@ -32,10 +33,15 @@ def _row_of(event: bytes) -> Any:
 class Learner:
     def __init__(self, downsampler: Downsampler, erasures: Erasures) -> None:
         self._downsampler, self._erasures, self._batch = downsampler, erasures, Batch()
+        self.reserved: Collection[str] = ()  # names that must not become fields
 
     def cleaned(self, event: bytes, chunk: int) -> tuple[Any, bytes]:
         """Its row without what was erased since, and the event with that row."""
-        return self._erasures.cleaned_event(engine_of(self._downsampler.model).schema, event, chunk)
+        schema = engine_of(self._downsampler.model).schema
+        row, event = self._erasures.cleaned_event(schema, event, chunk)
+        if self.reserved and schema.grows and isinstance(row, dict):
+            row = {name: value for name, value in row.items() if name not in self.reserved}
+        return row, event
 
     def learn(self, rows: Rows, labels: Floats, chunks: NDArray[np.int64]) -> tuple[Rows, Floats]:
         """Returns the rows as they were learned, and each one's score from just before, or NaN if it was refused."""
@@ -63,11 +69,11 @@ class Learner:
         def number_of(encoded: bytes) -> int:
             name = encoded.decode(errors="replace")
             if name in gone:
-                return _NOT_PLAIN if name in schema.numbers else _IGNORED
+                return NOT_PLAIN if name in schema.numbers else IGNORED
             if name in schema.numbers:
                 return schema.numbers[name]
             unknown[name] = 0
-            return _IGNORED if policy in ("ignore", "warn") and name not in schema.codec.records else _NOT_PLAIN
+            return IGNORED if policy in ("ignore", "warn") and name not in schema.codec.records else NOT_PLAIN
 
         batch.clear()
         stop = rows.encode(start, schema.codec, number_of, erasures.sieve, erasures.keys, batch)

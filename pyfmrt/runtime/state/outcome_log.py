@@ -74,7 +74,7 @@ def _line(event: bytes, label: float, padded: bool, schema: Schema) -> bytes:
     """For what `render` leaves."""
     record = records.unpack(event)
     if record[0] == RecordType.LABEL:
-        _, time, _, weight, row, key, score, version = (*record, None, None, None)[:8]
+        (_, time, _, weight, row), key, score, version = record[:5], (*record, None)[5], None, None
     else:
         _, key, time, row, weight, score, version = (*record, 1, None, None)[:7]
     own = dict(zip(OWN_COLUMNS[1:], (weight, time, key, score, version), strict=True))

@@ -12,6 +12,7 @@ from pyfmrt.errors import InputError, PrivacyBudgetError
 from pyfmrt.model import Model
 from pyfmrt.runtime._live import Downsampler, MetricsWindow
 from pyfmrt.runtime.state import late, outcome_log
+from pyfmrt.runtime.state._lines import OWN_COLUMNS
 from pyfmrt.runtime.state._rows import Rows
 from pyfmrt.runtime.state.batches import Batches, check_budget, check_model, check_sampling
 from pyfmrt.runtime.state.erasures import Erasures, Name, lacking
@@ -297,6 +298,7 @@ class State:
         join.label, join.given = self.options.label.encode(), (self.options.given or "").encode()
         join.sheds = identity is not None  # version 1 dropped the newest impressions instead
         join.takes_once = join.sheds and self.batches is not None
+        self.learner.reserved = () if self.options.outcomes is None else OWN_COLUMNS
         self.downsampler.downsamples = self.options.downsample
         if identity is not None and self.identity is None:
             self.identity, self.log = identity, outcome_log.OutcomeLog(identity[:8])

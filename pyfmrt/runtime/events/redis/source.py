@@ -3,8 +3,10 @@
 The server counts the entries that were ever added. Where that count and the learner's differ, some are missing.
 """
 
+import itertools
 import logging
 import math
+import operator
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -20,7 +22,6 @@ from pyfmrt.runtime.events.redis.url import Url
 from pyfmrt.runtime.events.transport import Delivery
 from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.state.state import State
-from pyfmrt.runtime.wire.records import Record
 
 _PAGE_BYTES = 2 << 20
 _FIRST_PAGE, _MAX_PAGE = 32, 1000  # entries
@@ -165,34 +166,38 @@ class RedisSource:
             if before not in (None, self._at.entries) and stream.first == entry_id(page[0][0]):
                 yield self._loss(_MISSING, server, stream.first)
                 yield from self._move(self._at._replace(entries=before or 0))
-            size = sum(len(item) for _, fields in page for item in fields)
+            size = sum(map(len, itertools.chain.from_iterable(map(operator.itemgetter(1), page))))
             self._untrimmed_bytes += size
             count = max(min(_PAGE_BYTES * len(page) // (size + 1), 4 * count, _MAX_PAGE), 1)
             yield from self._page(page, server, offset)
 
     def _page(self, page: list[Any], server: Server, offset: float) -> Iterator[Delivery]:
         """Events in JSON that follow each other go in one delivery. `offset` turns the server's time into ours."""
-        events: list[Record] = []
-        (last, taken, run), clocked = self._at, False
-        for text, fields in page:
-            entry = entry_id(text)
-            added = min(entry[0] / 1000, server.now) + offset
-            record, block, fault, is_loss = entries.contents_of(fields, self._state, added, self.address)
-            if events and (block or is_loss or (record and record[1] != clocked)):
-                yield from self._move(Position(last, taken, run), entries.delivery_of(events, clocked))
+        events: list[bytes] = []
+        (_, taken, run), clocked = self._at, False
+
+        def up_to(count: int) -> Position:
+            return Position(entry_id(page[count - 1][0]), taken + count, run)
+
+        for at, event in enumerate(entries.ordinary_events(page, self._state, server.now, offset)):
+            block, fault, is_loss = None, None, False
+            if event is None:
+                added = min(entry_id(page[at][0])[0] / 1000, server.now) + offset
+                event, block, fault, is_loss = entries.contents_of(page[at][1], self._state, added, self.address)
+            if events and (block or is_loss or (event and event[1] != clocked)):
+                yield from self._move(up_to(at), entries.delivery_of(events, clocked))
                 events = []
             if is_loss:
-                yield self._loss(str(fault), server, entry)
+                yield self._loss(str(fault), server, entry_id(page[at][0]))
             elif fault:
                 self._faults.report("event_errors", f"{self.address}: {fault}")
-            last, taken = entry, taken + 1
             if block:
-                yield from self._move(Position(last, taken, run), block)
-            elif record:
-                events.append(record[0])
-                clocked = record[1]
-        if last != self._at.id:
-            yield from self._move(Position(last, taken, run), entries.delivery_of(events, clocked))
+                yield from self._move(up_to(at + 1), block)
+            elif event:
+                events.append(event[0])
+                clocked = event[1]
+        if (end := up_to(len(page))).id != self._at.id:
+            yield from self._move(end, entries.delivery_of(events, clocked))
 
     def _move(self, position: Position, delivery: Delivery | None = None) -> Iterator[Delivery]:
         """The position counts only once the learner has taken the delivery, since it may flush just before."""
