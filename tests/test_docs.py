@@ -109,6 +109,7 @@ def test_the_examples_run(page, tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("block", "message"), [("python\nimport pyfmrt\npyfmrt.FM(k=-1)", 'page.md", line 5'), ("sh\npyfmrt no", "choice")]
 )

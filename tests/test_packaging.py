@@ -50,6 +50,7 @@ def test_the_package_and_its_commands_import_no_extra():
     assert set(run_python(code).split()) - {"numpy"} == {"pyfmrt"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", ["ray", "river", "sklearn"])
 def test_a_missing_extra_gives_the_line_that_installs_it(extra):
     code = f"""

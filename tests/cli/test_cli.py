@@ -112,6 +112,7 @@ def test_score_prints_a_line_for_each_row_with_or_without_labels(save):
     assert_allclose(raw, [MODEL.score(row, raw=True) for row in ROWS], rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_standard_input_in_a_process_of_its_own():
     result = run_cli("score", "m.fmrt", "-", stdin=as_csv(table()), env={"PYTHONUTF8": "1"})
     assert (result.returncode, result.stdout, result.stderr) == (0, command("score", "m.fmrt", "log.csv").out, "")
@@ -239,6 +240,7 @@ def test_help(name):
     assert succeeds(name, "--help").out.startswith(f"usage: pyfmrt {name}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", ["train log.csv -o out", "score m.fmrt log.csv", "eval m.fmrt log.csv"])
 def test_the_progress_bar_is_drawn_on_a_terminal_only(arguments):
     reader, terminal = pytest.importorskip("pty").openpty()

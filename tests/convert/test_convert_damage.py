@@ -144,6 +144,7 @@ def test_a_header_that_claims_too_much_is_refused_without_allocating(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 @linux_only
 def test_a_model_converts_each_way_in_less_memory_than_its_size(tmp_path):
     ids, row = 60_000, np.tile(np.float32([0.25] * 4 + [1] * 4), 40).tobytes()

@@ -245,6 +245,7 @@ def test_copies_score_alike_and_learn_apart(make, duplicate):
     assert twin.score(ROWS[0]) > model.score(ROWS[0]) == before
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_model_whatever_else_the_process_does(tmp_path):
     script = """
         import sys, pyfmrt

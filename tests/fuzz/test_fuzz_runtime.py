@@ -161,6 +161,7 @@ def check_that_it_works(runtime):
     runtime.checkpoint()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [make_state, make_private_state])
 @pytest.mark.parametrize("pattern", ["journal-*", "*.state"])
 def test_a_wrong_journal_or_checkpoint_is_refused_untouched_or_gives_a_runtime_that_works(tmp_path, pattern, make):

@@ -63,6 +63,7 @@ def test_negatives_that_stand_for_many_give_a_calibrated_model(make):
     assert model.score_many(rows[:5000]).mean() == pytest.approx(rates.mean(), rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [["click"], ["ad", "site"], []], ids=str)
 @pytest.mark.parametrize("has_learned", [False, True])
 def test_a_sorted_file_of_many_blocks_gives_a_calibrated_model(tmp_path, monkeypatch, order, has_learned):

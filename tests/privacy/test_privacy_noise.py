@@ -56,6 +56,7 @@ def test_the_noise_for_one_release(epsilon, delta, noise):
     assert accounting.noise_for_sampled_steps(epsilon, delta, 1, 4) == pytest.approx(2 * noise, abs=12e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rate", "noise", "steps", "delta", "epsilon"),
     [

@@ -217,6 +217,7 @@ def test_a_loaded_recommender_goes_on_as_the_saved_one_does(tmp_path, method):
     assert copy.deepcopy(pyfmrt.Recommender(method=method)).recommend("u") == []
 
 
+@pytest.mark.slow
 def test_commands_inspect_it_and_say_why_they_cannot_score_it(tmp_path):
     path, log = tmp_path / "recommender.fmrt", tmp_path / "log.csv"
     taught().save(path)
@@ -242,6 +243,7 @@ def test_every_cut_and_flipped_byte_is_refused():
                 recommenderfile.read(io.BytesIO(damaged))
 
 
+@pytest.mark.slow
 def test_unverified_damage_gives_an_error_or_a_recommender_that_works(tmp_path):
     data, path, loaded = file_of(taught(events=3, k=1)), tmp_path / "damaged.fmrt", 0
     for at in range(data.index(b"model/index", data.index(b"header_crc32")), len(data), 3):

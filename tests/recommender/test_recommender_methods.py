@@ -204,6 +204,7 @@ def test_the_default_is_well_above_popularity_on_movielens(movielens, ids_only):
     assert protocol.popularity(stream)["recall"] == pytest.approx(0.109, abs=0.001)
 
 
+@pytest.mark.slow
 def test_the_example_and_the_benchmark_run():
     assert "recall@10" in run(ROOT / "examples" / "recommend.py").stdout
     assert "ratio" in run(ROOT / "tools" / "bench", "recommender", "--quick").stdout

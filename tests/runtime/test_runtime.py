@@ -241,6 +241,7 @@ def test_a_replacement_takes_over_the_waiting_impressions(runtime, tmp_path):
     assert state_of(replayed(runtime, tmp_path)) == state_of(runtime)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_the_source", [False, True])
 def test_down_sampled_scores_are_true_probabilities(tmp_path, by_the_source):
     random = np.random.default_rng(0)

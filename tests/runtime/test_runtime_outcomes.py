@@ -214,6 +214,7 @@ _rows = st.dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=40, deadline=None, database=None, derandomize=True)
 @given(st.lists(_rows, min_size=8, max_size=20))
 def test_a_row_teaches_the_same_as_a_request_as_an_event_and_from_the_log(tmp_path_factory, rows):

@@ -373,6 +373,7 @@ class Source:
             return runtime.position + runtime._batches.calls_ahead
 
 
+@pytest.mark.slow
 def test_kills_at_random_instants_put_no_row_in_two_steps(tmp_path):
     source, dice = Source(tmp_path, sent=200), random.Random(1)
     for _ in range(int(os.environ.get("PYFMRT_KILLS", "15"))):

@@ -57,6 +57,7 @@ def assert_survives(runtime, tmp_path, name, **options):
             assert again.stats()["last_error"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "mode", "horizon", "end"),
     [("ffm", "combine", None, "finish"), ("fm", "select", 500, "finish"), ("linear", "combine", None, "abandon")],
@@ -82,6 +83,7 @@ def test_it_is_the_bare_switch_and_survives_in_every_phase(tmp_path, kind, mode,
         assert isinstance(runtime.model, pyfmrt.Model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
 @pytest.mark.parametrize(("kind", "mode"), [("ffm", "combine"), ("fm", "select")])
 def test_replicas_follow_every_phase_and_go_back_to_any(tmp_path, kind, mode, dtype):

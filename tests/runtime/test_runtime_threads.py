@@ -66,6 +66,7 @@ def test_what_is_learned_during_a_publish_is_in_the_next_version(tmp_path):
         assert replica.refresh() and scores(replica) == after
 
 
+@pytest.mark.slow
 def test_no_score_mixes_two_versions(tmp_path):
     probes = ROWS[:70]
     with Runtime(tmp_path / "state", new_model(max_features=200)) as runtime:

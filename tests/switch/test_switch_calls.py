@@ -417,6 +417,7 @@ def test_a_child_that_was_forked_during_a_step_can_learn():
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.slow
 def test_the_example_runs():
     result = run(ROOT / "examples" / "switch.py")
     assert result.returncode == 0, result.stderr

@@ -51,6 +51,7 @@ def test_the_recovered_score_is_that_of_the_explicit_map(sizes, optimizer):
     assert one_model(switch, "old").score_many(new) == pytest.approx(explicit.score_many(recovered), abs=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("overlap", [400, 5000])
 @pytest.mark.parametrize("options", [{}, {"optimizer": pyfmrt.Adam(0.01, 0.01)}, {"buckets": 10**6}], ids=str)
@@ -230,6 +231,7 @@ def test_an_ffm_recovers_85_percent_on_real_logs(shared, name, fields):
     assert worse_share(trial) >= 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["rekeyed", "merged"])
 def test_an_ffm_recovers_60_percent_where_the_signal_lies_in_the_pairs(change):
     log = cases.pair_stream(40_000)

@@ -18,6 +18,7 @@ CAPPED = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "use",
     [

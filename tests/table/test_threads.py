@@ -105,6 +105,7 @@ def test_a_child_forked_beside_a_learner_scores_learns_and_saves(make, tmp_path)
             in_child(work)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_stops_a_batch_in_mid_course_and_leaves_a_working_model(threads):
     printed = run_python(f"""
