@@ -16,6 +16,7 @@ from pyfmrt.runtime._live import Downsampler, MetricsWindow
 from pyfmrt.runtime.state.erasures import Erasures
 from pyfmrt.runtime.state.learning import Learner
 from pyfmrt.runtime.state.log_reader import LogReader, Place
+from pyfmrt.runtime.state.options import Options
 from pyfmrt.runtime.state.outcome_log import LATE_LABEL, OutcomeLog
 from pyfmrt.scorer import Scorer, describe
 
@@ -27,13 +28,13 @@ _MIN_EVIDENCE = 20  # rows' worth of that loss, by which the totals must differ
 class CatchUp:
     """Teaches a model what the present one has learned from a time on: the log's rows, and the late outcomes."""
 
-    def __init__(self, model: Scorer, log: OutcomeLog, since: float, downsample: bool) -> None:
+    def __init__(self, model: Scorer, log: OutcomeLog, since: float, options: Options) -> None:
         self._log, self._reader, self._since, self._downsampler = log, LogReader(log, since), since, Downsampler()
-        self._downsampler.window, self._downsampler.downsamples = MetricsWindow(1), downsample
+        self._downsampler.window, self._downsampler.downsamples = MetricsWindow(1), options.downsample
         self._downsampler.use(model)
         self._learner = Learner(self._downsampler, Erasures())
         self._late: list[tuple[float, int, int]] = []
-        self._late_count = 0
+        self._late_count, self._expects_late = 0, bool(options.attribution_window or log.late_labels)
         self._answered: set[Place] = set()  # rows that had their outcome when they were read
 
     def refresh(self) -> None:
@@ -53,7 +54,7 @@ class CatchUp:
                     unsure += self._correct(*late.popleft()[1:], self._since)
                 with contextlib.suppress(InputError):  # as with a waiting row that no longer fits the fields
                     self._downsampler.learn(row, label, weight)
-                if label:
+                if label and self._expects_late:
                     self._answered.add(place)
                 count += 1
             for hour, start in [*unsure, *(entry[1:] for entry in late)]:

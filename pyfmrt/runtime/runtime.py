@@ -161,7 +161,7 @@ class Runtime(Intake, Publishing):
             raise InputError("`since` needs the joined rows: give the Runtime a folder as `outcomes`")
         if describe(model).settings.binary != self._state.downsampler.binary:
             raise InputError("`since` needs a model with the present one's task, whose labels the outcome log holds")
-        catch_up, rows = retraining.CatchUp(model, self._state.log, since, chosen.downsample), math.inf
+        catch_up, rows = retraining.CatchUp(model, self._state.log, since, chosen), math.inf
         while True:
             with self._lock:
                 self._check_open()

@@ -38,9 +38,9 @@ def _holds_ids(schema: Schema, field: str) -> bool:
 
 
 class Erasures:
-    def __init__(self) -> None:
+    def __init__(self, has_sieve: bool = False) -> None:
         self.keys: dict[int, tuple[str, int, float]] = {}  # the field, and the chunk and the time of the erasure
-        self.sieve: bytearray | None = None  # a bit for each key, which rules out most others quickly
+        self.sieve = bytearray(_SIEVE_BYTES) if has_sieve else None  # a bit for each key, which rules out most others
         self.removed: dict[Name, int] = {}  # the chunk at which each field left, even if it has come back since
         self._fields: set[str] = set()
 
@@ -53,8 +53,8 @@ class Erasures:
 
     def restore(self, items: Iterable[tuple[int, str, int, float]]) -> None:
         for key, field, chunk, time in items:
-            self.sieve = self.sieve or bytearray(_SIEVE_BYTES)
-            self.sieve[(key >> 3) % _SIEVE_BYTES] |= 1 << key % 8
+            if self.sieve is not None:
+                self.sieve[(key >> 3) % _SIEVE_BYTES] |= 1 << key % 8
             self.keys[key] = field, chunk, time
             self._fields.add(field)
 

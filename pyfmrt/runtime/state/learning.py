@@ -76,7 +76,9 @@ class Learner:
             return IGNORED if policy in ("ignore", "warn") and name not in schema.codec.records else NOT_PLAIN
 
         batch.clear()
-        stop = rows.encode(start, schema.codec, number_of, erasures.sieve, erasures.keys, batch)
+        stop = rows.encode(
+            start, schema.codec, number_of, erasures.sieve if erasures.keys else None, erasures.keys, batch
+        )
         if stop > start:
             part = slice(start, stop)
             weights = self._downsampler.thinned(labels[part], rows.weights[part])

@@ -161,13 +161,17 @@ class OutcomeLog:
             self._corrections.append((hour, start, bytes(own[0]), _label_text(label)))
 
     def erase(self, schema: Schema, field: str, token: Any) -> None:
-        """From the lines so far, at the next `scrub`."""
-        sizes = next((last.sizes for last in self._scrubs[-1:] if last.sizes == self.sizes), None) or dict(self.sizes)
-        self._scrubs.append(Scrub(schema, field, _plain(token), sizes))
+        """From the lines so far, by the next `scrubber`."""
+        last = next(iter(self._scrubs[-1:]), None)
+        if last is None or last.has_begun or last.schema is not schema or last.sizes != self.sizes:
+            self._scrubs.append(last := Scrub(schema, dict(self.sizes)))
+        last.add(field, _plain(token))
 
     def scrubber(self) -> Callable[[], None]:
         """For what has been written. The result reads every file, so it can be called without the runtime's lock."""
-        return partial(self._scrub, set(self._scrubs))
+        for scrub in (wanted := set(self._scrubs)):
+            scrub.has_begun = True
+        return partial(self._scrub, wanted)
 
     def _scrub(self, wanted: set[Scrub]) -> None:
         if not wanted:

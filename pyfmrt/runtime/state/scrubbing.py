@@ -16,6 +16,7 @@ from pyfmrt.schema import Schema
 OWN_PART = re.compile(rb'\{"label":[^,]*(,.*?,"_version":\w+)')  # of a line. A quote inside an id has a backslash
 _SPELT_MANY_WAYS = re.compile(r"true|false|\d{4}-\d\d-\d\d.*", re.IGNORECASE)
 _BLOCK_BYTES = 1 << 20
+_MAX_FRAGMENTS = 300  # beyond which parsing each line once is quicker than a search for each
 
 
 def _fragment(token: Any) -> bytes:
@@ -32,12 +33,15 @@ def _without_nulls(value: Any) -> Any:
 
 
 class Scrub:
-    """One token. `sizes` are those of this learner's files, by hour, when it was forgotten."""
+    """Tokens that were forgotten together. `sizes` are those of this learner's files then, by hour."""
 
-    def __init__(self, schema: Schema, field: str, token: Any, sizes: dict[int, int]) -> None:
-        self.sizes, self._schema, self._erasures = sizes, schema, Erasures()
-        self._erasures.add(schema, field, token, 1, math.inf)
-        self._fragment = _fragment(token) if len(schema.keys_of(field, token)) == 1 else b""
+    def __init__(self, schema: Schema, sizes: dict[int, int]) -> None:
+        self.schema, self.sizes, self.has_begun = schema, sizes, False
+        self._erasures, self._fragments = Erasures(), set[bytes]()
+
+    def add(self, field: str, token: Any) -> None:
+        self._erasures.add(self.schema, field, token, 1, math.inf)
+        self._fragments.add(_fragment(token) if len(self.schema.keys_of(field, token)) == 1 else b"")
 
     def _scrubbed(self, values: bytes) -> bytes:
         """`values` is what follows a line's own part."""
@@ -45,7 +49,7 @@ class Scrub:
             row = records.unpack(records.pack(json.loads(b"{" + values[1:])))
         except records.MALFORMED:  # it has no values, or is not ours
             return values
-        if (cleaned := self._erasures.cleaned(self._schema, row, 0, 0)) is row:
+        if (cleaned := self._erasures.cleaned(self.schema, row, 0, 0)) is row:
             return values
         for kept in (cleaned, _without_nulls(cleaned)):  # null may be longer than the token
             text = b"," + json.dumps(kept, separators=(",", ":"), ensure_ascii=False).encode()[1:]
@@ -55,8 +59,13 @@ class Scrub:
 
     def changes(self, lines: bytearray, stop: int) -> Iterator[tuple[int, bytes]]:
         """Where to write what, in the lines that end before `stop`."""
+        reads_all = b"" in self._fragments or len(self._fragments) > _MAX_FRAGMENTS
+        for fragment in [b""] if reads_all else self._fragments:
+            yield from self._changes_around(fragment, lines, stop)
+
+    def _changes_around(self, fragment: bytes, lines: bytearray, stop: int) -> Iterator[tuple[int, bytes]]:
         end = -1
-        while self._erasures.keys and (found := lines.find(self._fragment, end + 1, stop)) >= 0:
+        while self._erasures.keys and (found := lines.find(fragment, end + 1, stop)) >= 0:
             start, end = lines.rfind(b"\n", 0, found) + 1, lines.find(b"\n", found, stop)
             if end < 0:
                 return

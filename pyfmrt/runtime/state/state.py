@@ -52,7 +52,8 @@ class State:
     ) -> None:
         self.downsampler = Downsampler()
         self.downsampler.window, self.served = MetricsWindow(METRICS_WINDOW), MetricsWindow(METRICS_WINDOW)
-        self.join, self.late, self.erasures, self.recent = Join(files), late.LateRows(files), Erasures(), RecentRows()
+        self.join, self.late = Join(files), late.LateRows(files)
+        self.erasures, self.recent = Erasures(has_sieve=True), RecentRows()
         self.learner, self.label_ids = Learner(self.downsampler, self.erasures), LabelIds()
         self.batches = Batches() if describe(model).settings.private else None
         self.position: bytes | None = None
