@@ -6,6 +6,7 @@ import ipaddress
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 from unittest import mock
 
@@ -17,7 +18,8 @@ import ray
 import pyfmrt
 from pyfmrt.data.generated import FIELDS, AdLog
 from pyfmrt.integrations import ray as on_ray
-from pyfmrt.integrations.ray import workers
+from pyfmrt.integrations.ray import training, workers
+from pyfmrt.passes.epochs import Observer
 from pyfmrt.passes.training import Trainer
 from support.helpers import ROOT, bytes_of, run_cli, run_python
 from support.models import features
@@ -93,6 +95,19 @@ def test_only_the_rows_that_a_shard_touches_travel(cluster, logs):
     touched = sum(features(merged_by_hand(pyfmrt.FFM(FIELDS), [path], 1)).bytes for path in logs)
     assert (first["bytes_sent"], first["bytes_received"]) == (0, touched)
     assert second["bytes_sent"] == second["bytes_received"] == touched < features(model).bytes / 2
+
+
+def test_a_reconfigure_waits_for_the_fit_and_loses_none_of_it(cluster, logs):
+    class Reconfiguring(Observer):
+        def epoch_done(self, epoch):
+            change.start()
+            change.join(0.2)
+
+    model = pyfmrt.FFM(FIELDS)
+    change = threading.Thread(target=model.reconfigure, kwargs={"min_count": 2})
+    training.observed_fit(model, pyfmrt.read(logs[0], **KINDS), None, None, None, 1, 1, 1, Reconfiguring())
+    change.join()
+    assert (model.stats()["rows"], model.min_count) == (ROWS, 2)
 
 
 def test_min_count_counts_within_a_shard(cluster, logs):

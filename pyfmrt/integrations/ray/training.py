@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import ray
 
+from pyfmrt.attributes import gated
 from pyfmrt.data.blocks import Source
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.data.sources import open_source
@@ -112,6 +113,7 @@ def check_trainable(model: Model) -> None:
     check_mixable(model, "the model", "training on Ray")
 
 
+@gated
 def observed_fit(
     model: Model,
     rows: Any,
@@ -123,7 +125,7 @@ def observed_fit(
     threads: int,
     observer: Observer,
 ) -> list[Epoch]:
-    check_trainable(model)
+    """For a model that `check_trainable` has passed."""
     engine, threads, epochs = engine_of(model), checked_threads(threads), checked_epochs(epochs, valid is not None)
     if isinstance(valid, ray.data.Dataset):
         raise InputError("valid is scored in this process, so it is a pyfmrt Dataset or a table, and no Ray dataset")
@@ -170,4 +172,5 @@ def fit(
     `shards` is the number of tasks, each of `threads` threads; by default they fill the cluster. Each epoch's dict also
     has "shards", "bytes_sent" and "bytes_received". The model changes once, at the end, and not at all after an error.
     """
+    check_trainable(model)
     return observed_fit(model, rows, labels, weights, valid, epochs, shards, threads, Observer())
