@@ -69,7 +69,7 @@ def begin_work() -> object:
 
 
 def end_work(work: object) -> None:
-    del _working[work]
+    _working.pop(work, None)
 
 
 def flush_at_exit(owner: object, flush: Callable[[Any], object]) -> None:

@@ -177,3 +177,18 @@ def test_a_replica_forked_while_busy_scores_refreshes_and_sends(tmp_path):
                     in_child(child)
         runtime.poll()
         assert (runtime.stats()["waiting"], runtime.stats()["clicks"]) == (10, replica.stats()["events"])
+
+
+@pytest.mark.parametrize("starts", [False, True])
+def test_closing_finishes_a_checkpoint_whose_start_was_interrupted(tmp_path, monkeypatch, starts):
+    def interrupted(thread):
+        if starts:
+            start(thread)
+        raise KeyboardInterrupt
+
+    start = threading.Thread.start
+    with pytest.raises(KeyboardInterrupt), Runtime(tmp_path, new_model()) as runtime:
+        monkeypatch.setattr(threading.Thread, "start", interrupted)
+        teach(runtime, 0, 5).checkpoint()
+    assert (tmp_path / "checkpoint-000000000002.state").exists()
+    assert "pyfmrt-checkpoint" not in [thread.name for thread in threading.enumerate()]

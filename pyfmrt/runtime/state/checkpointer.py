@@ -38,19 +38,24 @@ class Checkpoint:
         with files.reporting(folder.path, ModelFileError):
             rows = checkpoint.file_names(state), folder.row_files.names()
         pieces, self._scrub = checkpoint.pieces_of(state), state.log.scrubber()
-        self._contents = journal.begin_next_file(), snapshot_of(state.model), pieces, *rows
+        self._contents = [(journal.begin_next_file(), snapshot_of(state.model), pieces, *rows)]
+        self._work: object = None
+        self._thread = threading.Thread(target=self._run, name="pyfmrt-checkpoint", daemon=True)
+        self._has_started = False
 
     def start(self) -> None:
-        work = background.begin_work()
+        self._work = background.begin_work()
         try:
-            threading.Thread(target=self._run, args=(work,), name="pyfmrt-checkpoint", daemon=True).start()
+            self._thread.start()
         except RuntimeError:  # no thread is to be had
-            self._run(work)
+            self._run()
+        self._has_started = True
 
-    def _run(self, work: object) -> None:
-        place, snapshot, pieces, rows, older = self._contents
-        del self._contents
-        self._thread = threading.current_thread()
+    def _run(self) -> None:
+        try:
+            place, snapshot, pieces, rows, older = self._contents.pop()
+        except IndexError:  # another thread has them
+            return
         try:
             with snapshot:
                 self._scrub()  # first, since only the journal has the tokens
@@ -63,11 +68,13 @@ class Checkpoint:
                 pieces.pop()
             self.is_running = False
             self._done.set()
-            background.end_work(work)
+            background.end_work(self._work)
 
     def wait(self) -> None:
+        if not self._has_started:  # after Ctrl-C in `start`, the thread may or may not run
+            self._run()
         self._done.wait()  # a `join` that Ctrl-C interrupts takes the thread for ended
-        if self._thread.name == "pyfmrt-checkpoint" and self._thread is not threading.current_thread():
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(1)
 
     def finish(self) -> None:
@@ -176,8 +183,8 @@ class Checkpointer:
         self._checkpointed_at, self.folder.checkpointed_at = time.monotonic(), time.time()
         self.folder.lacks_spare = False
         self.checkpoints, self._steps_at_checkpoint = self.checkpoints + 1, self._steps
+        self._checkpoint = started  # first, so that `close` waits for it after Ctrl-C too
         started.start()
-        self._checkpoint = started
         return started
 
     def await_checkpoint(self) -> None:
