@@ -52,6 +52,7 @@ def test_models_and_switches_score_and_learn_on(name):
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")  # scikit-learn's own version may have moved on
 def test_a_pickled_scikit_learn_estimator():
+    pytest.importorskip("numpy._core", reason="NumPy before 1.26 cannot unpickle the arrays of NumPy 2")
     estimator, cases = opened("sklearn.pickle"), EXPECTED["sklearn.pickle"]
     rows = pd.DataFrame([case["row"] for case in cases])
     assert estimator.predict_proba(rows)[:, 1].tolist() == exactly([case["score"] for case in cases])

@@ -106,6 +106,8 @@ def test_resume_never_overspends():
     ],
 )
 def test_refusals_name_the_cause_and_write_nothing(tmp_path, arguments, cause):
+    if "--ray" in arguments:
+        pytest.importorskip("ray")  # `make lowest` has a part without it
     save_empty("empty")
     assert cause in refusal("train", "-o", "out", *arguments.replace("BUDGET", "--epsilon 2 --delta 1e-5").split())
     assert not (tmp_path / "out").exists()
