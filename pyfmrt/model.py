@@ -21,6 +21,7 @@ from pyfmrt.passes.training import Trainer
 from pyfmrt.privacy.online import OnlineBatcher
 from pyfmrt.privacy.training import PrivateTrainer
 from pyfmrt.privacy.vocabulary import Vocabulary, check_new_field, start_features
+from pyfmrt.rows.kinds import is_id
 from pyfmrt.schema import FieldKind, FieldsArgument, named_field, parse_fields
 from pyfmrt.settings import Rules, Settings
 from pyfmrt.storage import modelfile
@@ -87,7 +88,7 @@ class Model(ModelBase):
         binary = checks.choice("task", task, ("binary", "regression")) == "binary"
         normalize = checks.flag("normalize", normalize)
         hidden = self._default_hidden if hidden is None else hidden
-        is_exportable = buckets is None and all(field.kind == "id" for field in declared)
+        is_exportable = buckets is None and all(is_id(field.kind) for field in declared)
         compress = isinstance(optimizer, Private) and not is_exportable  # it may take no scale from the rows
         settings = Settings(
             kind=self._kind,

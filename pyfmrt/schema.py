@@ -9,7 +9,7 @@ from pyfmrt.rows._batch import Batch
 from pyfmrt.rows._codec import Codec
 from pyfmrt.rows.kinds import Binned as Binned
 from pyfmrt.rows.kinds import FieldKind as FieldKind
-from pyfmrt.rows.kinds import Parts, parts_of, public_kind, stored_kind
+from pyfmrt.rows.kinds import Parts, is_id, parts_of, public_kind, stored_kind
 
 FieldsArgument = Mapping[str, FieldKind] | Iterable[str] | None
 
@@ -92,8 +92,15 @@ class Schema:
         self.grows, self.private = grows, private
         self._options = (most, field_aware, grows, has_network, private, compresses)
         self._check_count(len(self.fields))
-        self.id_count: int = sum(kind == "id" for _, kind in added)
+        self.id_count: int = sum(is_id(kind) for _, kind in added)
         self.id_count += 0 if base is None else base.id_count
+        # Under privacy, no row may decide how the others are read.
+        self.unsized: tuple[int, ...] = tuple(  # the vectors whose length the first one learned is to settle
+            number
+            for number, field in enumerate(added, len(self.fields) - len(added))
+            if field.kind == "vector" and not private
+        )
+        self.unsized += () if base is None else base.unsized
         self._name_bytes: int = sum(len((name or "").encode()) for name, _ in added)
         self._name_bytes += 0 if base is None else base._name_bytes
         takes_numbered = grows or self.id_count > 0 or not self.fields
@@ -123,7 +130,7 @@ class Schema:
                     f'the field {short_repr(name)} needs the field {short_repr(parts.length)}, of the kind "length"'
                 )
             return _Listing(parts.role, self.fields.index(Field(parts.length, "length")))
-        more = (parts.size - 1) // parts.width if parts.size else 0
+        more = (parts.size - 1) // parts.width if parts.size > 0 else 0
         if [field.kind for field in self.fields[number + 1 : number + 1 + more]] != ["continued"] * more:
             raise InputError(f'the field {short_repr(name)} needs the {more:,} after it, of the kind "continued"')
         return _Listing(parts.role, size=parts.size, width=parts.width)
@@ -159,6 +166,10 @@ class Schema:
             Schema([Field(name, "categorical")]).codec.encode([row], batch)
         return [key for _, key, _, _ in batch.row(0)]
 
+    def meets_unsized(self, batch: Batch) -> bool:
+        """Whether the batch's one row has a vector whose length is not settled."""
+        return any(field in self.unsized for field, _, _, _ in batch.row(0))
+
     def plus(self, fields: Iterable[Field]) -> "Schema":
         schema = Schema(fields, *self._options, base=self)
         if schema._name_bytes > limits.MAX_NAME_BYTES:  # rows must not grow it until it cannot be saved
@@ -167,11 +178,14 @@ class Schema:
 
     def with_kinds(self, kinds: Mapping[str, FieldKind]) -> "Schema":
         """For a change of stored kinds that keeps the fields' keys, such as a splitter."""
-        return Schema([Field(name, kinds.get(str(name), kind)) for name, kind in self.fields], *self._options)
+        fields = (Field(name, kind if name is None else kinds.get(name, kind)) for name, kind in self.fields)
+        schema = Schema(fields, *self._options)
+        schema.optional = self.optional
+        return schema
 
     def without(self, number: int) -> "Schema":
         fields = list(self.fields)
-        fields[number] = Field(None, "id" if fields[number].kind == "id" else "categorical")
+        fields[number] = Field(None, "id" if is_id(fields[number].kind) else "categorical")
         return Schema(fields, *self._options)
 
     def grown(

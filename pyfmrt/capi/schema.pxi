@@ -80,7 +80,7 @@ cdef int _length_field(Value name, Value fields) noexcept nogil:
 cdef bint _read_kind(Field* field, Listing* listing, Value stored, Value fields, Fault* fault) noexcept nogil:
     """False for a kind that is not known."""
     cdef Value kind = member(stored, "kind")
-    field.canonical = starts_with(kind, "token") or starts_with(kind, "log-bins") or is_text(kind, "bins")
+    field.canonical = starts_with(kind, "token") or starts_with(kind, "log-bins") or starts_with(kind, "bins")
     listing.length_field = -1
     if _drop(&kind, "token") or _drop(&kind, "categorical"):
         field.kind = CATEGORICAL
@@ -114,7 +114,7 @@ cdef bint _read_kind(Field* field, Listing* listing, Value stored, Value fields,
     if (listing.role == SUM or listing.role == MEAN) and _drop(&kind, ":"):
         listing.length_field = _length_field(kind, fields)
         return listing.length_field >= 0
-    if (field.kind == CATEGORICAL or field.kind == BINNED) and _drop(&kind, " split "):
+    if listing.role == PLAIN and field.kind != NUMERIC and _drop(&kind, " split "):
         field.splitter = kind.data[0] if kind.count == 1 else 0
         return 0 < field.splitter <= c'~'
     return kind.count == 0

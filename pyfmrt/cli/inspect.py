@@ -15,7 +15,7 @@ from pyfmrt.ledger import Ledger
 from pyfmrt.model import CLASSES
 from pyfmrt.optimizers import Private
 from pyfmrt.recommender import recommenderfile
-from pyfmrt.rows.kinds import described
+from pyfmrt.rows.kinds import described, is_id
 from pyfmrt.runtime.feed import listing
 from pyfmrt.storage import container, modelfile
 from pyfmrt.storage.container import Reader
@@ -82,7 +82,7 @@ def _facts(header: Header, reader: Reader, id_counts: list[int]) -> Facts:
     yield "fields", len(header.schema.numbers)
     for name, number in header.schema.numbers.items():
         kind = described(header.schema.fields[number].kind)
-        uncounted = settings.buckets or (id_counts[layout.NO_FIELD] and kind == "id")  # such features have no field
+        uncounted = settings.buckets or (id_counts[layout.NO_FIELD] and is_id(kind))  # such features have no field
         yield f"  {name}", kind if uncounted else f"{kind}, {id_counts[number]:,} ids"
 
 

@@ -3,20 +3,21 @@
 import dataclasses
 import importlib.util
 import os
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from pyfmrt.cli import outputs
 from pyfmrt.cli.terminal import one_line
-from pyfmrt.data.blocks import Floats
+from pyfmrt.data.blocks import Block, Floats
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.data.sources import open_source
 from pyfmrt.errors import Error, InputError
 from pyfmrt.model import Model, from_parts
 from pyfmrt.passes import metrics
 from pyfmrt.passes.scoring import scored_blocks
-from pyfmrt.passes.training import label_need
+from pyfmrt.passes.training import Trainer, label_need
 from pyfmrt.scorer import describe, engine_of
 from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import SpaceSwitch
@@ -26,14 +27,8 @@ from pyfmrt.util.extras import missing
 _FORMATS = ("png", "svg", "pdf")
 _MAX_BINS, _ROWS_A_BIN = 20, 200
 _MAX_GROUPS = 20
-_POINTS = 200
+_POINTS, _RUNS = 200, 4096
 _NOISY_START = 0.02  # the share of the rows over which a running mean says little
-
-
-class _Scored(NamedTuple):
-    scores: Floats
-    labels: Floats
-    weights: Floats
 
 
 def _format_of(path: str) -> str:
@@ -49,15 +44,6 @@ def check_possible(path: str, inputs: list[str]) -> None:
         raise Error(missing("plot", "--plot"))
 
 
-def _scored(model: Model | SpaceSwitch, data: Dataset) -> _Scored:
-    need, parts = label_need(describe(model).settings), [np.empty((3, 0))]
-    for block, scores in scored_blocks(engine_of(model), open_source(data, need=need), 1, need):
-        assert block.labels is not None
-        labels = np.maximum(block.labels, 0) if describe(model).settings.binary else block.labels
-        parts.append(np.stack([scores, labels, np.ones(len(scores)) if block.weights is None else block.weights]))
-    return _Scored(*np.concatenate(parts, axis=1))
-
-
 def _learner_like(model: Model | SpaceSwitch) -> Model | None:
     """An empty model of the same settings, for rows that were not down-sampled. None for a switch or a private one."""
     if not isinstance(model, Model) or describe(model).settings.private:
@@ -68,25 +54,76 @@ def _learner_like(model: Model | SpaceSwitch) -> Model | None:
     )
 
 
-def _calibration(scored: _Scored) -> tuple[Floats, Floats, Floats]:
-    """The mean score, the mean label and its standard error, in bins of about equal size. Ties share a bin."""
-    scores, labels, weights = (column[scored.weights > 0] for column in scored)
-    count = min(max(len(scores) // _ROWS_A_BIN, 2), _MAX_BINS)
-    edges = np.quantile(scores, np.arange(1, count) / count)
-    bins = np.unique(np.searchsorted(edges, scores), return_inverse=True)[1]
-    totals = np.bincount(bins, weights)
-    predicted, observed = (np.bincount(bins, weights * column) / totals for column in (scores, labels))
-    return predicted, observed, np.sqrt(np.bincount(bins, np.square(weights * (labels - observed[bins])))) / totals
+class _Calibration:
+    """Sums over runs of rows that are next to each other in score. Neighbours merge, so its size is bounded."""
+
+    def __init__(self) -> None:
+        self._sums = np.empty((7, 0))
+        self._order = np.empty(0)  # each run's middle score
+        self._centre: float | None = None  # near the labels, so that their variance keeps its digits
+
+    def add(self, scores: Floats, labels: Floats, weights: Floats) -> None:
+        scores, labels, weights = (column[weights > 0] for column in (scores, labels, weights))
+        if not len(scores):
+            return
+        self._centre = float(np.median(labels)) if self._centre is None else self._centre
+        labels, squares = labels - self._centre, np.square(weights)
+        terms = [weights > 0, weights, weights * scores, weights * labels, *(squares * labels**n for n in range(3))]
+        self._order, self._sums = np.concatenate([self._order, scores]), np.hstack([self._sums, terms])
+        self._order, self._sums = self._merged(_RUNS)
+
+    def _merged(self, count: int) -> tuple[Floats, Floats]:
+        """Into at most that many runs, of about equal size. Ties share a run."""
+        scores, places = np.unique(self._order, return_inverse=True)
+        rows = np.bincount(places, self._sums[0])
+        shares = (np.cumsum(rows) - rows / 2) / rows.sum()
+        _, starts, runs = np.unique((shares * count).astype(np.intp), return_index=True, return_inverse=True)
+        middles = (starts + np.append(starts[1:], len(scores)) - 1) // 2
+        return scores[middles], np.stack([np.bincount(runs[places], sums) for sums in self._sums])
+
+    def bins(self) -> tuple[Floats, Floats, Floats]:
+        """Each one's mean score, mean label and its standard error."""
+        if self._centre is None:
+            raise InputError("there are no rows to plot")
+        count = min(max(int(self._sums[0].sum()) // _ROWS_A_BIN, 2), _MAX_BINS)
+        _, weight, score, label, *squares = self._merged(count)[1]
+        mean = label / weight
+        spread = np.sqrt(np.maximum(squares[2] - 2 * mean * squares[1] + mean**2 * squares[0], 0))
+        return score / weight, mean + self._centre, spread / weight
 
 
-def _running_loss(scored: _Scored, binary: bool) -> tuple[Floats, Floats]:
-    """Numbers of rows, and the loss over that many."""
-    losses = (metrics.log_losses if binary else metrics.squared_errors)(scored.scores, scored.labels)
-    ends = np.unique(np.linspace(_NOISY_START * len(losses), len(losses) - 1, _POINTS).astype(np.intp))
-    seen = np.cumsum(scored.weights)
-    ends = ends[seen[ends] > 0]
-    means = np.cumsum(losses * scored.weights)[ends] / seen[ends]
-    return (ends + 1).astype(np.float64), means if binary else np.sqrt(means)
+class _RunningLoss:
+    """The loss so far at evenly spaced rows, whose spacing doubles as they become too many."""
+
+    def __init__(self, binary: bool) -> None:
+        self._binary, self._spacing = binary, 1
+        self._points, self._last = np.empty((3, 0)), np.zeros((3, 1))  # rows, weight and loss so far
+
+    @property
+    def rows(self) -> int:
+        return int(self._last[0, 0])
+
+    def add(self, scores: Floats, labels: Floats, weights: Floats) -> None:
+        losses = (metrics.log_losses if self._binary else metrics.squared_errors)(scores, labels)
+        totals = self._last + np.cumsum([np.ones(len(scores)), weights, weights * losses], axis=1)
+        self._last = totals[:, -1:].copy() if len(scores) else self._last
+        while self.rows > 2 * _POINTS * self._spacing:
+            self._spacing *= 2
+        points = np.hstack([self._points, totals])
+        self._points = points[:, points[0] % self._spacing == 0]
+
+    def curve(self) -> tuple[Floats, Floats]:
+        points = np.hstack([self._points[:, self._points[0] < self.rows], self._last])
+        rows, weight, loss = points[:, (points[0] > _NOISY_START * self.rows) & (points[1] > 0)]
+        return rows, loss / weight if self._binary else np.sqrt(loss / weight)
+
+
+def _feed(blocks: Iterable[tuple[Block, Floats]], binary: bool, *summaries: _Calibration | _RunningLoss) -> None:
+    for block, scores in blocks:
+        assert block.labels is not None
+        labels = np.maximum(block.labels, 0) if binary else block.labels
+        for summary in summaries:
+            summary.add(scores, labels, np.ones(len(scores)) if block.weights is None else block.weights)
 
 
 def group_name(value: object) -> str:
@@ -117,26 +154,25 @@ def chart(name: str, model: Model | SpaceSwitch, data: Dataset, by: str = "", gr
     """`groups` is as `evaluate` gives it."""
     from matplotlib.figure import Figure
 
-    scored, binary = _scored(model, data), describe(model).settings.binary
-    if not scored.weights.any():
-        raise InputError("there are no rows to plot")
+    binary, need = describe(model).settings.binary, label_need(describe(model).settings)
+    calibration, saved = _Calibration(), _RunningLoss(binary)
+    _feed(scored_blocks(engine_of(model), open_source(data, need=need), 1, need), binary, calibration, saved)
+    predicted, observed, errors = calibration.bins()
     figure = Figure(figsize=(16 if groups else 11, 4.6), layout="constrained")
-    figure.suptitle(
-        f"{one_line(os.path.basename(name))} on {len(scored.scores):,} rows", parse_math=False, usetex=False
-    )
+    figure.suptitle(f"{one_line(os.path.basename(name))} on {saved.rows:,} rows", parse_math=False, usetex=False)
     left, right, *more = figure.subplots(1, 3 if groups else 2)
     if groups:
         _draw_groups(more[0], by, groups, binary)
 
-    predicted, observed, errors = _calibration(scored)
     left.errorbar(predicted, observed, 2 * errors, fmt="o-", markersize=4, label="bins of rows, ± 2 standard errors")
     left.axline((predicted[0], predicted[0]), slope=1, color="gray", linestyle="--", label="calibrated")
     left.set(title="Calibration", xlabel="mean score", ylabel="click rate" if binary else "mean label")
 
-    right.plot(*_running_loss(scored, binary), label="this model, as saved")
+    right.plot(*saved.curve(), label="this model, as saved")
     if (learner := _learner_like(model)) is not None:
-        progressive = scored._replace(scores=learner.learn_many(data))
-        right.plot(*_running_loss(progressive, binary), label="a new one, scoring each row and then learning it")
+        progressive, source = _RunningLoss(binary), open_source(data, need=need, learning=True)
+        _feed(Trainer(engine_of(learner), 1).learned_blocks(source), binary, progressive)
+        right.plot(*progressive.curve(), label="a new one, scoring each row and then learning it")
     right.set(title="Learning curve", xlabel="rows", ylabel=f"{'log loss' if binary else 'RMSE'} so far")
     for axes in (left, right, *more):
         axes.legend()

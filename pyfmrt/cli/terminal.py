@@ -15,6 +15,12 @@ def one_line(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def printable(text: str) -> str:
+    """With escapes for what the encoding of standard output lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def note(text: str) -> None:
     print(_CLEAR_LINE * sys.stderr.isatty() + one_line(text), file=sys.stderr, flush=True)
 
@@ -22,9 +28,8 @@ def note(text: str) -> None:
 def print_table(rows: Iterable[tuple[str, object]]) -> None:
     named = [(one_line(name), one_line(str(value))) for name, value in rows]
     width = max((len(name) for name, _ in named if len(name) <= _MAX_PADDING), default=0)
-    encoding = sys.stdout.encoding or "utf-8"
     for name, value in named:
-        print(f"{name:{width}}  {value}".encode(encoding, "backslashreplace").decode(encoding))
+        print(printable(f"{name:{width}}  {value}"))
 
 
 class ProgressBar:

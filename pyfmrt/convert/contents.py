@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.errors import InputError
+from pyfmrt.rows.kinds import is_id
 from pyfmrt.schema import Field
 from pyfmrt.storage.header import Header
 from pyfmrt.table import layout
@@ -56,7 +57,7 @@ class Contents:
     def named(self, names: list[Field]) -> "Contents":
         """With new names for the id fields. No key changes, because an id is its own key."""
         settings, fields = self.header.settings, list(self.header.schema.fields)
-        numbers = [number for number, field in enumerate(fields) if field.kind == "id" and field.name is not None]
+        numbers = [number for number, field in enumerate(fields) if is_id(field.kind) and field.name is not None]
         if not numbers:
             raise InputError("--fields names numbered fields, and this model has none")
         # An FM's file does not say how many fields its rows had, and its weights do not depend on that.

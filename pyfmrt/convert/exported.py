@@ -10,6 +10,7 @@ from pyfmrt.convert.blocks import Floats, padded
 from pyfmrt.convert.contents import Contents, slices
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.optimizers import AdaGrad
+from pyfmrt.rows.kinds import is_id
 from pyfmrt.table import layout
 from pyfmrt.util.caching import cached_property
 
@@ -33,7 +34,7 @@ class Dense:
         self._check_fields()
         if self.rules.compress_values:
             raise self.refusal("it compresses large values, and values there are taken as they stand")
-        self._id_columns = [number for number, field in enumerate(header.schema.fields) if field.kind == "id"] or [0]
+        self._id_columns = [number for number, field in enumerate(header.schema.fields) if is_id(field.kind)] or [0]
         self.fields = len(self._id_columns)
         self.needs_fields = header.settings.field_aware and self.fields > 1
         self.has_sums = header.has_state and isinstance(header.settings.optimizer, AdaGrad)
@@ -49,9 +50,9 @@ class Dense:
 
     def _check_fields(self) -> None:
         for name, kind in self._contents.header.schema.fields:
-            if name is None and kind == "id":
+            if name is None and is_id(kind):
                 raise self.refusal("a numbered field was removed, and its entries would count again")
-            if name is not None and kind != "id":
+            if name is not None and not is_id(kind):
                 raise self.refusal(
                     f'the field {short_repr(name)} has hashed keys, and only fields of the kind "id" carry over'
                 )

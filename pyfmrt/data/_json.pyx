@@ -63,17 +63,29 @@ cdef inline const char* _after_text(const char* at, Form* form) noexcept:
 
 
 cdef const char* _after_nested(const char* at, int depth) noexcept:
-    cdef int outside = depth
-    cdef Form unused
-    while at != NULL and at[0] != 0 and depth <= MAX_NESTING:
-        if at[0] == c'"':
-            at = _after_text(at, &unused)
-            continue
-        depth += (at[0] == c'[' or at[0] == c'{') - (at[0] == c']' or at[0] == c'}')
-        at += 1
-        if depth == outside:
-            return at
-    return NULL
+    """It is checked even if no field takes it: a line that was cut short in it may have run into the next."""
+    cdef bint is_object = at[0] == c'{'
+    cdef char closing = c'}' if is_object else c']'
+    if depth >= MAX_NESTING:
+        return NULL
+    at = _after_spaces(at + 1)
+    if at[0] == closing:
+        return at + 1
+    while True:
+        if is_object:
+            if at[0] != c'"':
+                return NULL
+            at = _after_value(at, depth + 1)
+            if at == NULL or at[0] != c':':
+                return NULL
+            at += 1
+        at = _after_value(at, depth + 1)
+        if at == NULL or at[0] != c',':
+            break
+        at = _after_spaces(at + 1)
+    if at == NULL or at[0] != closing:
+        return NULL
+    return at + 1
 
 
 cdef inline Value _number_at(const char* at) noexcept:
@@ -107,6 +119,11 @@ cdef inline Value _value_at(const char* at, int depth) noexcept:
     elif strncmp(at, "null", 4) == 0:
         value.form, value.end = NOTHING, at + 4
     return value
+
+
+cdef inline const char* _after_value(const char* at, int depth) noexcept:
+    at = _value_at(_after_spaces(at), depth).end
+    return at if at == NULL else _after_spaces(at)
 
 
 cdef object _as_object(Value value):

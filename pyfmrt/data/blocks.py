@@ -1,5 +1,6 @@
 """What every source of rows hands to the model: encoded rows, with their labels and weights."""
 
+import collections
 import enum
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -7,7 +8,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from pyfmrt import limits
 from pyfmrt.rows._batch import Batch
+from pyfmrt.rows.kinds import MEASURED_VECTOR, VectorLength
 from pyfmrt.schema import FieldKind, Schema
 
 Floats = NDArray[np.float64]
@@ -56,9 +59,23 @@ class Source(Protocol):
         """The kinds that the source declares, for a model that adds fields as it meets them."""
 
     def adapt(self, schema: Schema) -> Schema:
-        """The schema to learn these rows with. It has what is needed to read them, and new fields of inferred kinds."""
+        """The schema with the splitters that these rows need, and new fields of inferred kinds."""
 
     def blocks(self, schema: Schema, labels: Labels) -> Iterator[Block]: ...
+
+
+def schema_for(source: Source, schema: Schema) -> Schema:
+    """The schema to learn the source with. A vector without a length takes that of its first value."""
+    schema = source.adapt(schema)
+    while schema.unsized:
+        measuring = schema.with_kinds({str(schema.fields[number].name): MEASURED_VECTOR for number in schema.unsized})
+        try:
+            collections.deque(source.blocks(measuring, Labels.UNUSED), maxlen=0)
+            break
+        except VectorLength as found:
+            name, length = found.args
+            schema = schema.with_kinds({name: f"vector of {min(length, limits.MAX_TOKENS - 1)}"})
+    return schema
 
 
 def forget_unknown(batch: Batch, names: Iterable[str]) -> None:

@@ -108,7 +108,7 @@ class Dataset:
             return self._declared_kinds()
         if self._inferred is None:
             columns = self._all_columns()
-            is_open = any(kind in (None, "vector") for kind in columns.values())
+            is_open = None in columns.values()
             sample = self._sample(inference.sample_rows(len(columns))) if is_open else {}
             declared = {name: kind for name, kind in columns.items() if kind is not None}
             self._inferred = inference.kinds_of({name: sample.get(name, ()) for name in columns}, declared, self._multi)
@@ -253,8 +253,7 @@ class DatasetSource:
 
     def adapt(self, schema: Schema) -> Schema:
         dataset = self._for(schema)
-        is_open = schema.grows or "vector" in (kind for _, kind in schema.fields)
-        kinds, names = dataset._inferred_kinds() if is_open else {}, self.field_names(schema)
+        kinds, names = dataset._inferred_kinds() if schema.grows else {}, self.field_names(schema)
         return inference.adapted(
             schema,
             {names[name]: kind for name, kind in kinds.items() if schema.numbers.keys().isdisjoint(starts_of(name))},

@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pyfmrt.data.options import SPLITTER
-from pyfmrt.errors import InputError
+from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
 from pyfmrt.rows.kinds import Kind, parts_of, public_kind, stored_kind, with_splitter
-from pyfmrt.rows.values import as_text
+from pyfmrt.rows.values import AMBIGUOUS_DATE, as_text, is_ambiguous_date
 from pyfmrt.schema import FieldKind, Schema, parse_fields
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 10_000, 300_000
@@ -136,8 +137,11 @@ def kind_of(name: str, values: Sequence[Any], splitter: str | None = None) -> Fi
     numbers = _numbers(texts)
     if len(numbers) > 0.9 * len(texts) and (kind := _of_numbers(name, texts, numbers)):
         return kind
-    if not numbers and not texts[0].isalnum() and _are_times(texts):
+    if not numbers and _are_times(texts):
         return "time"
+    if all(map(is_ambiguous_date, texts)):
+        found = f"column {short_repr(name)} is not read as times, though it has {short_repr(texts[0])}"
+        warnings.warn(f"{found}: {AMBIGUOUS_DATE}, or declare the column categorical", stacklevel=1)
     return None if len(distinct) == rows >= _FEWEST_ROWS else "categorical"
 
 
@@ -149,23 +153,10 @@ def kinds_of(
     """Each column's kind, without the columns that are unique in each row, unless all are."""
     declared, multi, kinds = declared or {}, multi or {}, {}
     for name, values in sample.items():
-        kind = declared.get(name)
-        if kind is None or kind == "vector":
-            found = kind_of(name, values, multi.get(name))
-            kind = found if kind is None or found == "vector" else _sized(values, multi.get(name))
+        kind = declared.get(name) or kind_of(name, values, multi.get(name))
         if kind is not None:
             kinds[name] = with_multi(kind, multi.get(name))
     return kinds or dict.fromkeys(sample, "categorical")
-
-
-def _sized(values: Iterable[Any], splitter: str | None) -> FieldKind:
-    """For a declared vector: the length of the first."""
-    for value in values:
-        if isinstance(value, str):
-            value = re.findall(rf"[^\s,;|\[\]{re.escape(splitter or '')}]+", value)
-        if isinstance(value, list | tuple | np.ndarray) and 1 < len(value) < 10**6:
-            return Kind("vector", f"vector of {len(value)}")
-    return "vector"
 
 
 def with_multi(kind: FieldKind, splitter: str | None) -> FieldKind:
@@ -173,16 +164,10 @@ def with_multi(kind: FieldKind, splitter: str | None) -> FieldKind:
 
 
 def adapted(schema: Schema, kinds: Mapping[str, FieldKind], multi: Mapping[str, str]) -> Schema:
-    """The schema for learning columns of these kinds: it stores `multi` and vectors' lengths, and may add fields."""
-    changed = {}
-    for name in (name for name in (*kinds, *multi) if name in schema.numbers):
-        stored = kind = schema.fields[schema.numbers[name]].kind
-        if name in multi and not parts_of(stored).splitter:
-            kind = with_splitter(stored, multi[name])
-        if stored == "vector" == kinds.get(name):
-            kind = stored_kind(kinds[name], "a kind")
-        if kind != stored:
-            changed[name] = kind
+    """The schema for learning columns of these kinds: it stores `multi`, and may add fields."""
+    stored = {name: schema.fields[schema.numbers[name]].kind for name in multi if name in schema.numbers}
+    split = {name: with_splitter(kind, multi[name]) for name, kind in stored.items() if not parts_of(kind).splitter}
+    changed = {name: kind for name, kind in split.items() if kind != stored[name]}
     schema = schema.with_kinds(changed) if changed else schema
     new = {name: kind for name, kind in kinds.items() if name not in schema.numbers}
     return schema.plus(parse_fields(new)) if new and schema.grows else schema

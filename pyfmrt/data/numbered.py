@@ -12,6 +12,7 @@ from pyfmrt.data.options import Options
 from pyfmrt.data.origins import Origin
 from pyfmrt.data.readers import Reader, parsed
 from pyfmrt.errors import InputError
+from pyfmrt.rows.kinds import is_id
 from pyfmrt.schema import FieldKind, Schema
 
 _LINE_START = re.compile(rb"^[ \t]*([-+.\d]{1,30})(?::(\S{1,30}))?(?:[ \t]+(\d{1,20}):)?", re.MULTILINE)
@@ -52,7 +53,7 @@ class LibffmReader(Reader):
             raise InputError(f"{self.origin.name}: {error}") from None
 
     def check_covers(self, schema: Schema, learning: bool) -> None:
-        numbered = [name for name, kind in schema.fields if name and kind == "id"]
+        numbered = [name for name, kind in schema.fields if name and is_id(kind)]
         check_covers(self.origin.name, [], numbered, schema, learning)
 
     def blocks(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:

@@ -51,7 +51,7 @@ class InMemory:
         return {}
 
     def adapt(self, schema: Schema) -> Schema:
-        if schema.private or not self.infers or not (schema.grows or "vector" in (kind for _, kind in schema.fields)):
+        if schema.private or not self.infers or not schema.grows:
             return schema
         sample = self.sample(schema)
         kinds = inference.kinds_of(sample, schema.kinds())
@@ -191,11 +191,11 @@ class _Tabled(InMemory):
 
     def sample(self, schema: Schema) -> Mapping[str, Sequence[Any]]:
         matched = self._matched(schema)
-        rows, known = inference.sample_rows(len(matched)), schema.kinds()
+        rows = inference.sample_rows(len(matched))
         head = self._frame.head(rows)
         return {
             name: []
-            if known.get(name, "vector") != "vector"
+            if name in schema.numbers
             else head.values(column)
             if column in head.names
             else self._frame.values(column)[:rows]

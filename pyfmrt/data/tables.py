@@ -64,12 +64,8 @@ def _as_written(array: Any) -> Any:
     kind = array.type
     if pa.types.is_timestamp(kind):
         return array.cast(pa.timestamp(kind.unit)).cast(pa.string())  # the zone only says how to show it
-    if pa.types.is_date(kind):
+    if pa.types.is_date(kind) or pa.types.is_decimal(kind):
         return array.cast(pa.string())
-    if pa.types.is_decimal(kind):
-        from pyarrow import compute
-
-        return compute.replace_substring(array.cast(pa.string()), ".E", "E")  # pyarrow 15 writes zero as 0.E-18
     if getattr(kind, "extension_name", "") in ("pandas.interval", "pandas.period"):
         values = kind.to_pandas_dtype().__from_arrow__(array)
         return pa.array(

@@ -337,9 +337,11 @@ cdef class ModelBase:
         example.label = checked_label(label, engine.rules.link != IDENTITY)
         example.weight = checked_weight(weight)
         codec.add_row(row, batch)
+        if batch.unknown_count and engine.policy == "add" or (
+            codec._lists is not None and engine.schema.unsized and engine.schema.meets_unsized(batch)
+        ):
+            return float(self.learn_many([row], [example.label], [example.weight])[0])
         if batch.unknown_count:
-            if engine.policy == "add":
-                return float(self.learn_many([row], [example.label], [example.weight])[0])
             engine.apply_unknown_policy(batch.unknown, batch.unknown_count, True)
         if engine.params.is_private:
             with self._gate.shared():

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt import limits
-from pyfmrt.data.blocks import Block, Floats, Labels, Source
+from pyfmrt.data.blocks import Block, Floats, Labels, Source, schema_for
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.data.sources import open_source
 from pyfmrt.engine._engine import Engine
@@ -109,7 +109,7 @@ class Trainer:
         unchecked = source.lazy and not (adds or self._settings.private) and self._is_new(table)
         while True:
             before = engine.schema
-            schema = source.adapt(before)
+            schema = schema_for(source, before)
             self._fields = len(before)
             train, field_counts = BlockCache(source, schema, self._need, self._threads), {0: len(schema)}
             unknown = {} if unchecked else train.check()
@@ -152,17 +152,17 @@ class Trainer:
                 scores[start], self._fields = before, fields
         return scores
 
-    def learn_many(self, rows: Any, labels: Any, weights: Any) -> Floats:
-        scores, done = [np.empty(0)], 0
-        with self._admitted(open_source(rows, labels, weights, self._need, learning=True), None) as (
-            train,
-            _,
-            field_counts,
-        ):
+    def learned_blocks(self, source: Source) -> Iterator[tuple[Block, Floats]]:
+        """Learns the rows in order, and gives each block with its scores from before each update."""
+        with self._admitted(source, None) as (train, _, field_counts):
+            done = 0
             for block in train:
-                scores.append(self._learn(block, {start - done: count for start, count in field_counts.items()}))
+                yield block, self._learn(block, {start - done: count for start, count in field_counts.items()})
                 done += block.batch.rows
-        return np.concatenate(scores)
+
+    def learn_many(self, rows: Any, labels: Any, weights: Any) -> Floats:
+        blocks = self.learned_blocks(open_source(rows, labels, weights, self._need, learning=True))
+        return np.concatenate([np.empty(0), *(scores for _, scores in blocks)])
 
     def _in_weight_units(self, block: Block) -> Block:
         if block.weights is None:

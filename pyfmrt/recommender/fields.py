@@ -11,6 +11,7 @@ import numpy as np
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.recommender._catalog import keys_of
 from pyfmrt.rows._batch import Batch
+from pyfmrt.rows.kinds import is_id
 from pyfmrt.schema import Field, FieldKind, Schema, named_field
 
 USER, ITEM = 0, 1  # field numbers, as in _catalog.pxd
@@ -26,7 +27,7 @@ _IDS = Schema(ID_FIELDS).codec
 def checked_kinds(fields: Iterable[Field]) -> dict[str, FieldKind]:
     kinds = {str(name): kind for name, kind in fields}
     for name, kind in kinds.items():
-        if kind == "id":
+        if is_id(kind):
             raise InputError(
                 f'field {short_repr(name)}: a recommender has no "id" fields, as their keys can meet any other'
             )

@@ -16,6 +16,7 @@ from pyfmrt.rows._tokens cimport Field, integer_key, split_time
 import numpy as np
 
 from pyfmrt.errors import InputError, short_repr
+from pyfmrt.rows.kinds import VectorLength
 
 include "listed_items.pxi"
 
@@ -37,6 +38,8 @@ def index_keys(str name not None, uint64_t first, int64_t count):
 
 cdef int _refuse_count(Lists lists, int number, int64_t count) except -1 with gil:
     size = lists.listings[number].size
+    if size < 0:
+        raise VectorLength(lists._names[number], count)
     raise InputError(
         f"field {short_repr(lists._names[number])}: it takes {size:,} number{'s' * (size > 1)}, not {count:,}"
     )

@@ -4,13 +4,16 @@ from libc.math cimport fabs, floor, frexp, isinf, isnan, log, rint
 from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint64_t
 from libc.stdio cimport snprintf
 from libc.stdlib cimport atoi, free, malloc, strtod
-from libc.string cimport memchr, memcmp, memcpy, memmove, strlen
+from libc.string cimport memchr, memcmp, memcpy, memmove, strchr, strlen
 
 from pyfmrt.kernels._types cimport RAW_ID, Entry
 from pyfmrt.rows._hash cimport xxh64
-from pyfmrt.rows._times cimport NO_TIME, hour_of_week, time_of_number, time_of_text
+from pyfmrt.rows._times cimport (
+    NO_TIME, SECOND, _civil, _digits, _zone_offset, hour_of_week, time_of_number, time_of_text,
+)
 
 from pyfmrt.errors import short_repr
+from pyfmrt.rows.values import AMBIGUOUS_DATE, is_ambiguous_date
 
 
 cdef enum:
@@ -266,6 +269,9 @@ cdef double _as_written(double number) noexcept nogil:
     return number
 
 
+include "spelled_times.pxi"
+
+
 cdef inline TokenStatus _from_time(const Field* field, int64_t moment, Entry* entry) noexcept nogil:
     return NOT_A_TIME if moment == NO_TIME else emit(field, hour_of_week(moment), 1, 0, entry)
 
@@ -383,7 +389,7 @@ cdef bint _is_decimal(const char* text, Py_ssize_t size) noexcept nogil:
             digits += digits > 0 or text[at] != c'0'
             significant = significant if text[at] == c'0' else digits
         at += 1
-    if significant > DOUBLE_DIGITS or point == at - 1 and point > 0:
+    if significant > DOUBLE_DIGITS or point == size - 1:
         return False
     if at == size:
         return point > 0
@@ -447,6 +453,7 @@ cdef TokenStatus from_numeric_text(
 ) noexcept nogil:
     cdef TokenStatus status
     cdef uint64_t key
+    cdef int64_t moment
     cdef double number
     if field.kind == ID:
         status = parse_id(text, size, &key)
@@ -454,7 +461,10 @@ cdef TokenStatus from_numeric_text(
     status = parse_number(text, size, mark, &number)
     if status == NOT_A_NUMBER and field.kind == TIME:
         size = _trim(&text, size)
-        return MISSING if is_word(text, size, "nat") else _from_time(field, time_of_text(text, size), entry)
+        if is_word(text, size, "nat"):
+            return MISSING
+        moment = time_of_text(text, size)
+        return _from_time(field, _spelled_time(text, size) if moment == NO_TIME else moment, entry)
     return from_float(field, number, entry) if status == TOKEN else status
 
 
@@ -469,6 +479,8 @@ cdef str status_message(TokenStatus status, object value):
         return f"the float {short_repr(value)} is above 2^53 and has lost digits: give it as an integer or as text"
     if status == NOT_AN_ID:
         return f"{short_repr(value)} is not an id, which is a whole number from 0 to 2^64 - 1"
+    if status == NOT_A_TIME and isinstance(value, str) and is_ambiguous_date(value):
+        return f"{short_repr(value)} is not a time that is read: {AMBIGUOUS_DATE}"
     if status == NOT_A_TIME:
         return f"{short_repr(value)} is not a time, such as 2024-03-01 09:30:00 or the seconds since 1970"
     return f"{short_repr(value)} is not a number"

@@ -17,15 +17,22 @@ from pyfmrt.util import checks
 KIND_NAMES = ("categorical", "numeric", "binned", "id", "time", "vector")
 _LATEST = {"categorical": "token", "binned": "log-bins"}
 _PUBLIC = {stored: name for name, stored in _LATEST.items()}
-_SPLITTABLE = (*_LATEST, *_PUBLIC)
+_SPLITTABLE = (*_LATEST, *_PUBLIC, "id")
+_SPLIT = r"( split (?P<splitter>[\x01-\t\x0b-~]))?"
+_STORED_BINS = re.compile(rf"(?P<plain>bins|edges){_SPLIT}")
 _STORED = re.compile(
-    rf"(?P<plain>{'|'.join(_SPLITTABLE)})( split (?P<splitter>[\x01-\t\x0b-~]))?|numeric|id|time"
+    rf"(?P<plain>{'|'.join(_SPLITTABLE)}){_SPLIT}|numeric|time"
     r"|vector( of (?P<count>[1-9][0-9]{0,5}))?"
     # The rest are for imported networks. docs/converting.md says what they mean.
     r"|(?P<pool>sum|mean)(:(?P<length>.+))?|vector:(?P<size>[1-9][0-9]{0,4})(/(?P<width>[1-9][0-9]{0,4}))?"
     r"|length|continued",
     re.DOTALL,
 )
+MEASURED_VECTOR = "vector of ?"  # never stored: encoding its first value raises VectorLength
+
+
+class VectorLength(Exception):
+    """Holds a field's name, and how many numbers it was given."""
 
 
 @dataclass(frozen=True, init=False)
@@ -33,6 +40,7 @@ class Binned:
     """A field kind for prices and rates. A value's token is the number of edges at or below it."""
 
     edges: tuple[float, ...]
+    _stored = "bins"
 
     def __init__(self, edges: Iterable[float]) -> None:
         if isinstance(edges, str | bytes) or not isinstance(edges, Iterable):
@@ -44,8 +52,19 @@ class Binned:
         object.__setattr__(self, "edges", checked)
 
 
-class FirstBinned(Binned):
-    """The stored kind "edges", under which the float32 0.7 lies below the edge 0.7."""
+@dataclass(frozen=True, init=False)
+class _OtherBinned(Binned):
+    """With a splitter, or of the stored kind "edges", under which the float32 0.7 lies below the edge 0.7."""
+
+    _stored: str
+
+
+def stored_bins(stored: str, edges: Iterable[float]) -> Binned:
+    if not _STORED_BINS.fullmatch(stored):
+        checks.choice("the kind of a field with edges", stored, ("bins", "edges"))
+    kind = (Binned if stored == "bins" else _OtherBinned)(edges)
+    object.__setattr__(kind, "_stored", stored)
+    return kind
 
 
 FieldKind = str | Binned
@@ -75,9 +94,21 @@ class Parts(NamedTuple):
     width: int = 0
 
 
+def name_of(stored: FieldKind) -> str:
+    """As a file has it."""
+    return stored._stored if isinstance(stored, Binned) else stored
+
+
+def is_id(stored: FieldKind) -> bool:
+    return isinstance(stored, str) and (stored == "id" or stored.startswith("id split "))
+
+
 def parts_of(kind: FieldKind) -> Parts:
     if isinstance(kind, Binned):
-        return Parts("edges", not isinstance(kind, FirstBinned), edges=kind.edges)
+        plain, _, splitter = name_of(kind).partition(" split ")
+        return Parts("edges", plain == "bins", splitter, kind.edges)
+    if kind == MEASURED_VECTOR:
+        return parts_of("vector")._replace(size=-1)
     found = _STORED.fullmatch(kind)
     assert found is not None
     if plain := found["plain"]:
@@ -89,13 +120,13 @@ def parts_of(kind: FieldKind) -> Parts:
     if kind.startswith("vector"):
         return Parts("vector", True, "|", role="vector", size=int(found["count"] or 0), width=1 << 30)
     tokens = {"length": "id", "continued": "vector"}.get(kind, kind)
-    return Parts(tokens, role="plain" if kind in ("numeric", "id") else kind)
+    return Parts(tokens, role="plain" if kind == "numeric" else kind)
 
 
 def stored_kind(kind: Any, what: str) -> FieldKind:
     """For a kind as a user gives it, or one that is stored already."""
     if isinstance(kind, Binned):
-        return kind
+        return stored_bins(name_of(kind), kind.edges)
     name = kind.stored if isinstance(kind, Kind) else _LATEST.get(kind, kind) if isinstance(kind, str) else None
     if name is None or not _STORED.fullmatch(name):
         checks.choice(what, kind, KIND_NAMES)
@@ -103,8 +134,9 @@ def stored_kind(kind: Any, what: str) -> FieldKind:
 
 
 def public_kind(stored: FieldKind) -> FieldKind:
-    if isinstance(stored, Binned):
-        return Binned(stored.edges) if isinstance(stored, FirstBinned) else stored
+    if isinstance(stored, Binned):  # it remembers, as a Kind does
+        object.__setattr__(kind := Binned(stored.edges), "_stored", name_of(stored))
+        return kind
     if stored in _PUBLIC:
         return _PUBLIC[stored]
     parts = parts_of(stored)
@@ -121,8 +153,19 @@ def described(stored: FieldKind) -> str:
 
 def with_splitter(stored: FieldKind, splitter: str) -> FieldKind:
     """A kind that cannot store one stays as it is."""
-    found = _STORED.fullmatch(stored) if isinstance(stored, str) else None
-    return f"{found['plain']} split {splitter}" if found and found["plain"] else stored
+    name = f"{name_of(stored).partition(' split ')[0]} split {splitter}"
+    if isinstance(stored, Binned):
+        return stored_bins(name, stored.edges)
+    return name if name.partition(" ")[0] in _SPLITTABLE else stored
+
+
+def follows_from(later: FieldKind, earlier: FieldKind) -> bool:
+    """Whether learning can turn one into the other: it stores a vector's length, and a splitter."""
+    if earlier == "vector":
+        return later == earlier or name_of(later).startswith("vector of ")
+    return later == earlier or (
+        not parts_of(earlier).splitter and later == with_splitter(earlier, parts_of(later).splitter)
+    )
 
 
 def takes_list(stored: FieldKind) -> bool:

@@ -1,6 +1,7 @@
 """What Python's rarer types mean in a row. Libraries' types are known by name, so that none has to be imported."""
 
 import datetime
+import re
 from collections.abc import Mapping
 from numbers import Number
 from typing import Any
@@ -9,6 +10,14 @@ import numpy as np
 
 _WRITTEN_AS_STR = ("Decimal", "Interval", "Period", "UUID", "IPv4Address", "IPv6Address")
 _MAX_COUNT = 100
+_AMBIGUOUS_DATE = re.compile(
+    r"(\d\d?([-/])\d\d?\2(\d\d|\d{4})|\d\d?[- ][A-Z][a-z]{2}[- ]\d\d|\d\d\.\d\d\.\d\d(?= \d))([ ,T]+\d\d?:\d\d.*)?"
+)
+AMBIGUOUS_DATE = "such dates put the day, the month and the year in different orders, so write them like 2024-03-01"
+
+
+def is_ambiguous_date(text: str) -> bool:
+    return bool(_AMBIGUOUS_DATE.fullmatch(text[:100].strip()))
 
 
 def as_text(value: Any) -> str | None:

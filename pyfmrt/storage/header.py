@@ -9,7 +9,7 @@ from pyfmrt import limits
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.ledger import Ledger
 from pyfmrt.optimizers import MAX_SETTING, Private
-from pyfmrt.rows.kinds import FirstBinned, Kind
+from pyfmrt.rows.kinds import Kind, name_of, stored_bins
 from pyfmrt.schema import Binned, Field, Schema, named_field
 from pyfmrt.settings import KINDS, Settings
 from pyfmrt.table import layout
@@ -53,21 +53,14 @@ def _plain(value: object, depth: int) -> Any:
 
 
 def field_to_map(field: Field) -> dict[str, Any]:
-    if isinstance(field.kind, Binned):
-        return {
-            "name": field.name,
-            "kind": "edges" if isinstance(field.kind, FirstBinned) else "bins",
-            "edges": list(field.kind.edges),
-        }
-    return {"name": field.name, "kind": field.kind}
+    edges = {"edges": list(field.kind.edges)} if isinstance(field.kind, Binned) else {}
+    return {"name": field.name, "kind": name_of(field.kind), **edges}
 
 
 def field_from_map(stored: dict[str, Any]) -> Field:
     kind = stored["kind"]
     if isinstance(kind, str):
-        kind = (
-            {"edges": FirstBinned, "bins": Binned}[kind](stored["edges"]) if kind in ("edges", "bins") else Kind(kind)
-        )
+        kind = stored_bins(kind, stored["edges"]) if kind.startswith(("edges", "bins")) else Kind(kind)
     if stored["name"] is None:
         return Field(None, checks.choice("a removed field's kind", kind, ("id", "categorical")))
     return named_field(stored["name"], kind)

@@ -274,9 +274,11 @@ cdef class SwitchBase(ForkAware):
         example.label = checked_label(label, stage.rules.link != IDENTITY)
         example.weight = checked_weight(weight)
         stage.codec.add_row(row, batch)  # outside the lock: it may run the caller's code
+        if batch.unknown_count and stage.policy == "add" or (
+            stage.codec._lists is not None and stage.schema.unsized and stage.schema.meets_unsized(batch)
+        ):
+            return float(self.learn_many([row], [example.label], [example.weight])[0])
         if batch.unknown_count:
-            if stage.policy == "add":
-                return float(self.learn_many([row], [example.label], [example.weight])[0])
             stage.apply_unknown_policy(batch.unknown, batch.unknown_count, True)
         example.entries, example.count = batch.entries, batch.size
         with self._step_lock:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt import limits
+from pyfmrt.rows.kinds import is_id
 from pyfmrt.schema import Field, Schema
 from pyfmrt.settings import Settings
 from pyfmrt.table import layout
@@ -31,9 +32,9 @@ def successor(settings: Settings, old: Schema, retiring: Sequence[str], arriving
     """The fields after the switch. Those that are gone leave no gap, unless their numbers are counted on."""
     by_number = settings.network is not None and bool(settings.network.unpaired)
     fields = [
-        Field(None, "id" if kind == "id" else "categorical") if name in retiring else Field(name, kind)
+        Field(None, "id" if is_id(kind) else "categorical") if name in retiring else Field(name, kind)
         for name, kind in old.fields
-        if by_number or kind == "id" or (name is not None and name not in retiring)
+        if by_number or is_id(kind) or (name is not None and name not in retiring)
     ]
     return settings.new_schema([*fields, *arriving])
 
@@ -43,8 +44,9 @@ class Reading(Schema):
 
     def __init__(self, settings: Settings, served: Schema, unscored: Sequence[Field]) -> None:
         fields, compresses = [*served.fields, *unscored], settings.rules.compress_values
-        super().__init__(fields, limits.MAX_FIELDS, settings.field_aware, served.grows, compresses=compresses)
-        self.private = served.private
+        super().__init__(
+            fields, limits.MAX_FIELDS, settings.field_aware, served.grows, False, served.private, compresses
+        )
         self.optional = frozenset(str(name) for name, _ in unscored)
 
 

@@ -16,7 +16,8 @@ from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import CapacityError, InputError
 from pyfmrt.optimizers import SGD, AdaGrad, Adam, DPAdam
 from pyfmrt.privacy.online import OnlineBatcher
-from pyfmrt.schema import Field, Schema
+from pyfmrt.rows.kinds import is_id
+from pyfmrt.schema import Field, FieldKind, Schema
 from pyfmrt.settings import Settings
 from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import finishing, readiness, tables
@@ -201,9 +202,15 @@ class State:
         window = self._sample().renumbered(renumbering(self.schema, state.schema)).window(self.window.seen)
         return replace(state, window=window)
 
+    def with_kinds(self, kinds: Mapping[str, FieldKind]) -> "State":
+        """See `Schema.with_kinds`."""
+        models = {role: model._replace(schema=model.schema.with_kinds(kinds)) for role, model in self.models.items()}
+        arriving = tuple(Field(name, kinds.get(str(name), kind)) for name, kind in self.arriving)
+        return replace(self, models=models, arriving=arriving)
+
     def plus(self, fields: Sequence[Field]) -> "State":
         """With more fields that carry on."""
-        if not self.is_cut and all(any(kind == "id" for _, kind in side) for side in (fields, self.arriving)):
+        if not self.is_cut and all(any(is_id(kind) for _, kind in side) for side in (fields, self.arriving)):
             raise InputError("id fields are arriving, so another would change their positions: add it after cut_over()")
         return self._with_schemas({role: model.schema.plus(fields) for role, model in self.models.items()})
 

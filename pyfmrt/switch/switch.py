@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pyfmrt.data.blocks import Block, Floats, Source
+from pyfmrt.data.blocks import Block, Floats, Source, schema_for
 from pyfmrt.data.sources import open_source
 from pyfmrt.engine._auction import Candidates
 from pyfmrt.engine._engine import Engine
@@ -40,7 +40,7 @@ from pyfmrt.util.parallel import ahead, checked_threads
 def checked_sides(schema: Schema, retiring: Any, arriving: FieldsArgument) -> tuple[list[str], list[Field]]:
     if isinstance(retiring, str | bytes) or not isinstance(retiring, Iterable):
         raise InputError(f"retiring must be a list of field names, not {short_repr(retiring)}")
-    numbers, fields = sorted(set(map(schema.number_of, retiring))), parse_fields(arriving)
+    numbers, fields = sorted(set(map(schema.number_of, retiring))), parse_fields(arriving, schema.private)
     if not numbers or not fields:
         raise InputError(
             "a switch needs a retiring and an arriving field: for one alone, use add_field or remove_field"
@@ -217,23 +217,27 @@ class SpaceSwitch(SwitchBase):
 
     def _admit(self, source: Source, threads: int) -> tuple[Schema, Iterable[Block]]:
         """Checks every row and adds new fields, and gives the rows to learn. Only a lazy source is read again."""
-        need, state, schema = label_need(self._state.settings), self._state, self._stage.schema
-        added: tuple[Field, ...] = ()
+        need, before = label_need(self._state.settings), self._stage.schema
+        schema, has_grown = schema_for(source, before), False
         while True:
+            added = schema.fields[len(before) :]
+            kinds = {
+                str(now.name): now.kind for now, then in zip(schema.fields, before.fields, strict=False) if now != then
+            }
+            reading = before if schema is before else self._state.with_kinds(kinds).plus(added).schema
             kept: list[Block] = []
             unknown: dict[str | int, int] = {}
-            for block in ahead(source.blocks(schema, need), threads):
+            for block in ahead(source.blocks(reading, need), threads):
                 unknown |= dict.fromkeys(block.batch.unknown, 0)
                 kept += [] if source.lazy else [block]
-            if not unknown or not schema.grows or added:
+            if not unknown or not schema.grows or has_grown:
                 break
-            added = schema.grown(unknown, source.kinds())[0].fields[len(schema) :]
-            schema = state.plus(added).schema
+            schema, has_grown = schema.grown(unknown, source.kinds())[0], True
         self._stage.apply_unknown_policy(unknown, 0, True)
-        if added:
+        if reading.signature != before.signature:
             with self._changing() as state:
-                self._enter(state.plus(added))
-        return schema, ahead(source.blocks(schema, need), threads) if source.lazy else kept
+                self._enter(state.with_kinds(kinds).plus(added))
+        return reading, ahead(source.blocks(reading, need), threads) if source.lazy else kept
 
     def learn_many(self, rows: Any, labels: Any = None, weights: Any = None, threads: int = 1) -> Floats:
         """See `Model.learn_many`. Rows are learned in order on one thread; a second reads ahead."""

@@ -7,7 +7,8 @@ from ctypes import byref, c_double, c_size_t, c_void_p
 import pytest
 
 import pyfmrt
-from pyfmrt.rows.kinds import FirstBinned, Kind
+from pyfmrt.rows.kinds import Kind, stored_bins
+from pyfmrt.scorer import engine_of
 from pyfmrt.storage import container
 from pyfmrt.table.layout import STORAGE_TYPES
 from support import switches
@@ -22,6 +23,7 @@ NUMBERS = [0, 1, 2, 2.0001, 3, "27", 5000, "9999", "10000", 0.32, "0.32", "-1.5"
 SMALL = [0, 1, -1.5, 0.32, "0.32", "2", "-.5", "1e-2", "null", "", None, float("nan"), 3.5]
 EDGES = [0.7, "0.7", 0.699999988079071, 0.6999, 1, "1.0", 5, 4.999999, "20", 21, -3, None]
 TIMES = ["2024-03-01 09:30:00", "2024/03/02", 1709285400, "1709285400000", "20240301093000", "NaT", None]
+TIMES += ["03/Mar/2024:09:30:00 +0100", "4.3.2024 9:30", "Tue, 5 March 2024 9:30 PM GMT"]
 FIELDS = {  # a kind, its values, and how several may be given
     "token": ("categorical", WORDS, (list, dict)),
     "größe": (Kind("categorical"), WORDS, (list, dict)),
@@ -29,11 +31,13 @@ FIELDS = {  # a kind, its values, and how several may be given
     "first bins": (Kind("binned"), NUMBERS, (list,)),
     "number": ("numeric", SMALL, ()),
     "edges": (pyfmrt.Binned([0.7, 1, 5, 20]), EDGES, (list,)),
-    "first edges": (FirstBinned([0.7, 1, 5, 20]), EDGES, (list,)),
+    "first edges": (stored_bins("edges", [0.7, 1, 5, 20]), EDGES, (list,)),
     "id": ("id", [0, 7, "7", "7.0", 2**40, str(2**64 - 1), "", None], (list, dict)),
     "time": ("time", TIMES, (list,)),
     "split": ("token split |", ["a|b", "b| a |a", '["a", "é", null]', "[]", "", "|", "1.0|true", 3, None], ()),
     "split bins": ("log-bins split ;", ["1;30", "[2, 3]", "", 4], ()),
+    "split edges": (stored_bins("bins split ,", [0.7, 5]), ["1,30", "[0.7, 3]", "", 4], ()),
+    "split ids": ("id split |", ["1|30", "[2, 3]", "7| 8", "", 4], ()),
     "vector": ("vector of 3", ["1|0|-2", "[0.5, 1, 2]", "1 2 3", [0.5, None, 2], [0, 0, 0], "1||2", "", None], ()),
     "any vector": ("vector", ["1", "0.5|2", [1, -1, 0.5, 2], None], ()),
     "mean": ("mean", [[1, 2, 0], [0, 0], [3], None], ()),
@@ -75,6 +79,8 @@ def test_random_rows_of_every_kind(kind, number, tmp_path):
     model = KINDS[kind]({name: kind for name, (kind, *_) in FIELDS.items()}, **settings)
     for _ in range(300):
         model.learn(random_row(chance), chance.randrange(2))
+        schema = engine_of(model).schema  # as in a private model, whose vectors keep any length
+        engine_of(model).replace_schema(schema, schema.with_kinds({"any vector": "vector"}))
     for dtype in (None, *STORAGE_TYPES):
         stored, rows = model.freeze(dtype) if dtype else model, [random_row(chance) for _ in range(60)]
         assert len({stored.score(row) for row in rows}) > 40

@@ -1,6 +1,7 @@
 """`pyfmrt eval --plot`."""
 
 import json
+import pickle
 from functools import partial
 from xml.etree import ElementTree
 
@@ -55,6 +56,24 @@ def test_calibration_is_the_weighted_click_rate_of_each_bin(folder):
     model.fit(data)
     points = plot.chart("m", model, data).axes[0].lines[0].get_xydata()
     assert points == pytest.approx(np.array([[model.score({"site": "a"}), 0.25], [model.score({"site": "b"}), 0.5]]))
+
+
+def test_many_blocks_take_bounded_memory_and_give_what_all_the_rows_would():
+    random, calibration, running = np.random.default_rng(0), plot._Calibration(), plot._RunningLoss(False)
+    scores = 1e6 + np.sort(random.random(200_000))  # in order, so that early blocks say little of later ones
+    labels, weights = scores + random.normal(size=len(scores)), random.random(len(scores))
+    for part in np.split(np.stack([scores, labels, weights]), 40, axis=1):
+        calibration.add(*part), running.add(*part)
+    assert len(pickle.dumps([calibration, running])) < 300_000
+    s, y, w = (column.reshape(20, -1) for column in (scores - 1e6, labels - 1e6, weights))
+    means = np.average(y, 1, w)
+    predicted, observed, errors = calibration.bins()
+    assert predicted - 1e6 == pytest.approx(np.average(s, 1, w), abs=1e-3)
+    assert observed - 1e6 == pytest.approx(means, abs=3e-3)
+    assert errors == pytest.approx(np.linalg.norm(w * (y - means[:, None]), axis=1) / w.sum(axis=1), rel=0.01)
+    rows, losses = running.curve()
+    exact = np.sqrt(np.cumsum(weights * np.square(scores - labels)) / np.cumsum(weights))
+    assert len(rows) > 150 and losses == pytest.approx(exact[rows.astype(int) - 1])
 
 
 def test_a_switch_and_a_single_row_can_be_drawn(folder):

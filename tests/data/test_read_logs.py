@@ -311,6 +311,15 @@ def test_a_bad_line_far_into_json(save, line, cause):
         pyfmrt.FM(["a.b"]).score_many(pyfmrt.read(save('{"a": {"b": 1}}\n' * 30_000 + line)))
 
 
+@pytest.mark.parametrize(
+    "unused", ['{"x":1,{"click":0,"ad":"b"}}', "[1,2}", '{"x"}', "[1 2]", "[1,]", "{1:2}", "[tru]"]
+)
+def test_damage_in_a_value_that_no_field_takes_is_refused(save, unused):
+    path = save('{"click":1,"ad":"a"}\n' * 20_000 + f'{{"click":1,"ad":"a","ext":{unused}}}\n')
+    with pytest.raises(pyfmrt.InputError, match="line 20001: a line must be one whole JSON object"):
+        pyfmrt.FM(["ad"], on_unknown_field="ignore").score_many(pyfmrt.read(path))
+
+
 def test_labels_with_the_tables_index_in_another_order_are_refused():
     frame = pd.DataFrame({"ad": range(5), "click": [1, 0, 0, 1, 0]})
     shuffled = frame[["ad"]].iloc[::-1]

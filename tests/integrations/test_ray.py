@@ -88,6 +88,17 @@ def test_so_it_does_with_adam_and_buckets(cluster, logs):
     assert bytes_of(model) == bytes_of(expected)
 
 
+@pytest.mark.parametrize("emptied", [0, 2])
+def test_a_block_that_a_filter_has_emptied(cluster, emptied):
+    parts = [pd.DataFrame({"part": number, "ad": ["x", "y", "z"] * 30, "y": [1, 0, 0] * 30}) for number in range(3)]
+    rows = ray.data.from_pandas(parts).flat_map(lambda row: [row] * (row.pop("part") != emptied)).materialize()
+    (epoch,) = on_ray.fit(model := pyfmrt.FM(), rows, "y", shards=2)
+    assert (epoch["rows"], model.fields) == (180, {"ad": "categorical"})
+    assert model.score({"ad": "x"}) > model.score({"ad": "y"})
+    scored = on_ray.score(model, rows).to_pandas()
+    assert len(scored) == 180 and scored["score"].tolist() == model.score_many(scored[["ad"]]).tolist()
+
+
 def test_only_the_rows_that_a_shard_touches_travel(cluster, logs):
     model = pyfmrt.FFM(FIELDS)
     model.learn_many([{"user": f"absent-{number}"} for number in range(20_000)], [0] * 20_000)

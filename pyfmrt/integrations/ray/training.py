@@ -9,7 +9,7 @@ import numpy as np
 import ray
 
 from pyfmrt.attributes import gated
-from pyfmrt.data.blocks import Source
+from pyfmrt.data.blocks import Source, schema_for
 from pyfmrt.data.dataset import Dataset
 from pyfmrt.data.sources import open_source
 from pyfmrt.engine._engine import Engine
@@ -142,7 +142,7 @@ def observed_fit(
             warnings.warn(f"shards is {shards}, but no file is split, and there are only {len(groups)}", stacklevel=1)
         # The kinds are inferred once, here, or each shard might find others.
         first = (rows, labels, weights) if isinstance(rows, Dataset) or not groups else next(groups[0].pieces())
-        schema = open_source(first[0], first[1], first[2], learning=True).adapt(before) if groups else before
+        schema = schema_for(open_source(first[0], first[1], first[2], learning=True), before) if groups else before
         with model_snapshot(model) as snapshot:
             rounds = _Rounds(model, schema, Features.of(snapshot), groups, held_out, threads)
         history = run_epochs(rounds.run, epochs, rounds, observer)

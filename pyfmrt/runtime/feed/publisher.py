@@ -12,6 +12,7 @@ from pyfmrt.runtime.feed.follower import Follower, Version
 from pyfmrt.runtime.feed.guard import Guard
 from pyfmrt.runtime.feed.listing import FeedFile
 from pyfmrt.runtime.feed.ownership import check_owner
+from pyfmrt.schema import Field
 from pyfmrt.scorer import Scorer, Snapshot
 from pyfmrt.storage.header import Header
 from pyfmrt.storage.modelfile import ModelParts
@@ -38,6 +39,7 @@ class _Published(NamedTuple):
     snapshot_position: tuple[int, ...]
     position: tuple[int, ...]
     overlay: int  # at least the number of ids that have changed since the snapshot
+    fields: tuple[Field, ...]
 
 
 class _Chain(NamedTuple):
@@ -142,15 +144,19 @@ class Publisher:
 
     def _write_snapshot(self, draft: Draft, version: int) -> _Chain:
         entry, checksum = self._write(version, True, partial(draft.snapshot.write, dtype=draft.dtype), draft.facts)
-        models = {role: _Published(model.position, model.position, 0) for role, model in draft.snapshot.scoring.items()}
+        models = {
+            role: _Published(model.position, model.position, 0, model.schema.fields)
+            for role, model in draft.snapshot.scoring.items()
+        }
         return _Chain([entry], checksum, draft.dtype, draft.structure_version, models)
 
     def _write_delta(self, draft: Draft, version: int, chain: _Chain) -> _Chain | None:
         """None if a snapshot is the better deal."""
         selections, models = {}, {}
         for role, model in draft.snapshot.scoring.items():
-            start, last, overlay = chain.models[role]
-            if (erased := model.erased_since(last)) is None:
+            start, last, overlay, fields = chain.models[role]
+            # A delta can add fields, and cannot change one, as learning a vector's length does.
+            if model.schema.fields[: len(fields)] != fields or (erased := model.erased_since(last)) is None:
                 return None
             changed = model.changed_since(last)
             overlay += len(changed.keys)
@@ -159,7 +165,7 @@ class Publisher:
             if overlay > limit and (overlay := len(model.changed_since(start).keys)) > limit:
                 return None
             selections[role] = delta.Selection(changed.header(chain.dtype), erased, changed)
-            models[role] = _Published(start, model.position, overlay)
+            models[role] = _Published(start, model.position, overlay, model.schema.fields)
         switch, lineage = draft.snapshot.summary, (version, chain.checksum)
         write = partial(delta.write, selections=selections, switch=switch, lineage=lineage)
         entry, checksum = self._write(version, False, write, draft.facts)

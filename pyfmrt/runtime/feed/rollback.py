@@ -8,6 +8,7 @@ import numpy as np
 
 from pyfmrt.errors import InputError
 from pyfmrt.model import Model, from_parts
+from pyfmrt.rows.kinds import follows_from
 from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.switch import tables
@@ -28,7 +29,9 @@ def descends(present: ModelParts, earlier: ModelParts) -> bool:
         shapes[0] == shapes[1]
         and present.table.rows >= earlier.table.rows
         and len(present.schema) >= len(earlier.schema)
-        and all(now.name is None or now == then for now, then in pairs)
+        and all(
+            now.name is None or (now.name == then.name and follows_from(now.kind, then.kind)) for now, then in pairs
+        )
     )
 
 

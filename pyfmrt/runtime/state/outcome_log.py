@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.errors import InputError, ModelFileError, short_repr
+from pyfmrt.rows.kinds import is_id
 from pyfmrt.runtime import system
 from pyfmrt.runtime.state._lines import LABEL_WIDTH, OWN_COLUMNS, render
 from pyfmrt.runtime.state._rows import Rows
@@ -62,7 +63,7 @@ def _named(row: Any, schema: Schema) -> dict[str, Any]:
     """A numbered row becomes its ids' weights, by field."""
     if isinstance(row, dict):
         return {name: value for name, value in row.items() if name not in OWN_COLUMNS}
-    names, named = [name for name, kind in schema.fields if kind == "id"], dict[str, Any]()
+    names, named = [name for name, kind in schema.fields if is_id(kind)], dict[str, Any]()
     for *field, key, value in row:
         position = int(field[0]) if field else 0
         tokens = named.setdefault((names[position] if position < len(names) else None) or str(position), {})

@@ -16,7 +16,7 @@ from pyfmrt import limits
 from pyfmrt.engine import requests
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.rows._batch import Batch
-from pyfmrt.rows.kinds import Kind
+from pyfmrt.rows.kinds import Kind, name_of, stored_bins
 from pyfmrt.rows.values import as_text
 from pyfmrt.runtime.wire._packing import pack_plain
 from pyfmrt.schema import Binned, Field, FieldKind
@@ -115,12 +115,15 @@ def unpack_position(packed: bytes | None) -> Any:
 
 
 def plain_field(field: Field) -> tuple[str | None, Any]:
-    """The name, and the kind or the edges of its bins."""
-    return field.name, field.kind if isinstance(field.kind, str) else field.kind.edges
+    """The name and the kind. Bins are their edges, after the kind's name if that is not the usual one."""
+    name, kind = field
+    return name, kind if isinstance(kind, str) else (name_of(kind),) * (name_of(kind) != "bins") + kind.edges
 
 
 def field_kind(plain: Any) -> FieldKind:
-    return Kind(plain) if isinstance(plain, str) else Binned(plain)
+    if isinstance(plain, str):
+        return Kind(plain)
+    return stored_bins(plain[0], plain[1:]) if plain and isinstance(plain[0], str) else Binned(plain)
 
 
 def check_row(model: Scorer, row: Any) -> None:
