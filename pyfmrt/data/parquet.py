@@ -4,13 +4,14 @@ import contextlib
 import importlib
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 from pyfmrt import limits
 from pyfmrt.data.blocks import Block, Labels
 from pyfmrt.data.columns import starts_of
 from pyfmrt.data.options import Options
 from pyfmrt.data.origins import Origin
+from pyfmrt.data.pages import VALUE_BYTES, largest_row
 from pyfmrt.data.records import RecordReader, Records
 from pyfmrt.data.tables import Frame
 from pyfmrt.data.targets import checked_labels, checked_weights
@@ -21,13 +22,7 @@ from pyfmrt.util import extras
 
 _BATCH_ROWS, _BATCH_BYTES = 16_384, 8 << 20
 _BUFFER_BYTES = 1 << 16  # for each column
-_VALUE_BYTES = 8
 _DICT_BYTES = 1 << 20  # of rows at a time, where they become dicts
-
-
-def _chunks(metadata: Any, group: int) -> list[Any]:
-    row_group = metadata.row_group(group)
-    return [row_group.column(place) for place in range(row_group.num_columns)]
 
 
 def _coded_columns(metadata: Any) -> list[str]:
@@ -65,13 +60,45 @@ def _has_objects(kind: Any) -> bool:
     return bool(types.is_map(kind) or (hasattr(kind, "value_field") and types.is_struct(kind.value_type)))
 
 
+class _Opened(NamedTuple):
+    parquet: Any
+    stream: BinaryIO
+    coded: list[str]
+
+
+def _batch_rows(file: _Opened, number: int, columns: list[str] | None) -> int:
+    """How many rows of a row group to unpack at once, or 0 if one is too large."""
+    group, wanted, coded = file.parquet.metadata.row_group(number), set(columns or ()), set(file.coded)
+    chunks = {
+        at: chunk
+        for at, chunk in enumerate(map(group.column, range(group.num_columns)))
+        if columns is None or not wanted.isdisjoint([chunk.path_in_schema, *starts_of(chunk.path_in_schema)])
+    }
+    sizes = {at: chunk.total_uncompressed_size + VALUE_BYTES * chunk.num_values for at, chunk in chunks.items()}
+    size, largest = sum(sizes.values()), 0
+    # The footer gives the average row. Only where that leaves room for too large a batch are the pages looked at.
+    for at, chunk in chunks.items():
+        expands = (
+            chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page and chunk.path_in_schema not in coded
+        )
+        if expands or sizes[at] * len(sizes) > limits.MAX_BATCH_BYTES // 2:
+            largest += largest_row(file.stream, chunk, file.parquet.schema.column(at), expands)
+    if max(largest, size // group.num_rows) > limits.MAX_BATCH_BYTES:
+        return 0
+    by_average, by_largest = (
+        _BATCH_BYTES * group.num_rows // max(size, 1),
+        limits.MAX_BATCH_BYTES // 4 // max(largest, 1),
+    )
+    return int(max(min(by_average, by_largest, _BATCH_ROWS), 1))
+
+
 class ParquetReader(RecordReader):
     _unit = "row"
 
     def __init__(self, origin: Origin, options: Options) -> None:
         super().__init__(origin, options)
         with self._opened() as file:
-            schema = file.schema_arrow
+            schema = file.parquet.schema_arrow
             # Only the rows can show which keys these have.
             self._sampled = {field.name for field in schema if _has_objects(field.type) and not options.private}
             header = Frame(schema.empty_table()).flatten(self._is_record)
@@ -88,7 +115,7 @@ class ParquetReader(RecordReader):
         )
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _opened(self) -> Iterator[_Opened]:
         try:
             import pyarrow
             import pyarrow.parquet
@@ -100,14 +127,16 @@ class ParquetReader(RecordReader):
                 if re.search(rb"(interval|period)\[", (metadata.metadata or {}).get(b"pandas", b"")):
                     with contextlib.suppress(ImportError):  # which tells pyarrow what those types are
                         importlib.import_module("pandas.core.arrays.arrow.extension_types")
-                yield pyarrow.parquet.ParquetFile(
+                coded = _coded_columns(metadata)
+                parquet = pyarrow.parquet.ParquetFile(
                     file,
                     metadata=metadata,
-                    read_dictionary=_coded_columns(metadata),
+                    read_dictionary=coded,
                     buffer_size=_BUFFER_BYTES,
                     pre_buffer=False,
                     page_checksum_verification=True,
                 )
+                yield _Opened(parquet, file, coded)
             except InputError:
                 raise
             except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
@@ -121,22 +150,16 @@ class ParquetReader(RecordReader):
             f"{limits.MAX_BATCH_BYTES >> 20} MiB; leave the largest columns out with the option ignore (--ignore)"
         )
 
-    def _batches(self, file: Any, columns: list[str] | None) -> Iterator[Any]:
-        """The footer tells how large a row is on average, before any is unpacked."""
+    def _batches(self, file: _Opened, columns: list[str] | None) -> Iterator[Any]:
         import pyarrow as pa
 
-        done, wanted = 0, set(columns or ())
-        for group in range(file.metadata.num_row_groups):
-            rows = file.metadata.row_group(group).num_rows
-            size = sum(
-                chunk.total_uncompressed_size + _VALUE_BYTES * chunk.num_values
-                for chunk in _chunks(file.metadata, group)
-                if columns is None or not wanted.isdisjoint([chunk.path_in_schema, *starts_of(chunk.path_in_schema)])
-            )
-            if size > limits.MAX_BATCH_BYTES * max(rows, 1):
+        done = 0
+        for group in range(file.parquet.metadata.num_row_groups):
+            if not file.parquet.metadata.row_group(group).num_rows:
+                continue
+            if not (count := _batch_rows(file, group, columns)):
                 raise self._too_large(done + 1)
-            count = min(max(_BATCH_BYTES * rows // max(size, 1), 1), _BATCH_ROWS)
-            for batch in file.iter_batches(count, [group], columns, use_threads=False) if rows else ():
+            for batch in file.parquet.iter_batches(count, [group], columns, use_threads=False):
                 repeated = sum(map(_repeated_bytes, batch.columns))
                 if batch.get_total_buffer_size() + repeated > limits.MAX_BATCH_BYTES:
                     raise self._too_large(done + 1)
@@ -158,10 +181,10 @@ class ParquetReader(RecordReader):
                     break
         return sample
 
-    def _holding(self, file: Any, names: Any) -> list[str] | None:
+    def _holding(self, file: _Opened, names: Any) -> list[str] | None:
         """The file's own columns that hold these. None stands for all, as some must be read to count the rows."""
         wanted = {start for name in names if name for start in (name, *starts_of(name))}
-        return [name for name in file.schema_arrow.names if name in wanted] or None
+        return [name for name in file.parquet.schema_arrow.names if name in wanted] or None
 
     def _whole_columns(self, table: Any, schema: Schema, matched: dict[str, str], need: Labels) -> Block:
         frame, batch, roles = Frame(table), Batch(), self.roles
@@ -185,7 +208,7 @@ class ParquetReader(RecordReader):
         has_objects |= any(not self._sampled.isdisjoint([name, *starts_of(name)]) for name in matched)
         by_row = kept is not None or has_objects or bool(roles.splitters(schema))
         with self._opened() as file:
-            done, total = 0, file.metadata.num_rows
+            done, total = 0, file.parquet.metadata.num_rows
             columns = self._holding(file, [*matched, roles.by, *([roles.label, roles.weight] if need else [])])
             for table in self._batches(file, columns):
                 first, done = done + 1, done + len(table)
