@@ -41,9 +41,9 @@ cdef int _raise_not_text() except -1 with gil:
 cdef inline TokenStatus _parse_label(Text text, char decimal_mark, double* label) noexcept nogil:
     if text.size == 1 and (text.start[0] == c'0' or text.start[0] == c'1'):
         label[0] = text.start[0] - c'0'
-    elif is_word(text.start, text.size, "yes") or is_word(text.start, text.size, "y"):
+    elif is_word(text.start, text.size, "yes") or text.size == 1 and text.start[0] in b"yYtT":
         label[0] = 1
-    elif is_word(text.start, text.size, "no") or is_word(text.start, text.size, "n"):
+    elif is_word(text.start, text.size, "no") or text.size == 1 and text.start[0] in b"nNfF":
         label[0] = 0
     else:
         return parse_number(text.start, text.size, decimal_mark, label)

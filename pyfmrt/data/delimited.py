@@ -12,7 +12,7 @@ from pyfmrt import limits
 from pyfmrt.data import dialect
 from pyfmrt.data._delimited import DelimitedParser
 from pyfmrt.data.blocks import Block, Labels
-from pyfmrt.data.columns import Roles
+from pyfmrt.data.columns import Roles, check_covers
 from pyfmrt.data.dialect import Layout
 from pyfmrt.data.options import QUOTINGS, Options
 from pyfmrt.data.origins import Origin
@@ -33,6 +33,11 @@ class _Delimited(Reader):
     def _decimal_mark(self, number_columns: set[int]) -> str:
         """Empty where the start of the file does not tell."""
         return "."
+
+    def check_covers(self, schema: Schema, learning: bool) -> None:
+        """A cell holds no object, so a column cannot stand for the fields with dotted names below it."""
+        fields = schema.numbers.keys() & self.roles.match(schema).values()
+        check_covers(self.roles.where, self.roles.columns, fields, schema, learning)
 
     def blocks(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:
         roles, layout = self.roles, self._layout
@@ -116,6 +121,8 @@ class CsvReader(_Delimited):
             raise EmptyFile(f"{origin.name}: the file is empty")
         if len(layout.names) > limits.MAX_FIELDS:
             raise InputError(f"{origin.name}: there are more than {limits.MAX_FIELDS:,} columns")
+        if self._quoting is None and not options.private and dialect.has_bare_escapes(text, layout.separator):
+            self._quoting = "backslash"
         self._layout, self.roles = layout, self.roles_of(layout.names)
 
     def for_similar(self, origin: Origin) -> "CsvReader | None":

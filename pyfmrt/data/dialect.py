@@ -12,6 +12,9 @@ from pyfmrt.data.options import Options
 from pyfmrt.errors import InputError
 
 _SEPARATORS = ("\x01", "\t", ";", ",", "|", "::")  # in order of preference where the evidence is equal
+_RARE_SEPARATOR = re.compile(r"[\x02-\x08\x1c-\x1f!#$%&*:@^`~¦§þ]+")
+_ESCAPE = re.compile(r"\\([^\w\x80-\U0010ffff])")
+_MASK = 0xF0000  # in a private-use plane
 _SAMPLE_RECORDS = 200
 _SAMPLE_CELLS = 200_000
 _MAX_TITLES = 50
@@ -117,12 +120,14 @@ def _best_reading(text: str, options: Options, labels: set[str]) -> _Reading | N
     candidates = [separator for separator in _SEPARATORS if separator in text or separator == "\t"]
     readings = filter(None, (_reading(text, separator, labels) for separator in candidates))
     best = max(readings, key=lambda reading: reading[:2], default=None)
-    if best is None or any(best[:2]):
+    if best is None or best.names_label:
         return best
-    # Spaces stand inside cells and titles too, so they separate only where nothing else does, and every line agrees.
-    spaced = _reading(text, " ", labels)
-    agrees = spaced is not None and spaced.agreeing == len(spaced.rows) + 1 and (spaced.rows or spaced.names_label)
-    return spaced if agrees else best
+    # These stand inside cells and titles too, so they separate only where every line agrees.
+    rare = Counter(_RARE_SEPARATOR.findall(text.lstrip().partition("\n")[0][:10_000])).most_common(1)
+    for other in filter(None, (_reading(text, separator, labels) for separator in (*dict(rare), " "))):
+        if other.agreeing == len(other.rows) + 1 and (other.names_label or (other.rows and not best.agreeing)):
+            return other
+    return best
 
 
 def _counts_columns(names: Sequence[str]) -> bool:
@@ -165,8 +170,27 @@ def _without_header(text: str, columns: Sequence[str], separator: str | None) ->
     return None
 
 
+def has_bare_escapes(text: str, separator: str) -> bool:
+    """Whether a cell without quotes has \\" in it, as Python's csv module writes. No other quoting gives that."""
+    mark = re.escape(separator[-1])
+    return separator > " " and '\\"' in text and bool(re.search(rf'[\n{mark}][^\n"{mark}]*\\"[^\n"{mark}]', text))
+
+
 def sniff(text: str, options: Options) -> Layout | None:
     """None if there is nothing but blank lines. Under privacy the first line alone decides, as it is the header."""
+    if options.quoting != "backslash":
+        return _sniff(text, options)
+    # What a backslash escapes is masked, so that it separates nothing.
+    layout = _sniff(_ESCAPE.sub(lambda found: chr(_MASK + ord(found[1])), text), options)
+    plain, escaped = ({_MASK + code: start + chr(code) for code in range(128)} for start in ("", "\\"))
+    return layout and layout._replace(
+        names=[name.translate(plain) for name in layout.names],
+        titles=layout.titles.decode().translate(escaped).encode(),
+        header_line=layout.header_line.decode().translate(escaped).encode(),
+    )
+
+
+def _sniff(text: str, options: Options) -> Layout | None:
     if (first := re.search(r"^(?!#)[^\S\n]*\S.*\n" if options.private else r"\S.*\n", text, re.MULTILINE)) is None:
         return None
     start = text[: first.end()] if options.private else text
@@ -211,12 +235,15 @@ def _check_header(text: str, reading: _Reading, is_data: bool, labels: set[str])
         ):
             line = text.count("\n", 0, start) + 1
             raise InputError(f"line {line}: this row stands above the header: move the header to the top")
+    if reading.separator == " " and not all(_unpadded(header.cells)[1:]):
+        line = text.count("\n", 0, header.start) + 1
+        raise InputError(f"line {line}: the columns are lined up with spaces: save the file with one separator")
     if is_data:
         line = text.count("\n", 0, header.start) + 1
         what = "holds only numbers" if all(map(_NUMBER.fullmatch, filter(None, header.cells))) else "is a row of data"
         raise InputError(
             f"line {line}: this {what}, where a header should name the columns: give their names with the "
-            "option columns (--columns)"
+            "option columns (--columns)" + "; if the header is above it, give the separator (--separator)" * (line > 1)
         )
 
 

@@ -23,9 +23,12 @@ _WIDE_RANGE = 100  # between small and large values, beyond which bins serve bet
 _NUMBER = re.compile(
     r"[-+]?(\d{1,40}(\.\d{0,40})?|\.\d{1,40})((?<=\d)[eE][-+]\d{1,3})?|-?\d\.\d{1,40}[eE]\d{1,2}", re.ASCII
 )
+_DECIMAL_COMMA = re.compile(r"-?0,\d+|-?\d,\d+[eE][-+]\d+")
+_MARKED_NUMBER = re.compile(r"[-+]?[$€£¥]?(\d{1,3}([,.'\s]\d{3}){1,9}|\d{1,40})([.,]\d{1,40})?([eE][-+]\d+|\s?[%€])?")
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"})
-_TIME_NAME = re.compile(r"time|date|epoch|(^|[\W_])(ts|at)($|[\W_])", re.IGNORECASE)
-ID_NAME = re.compile(r"(?i:(^|[\W_])(id|hash|key|code))$|[a-z](Id|ID)$|(?i:user|device|ad|site)id$")
+_SPELLED_TIME = re.compile(r"\d[-/.: T]\w")
+_TIME_NAME = re.compile(r"time|date|epoch|(^|[\W_])(ts|at|day|hour|dt)($|[\W_])", re.IGNORECASE)
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|hash|key|code|version|ver|osv))$|[a-z](Id|ID)$|(?i:user|device|ad|site)id$")
 AMOUNT_NAME = re.compile(
     r"(^|[\W_])(n|num|cnt|counts?|total|bid|age|secs?|seconds|ms|days)($|[\W_])"
     r"|price|cost|amount|spend|revenue|floor|impressions|clicks|views|duration",
@@ -52,7 +55,7 @@ def _text(value: Any) -> str:
 
 def _numbers(texts: Sequence[str]) -> list[float]:
     """Of those texts that are numbers."""
-    if any(text.startswith(("0,", "-0,")) for text in texts):
+    if any("," in text and _DECIMAL_COMMA.fullmatch(text) for text in texts):
         texts = [text.replace(",", ".") for text in texts]
     return list(filter(math.isfinite, map(float, filter(_NUMBER.fullmatch, texts))))
 
@@ -110,14 +113,40 @@ def _of_lists_in_text(texts: Sequence[str], splitter: str | None) -> FieldKind |
     if all(text[0] == "[" and text[-1] == "]" for text in texts):
         lists = [text[1:-1].replace(",", " ").split(None, 10**6) for text in texts[:50]]
         return _of_lists(lists, splitter or SPLITTER)
-    mark = splitter or next((mark for mark in "|\x02" if 20 * sum(mark in text for text in texts) > len(texts)), None)
-    if mark is None:
-        return None
-    lists = [[item.strip() for item in text.split(mark, 10**6)] for text in texts if len(text) < 1 << 16]
-    kind = _of_lists(lists, mark)
-    # Items that recur in different cells are a list's, and not parts of one name.
-    recur = len({item for items in lists for item in items}) < 0.8 * sum(map(len, lists))
-    return kind if splitter or recur or kind == "vector" else None
+    for mark in splitter or "|\x02,; ":
+        if splitter or 20 * sum(mark in text for text in texts) > len(texts):
+            lists = [text.split(mark, 10**6) for text in texts if len(text) < 1 << 16]
+            kind = _of_lists([[item.strip() for item in items] for items in lists], mark)
+            if splitter or _is_list(lists, mark, kind == "vector"):
+                return kind
+    return None
+
+
+def _is_list(lists: Sequence[Sequence[str]], mark: str, is_vector: bool) -> bool:
+    """Items that recur in different cells are a list's, and not parts of one name."""
+    distinct, lengths = {item for items in lists for item in items}, set(map(len, lists))
+    if mark in "|\x02":
+        return is_vector or len(distinct) < 0.8 * sum(map(len, lists))
+    # The other marks also stand in names, numbers and coordinates, so they need more evidence.
+    if all(_MARKED_NUMBER.fullmatch(mark.join(items)) for items in lists):
+        return False
+    if is_vector or mark == " ":
+        return is_vector and min(lengths) > 2
+    return len(lengths) > 1 and len(distinct) < len(lists) / 2 and not any(item[:1] == " " for item in distinct)
+
+
+def _warn_if_misspelled(name: str, words: Sequence[str]) -> None:
+    """About times and numbers that could be read in two ways, and so end up as tokens."""
+    if words and all(map(is_ambiguous_date, words)):
+        kind, advice = "times", AMBIGUOUS_DATE
+    elif (
+        len(words) >= _FEWEST_NUMBERS and all(map(_MARKED_NUMBER.fullmatch, words)) and not all(map(str.isdigit, words))
+    ):
+        kind, advice = "numbers", "drop units and thousands marks, or for a decimal comma give decimal (--decimal ,)"
+    else:
+        return
+    found = f"column {short_repr(name)} is not read as {kind}, though it has {short_repr(words[0])}"
+    warnings.warn(f"{found}: {advice}, or declare the column categorical", stacklevel=1)
 
 
 def kind_of(name: str, values: Sequence[Any], splitter: str | None = None) -> FieldKind | None:
@@ -137,11 +166,9 @@ def kind_of(name: str, values: Sequence[Any], splitter: str | None = None) -> Fi
     numbers = _numbers(texts)
     if len(numbers) > 0.9 * len(texts) and (kind := _of_numbers(name, texts, numbers)):
         return kind
-    if not numbers and _are_times(texts):
+    if not numbers and _SPELLED_TIME.search(texts[0]) and _are_times(texts):
         return "time"
-    if all(map(is_ambiguous_date, texts)):
-        found = f"column {short_repr(name)} is not read as times, though it has {short_repr(texts[0])}"
-        warnings.warn(f"{found}: {AMBIGUOUS_DATE}, or declare the column categorical", stacklevel=1)
+    _warn_if_misspelled(name, [text for text in texts if not _NUMBER.fullmatch(text)])
     return None if len(distinct) == rows >= _FEWEST_ROWS else "categorical"
 
 

@@ -121,6 +121,12 @@ cdef inline bint _is_space(char c) noexcept nogil:
     return c == c' ' or c == c'\t' or c == c'\n' or c == c'\r'
 
 
+cdef bint _is_numbers(const char* at, const char* end) noexcept nogil:
+    while at < end and (is_digit(at[0]) or _is_space(at[0]) or at[0] in b"+-.e"):
+        at += 1
+    return at == end
+
+
 cdef Items items_of(const Field* field, const char* text, Py_ssize_t size) noexcept nogil:
     """Text like a|b, with the field's splitter, or like ["a", "b"] and [0.1 0.2], as JSON, Python and NumPy write."""
     cdef Items items
@@ -130,6 +136,8 @@ cdef Items items_of(const Field* field, const char* text, Py_ssize_t size) noexc
     items.splitter = c',' if items.bracketed else field.splitter
     if field.kind == VECTOR and memchr(text, items.splitter, size) == NULL:
         items.splitter = c',' if memchr(text, c',', size) else c';' if memchr(text, c';', size) else c' '
+    elif items.bracketed and _is_numbers(items.at, items.end):
+        items.splitter = c' '
     return items
 
 
@@ -414,6 +422,22 @@ cdef TokenStatus _from_rewritten(
     return TOKEN
 
 
+cdef Py_ssize_t _without_zero_time(const char* text, Py_ssize_t size) noexcept nogil:
+    """How much of a duration or a time of day is written depends on the rest of its column: 2 days 00:00:00.000."""
+    cdef Py_ssize_t point = size - 1
+    if not is_digit(text[0]) and text[0] != c'-':
+        return size
+    while point > 0 and is_digit(text[point]):
+        point -= 1
+    if 8 <= point < size - 1 and text[point] == c'.' and text[point - 3] == c':' and text[point - 6] == c':':
+        while text[size - 1] == c'0':
+            size -= 1
+        size -= size - 1 == point
+    if size > 14 and memcmp(text + size - 14, " days 00:00:00", 14) == 0:
+        return size - 9
+    return size - 10 if size > 15 and memcmp(text + size - 15, " days +00:00:00", 15) == 0 else size
+
+
 cdef TokenStatus from_spelling(const Field* field, const char* text, Py_ssize_t size, Entry* entry) noexcept nogil:
     """A categorical token, by the value that it spells. docs/format.md has the rules in this order."""
     cdef double number
@@ -431,7 +455,8 @@ cdef TokenStatus from_spelling(const Field* field, const char* text, Py_ssize_t 
     cdef bint is_interval = text[0] in b"([" and text[size - 1] in b")]"
     if is_interval or memchr(text, c'\r', size) != NULL:
         return _from_rewritten(field, text, size, is_interval, entry)
-    return emit(field, xxh64(text, without_zero_fraction(text, size), field.seed), 1, 0, entry)
+    size = _without_zero_time(text, without_zero_fraction(text, size))
+    return emit(field, xxh64(text, size, field.seed), 1, 0, entry)
 
 
 cdef TokenStatus from_integer(const Field* field, uint64_t magnitude, bint negative, Entry* entry) noexcept nogil:

@@ -193,6 +193,24 @@ def test_intervals_durations_and_sparse_columns(tmp_path):
         assert_array_equal(model.score_many(source), expected)
 
 
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        [datetime.timedelta(2), "2 days", "2 days 00:00:00", "2 days 00:00:00.000000"],
+        [datetime.timedelta(-1), "-1 days", "-1 days +00:00:00"],
+        [datetime.timedelta(seconds=1.5), "0 days 00:00:01.500000", "0 days 00:00:01.500000000"],
+        [datetime.time(9, 30, 10), "09:30:10", "09:30:10.000000000"],
+        [decimal.Decimal("0E-18"), "0.E-18", 0],
+    ],
+    ids=lambda spellings: spellings[1],
+)
+def test_values_whose_spelling_depends_on_the_writer(spellings):
+    (model := pyfmrt.FM(["x"])).learn({"x": spellings[0]}, 1)
+    portable, expected = PortableModel(file_of(model)), model.score({"x": spellings[0]})
+    assert {model.score({"x": value}) for value in spellings} == {expected} != {model.score({})}
+    assert [portable.score({"x": value}) for value in spellings[1:]] == pytest.approx([expected] * len(spellings[1:]))
+
+
 def test_a_sparse_cell_that_is_stored_twice_is_the_sum():
     twice = scipy.sparse.csr_array((np.array([100, 100, 2], np.int8), [4, 4, 1], [0, 3]), shape=(1, 5))
     (model := pyfmrt.FM(normalize=True)).learn([(4, 1.0), (1, 1.0)], 1)

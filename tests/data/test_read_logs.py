@@ -102,11 +102,11 @@ def test_a_table_whose_files_may_hold_deleted_rows_is_refused(tmp_path):
         pyfmrt.read(tmp_path)
 
 
-@pytest.mark.parametrize("separator", [",", "\t", "\x01", "::", " ", "~|~", "§"])
+@pytest.mark.parametrize("separator", [",", "\t", "\x01", "::", " ", "~|~", "§", "^", "\x1f"])
 def test_any_separator_with_or_without_a_header(save, separator):
     text = TEXT.decode().replace(",", separator)
-    named = {} if separator.isascii() and len(separator) < 3 else {"separator": separator}
-    assert list(pyfmrt.read(save(text), **named)) == ROWS
+    named = {} if separator in (",", "\t", "\x01", "::", " ") else {"separator": separator}
+    assert list(pyfmrt.read(save(text), **named if separator == "~|~" else {})) == ROWS
     for content in (text, text.partition("\n")[2]):
         assert list(pyfmrt.read(save(content), columns=["click", "ad"], **named)) == ROWS
 
@@ -119,7 +119,8 @@ def test_any_separator_with_or_without_a_header(save, separator):
         ("espn,nike\ncnn,nike\nespn,puma\n", {}, "--columns"),
         ("0,b\n1,a\nclick,ad\n1,c\n", {}, "line 1: this row stands above the header"),
         ("1,a\n", {"columns": ["y", "a", "b"]}, "columns has 3 names.*--separator"),
-        ("click^ad\n1^a\n", {}, "the only column is 'click\\^ad'.*--separator"),
+        ("click=ad\n1=a\n", {}, "the only column is 'click=ad'.*--separator"),
+        ("click   a   b\n1    x  y\n", {}, "line 1: the columns are lined up with spaces"),
         ('y\tq\n1\t"red\n0\tx\n1\t27"\n', {}, "line 2: a quote .* look like rows.*--quoting none"),
         ('y\tq\n1\t"red\n0\tx\n', {}, "line 2: a quote is never closed.*--quoting none"),
         ("1,3 5:1 7:1\n", {}, "'1,3' is several labels"),
@@ -143,11 +144,29 @@ def test_no_row_is_lost_or_misread_in_silence(save, text, options, cause):
         ('y\tq\n1\t"Big" sale\n1\t"red\n1\t"x" y\n', None, ['"Big" sale', '"red', '"x" y']),
         ('y,q\n1,"a\\\\b"\n1,a\\,b\n1,a\\\nb\n1,C:\\dir\n', "backslash", ["a\\b", "a,b", "a\nb", "C:\\dir"]),
         ('y\tq\n1\t"red\n0\t"x"\n1\t27"\n', "none", ['"red', '"x"', '27"']),
+        ('y,q\n1,5\\"x\n1,"a,\\"b"\n1,C:\\\\d\n', None, ['5"x', 'a,"b', "C:\\d"]),
+        ('y q\n1 "a,b c"\n1 d,e\n0 f,g\n', None, ["a,b c", "d,e", "f,g"]),
         ('y\tq\n1\t"red\n0\tx"\n', "double", ["red\n0\tx"]),
     ],
 )
 def test_quoting(save, text, quoting, cells):
     assert [row["q"] for row, _ in pyfmrt.read(save(text), quoting=quoting)] == cells
+
+
+def test_escaped_separators_do_not_count_as_cells(save):
+    rows, expected = "t,a\\,b\\,c\nf,d\\,e\n", [({"q,r": "a,b,c"}, 1), ({"q,r": "d,e"}, 0)]
+    assert list(pyfmrt.read(save(rows), columns=["y", "q,r"], quoting="backslash")) == expected
+    assert list(pyfmrt.read(save("y,q\\,r\n" + rows), quoting="backslash")) == expected
+
+
+def test_an_object_in_a_cell_of_csv_does_not_pass_for_its_members(save):
+    with pytest.warns(UserWarning, match="lacks the model's columns 'site.id'"):
+        model = pyfmrt.FM(["ad", "site.id"], on_unknown_field="ignore")
+        model.score_many(pyfmrt.read(save('ad,site\nx,"{""id"": 1}"\n')))
+
+
+def test_a_word_of_vowpal_wabbits_may_hold_other_spaces(save):
+    assert list(pyfmrt.read(save("1 |q a\u3000b c\n"))) == [({"q": {"a\u3000b": 1, "c": 1}}, 1)]
 
 
 def learned_alike(data, rows, labels, weights):
@@ -206,6 +225,10 @@ def mixed_log(count=300):
             "os": str(rng.choice(["4.1", "4.10", "5.0"])),
             "tags": rng.choice(list("abcdef"), 1 + number % 3, replace=False).tolist(),
             "embedding": rng.normal(size=3).round(3).tolist(),
+            "segments": rng.choice(12, 1 + number % 3, replace=False).tolist(),
+            "mobile": bool(number % 3),
+            "os_version": f"{rng.integers(5, 18)}.{rng.integers(1, 8)}",
+            "city": f"Town {rng.integers(9)}, {rng.choice(list('ABCDEFGHI'))}" + ", US" * (number % 2),
             "site": {"id": int(rng.integers(5)), "name": "x"},
         }
         for number in range(count)
@@ -213,7 +236,10 @@ def mixed_log(count=300):
 
 
 INFERRED = {
-    **dict.fromkeys(["user", "floor", "os", "tags", "site.id", "site.name"], "categorical"),
+    **dict.fromkeys(
+        ["user", "floor", "os", "tags", "segments", "mobile", "os_version", "city", "site.id", "site.name"],
+        "categorical",
+    ),
     **{"bid": "numeric", "cost": "binned", "past_clicks": "binned", "logged": "time", "when": "time"},
     "embedding": "vector",
 }
@@ -226,7 +252,17 @@ FORMS = {
     "parquet": lambda rows, save: pyfmrt.read(save(pd.DataFrame(rows).to_parquet())),
     "csv": lambda rows, save: pyfmrt.read(save(pd.json_normalize(rows).to_csv())),
     "csv with bars": lambda rows, save: FORMS["csv"](
-        [{**row, **{name: "|".join(map(str, row[name])) for name in ("tags", "embedding")}} for row in rows], save
+        [
+            {**row, **{name: "|".join(map(str, row[name])) for name in ("tags", "segments", "embedding")}}
+            for row in rows
+        ],
+        save,
+    ),
+    "csv of NumPy's arrays": lambda rows, save: pyfmrt.read(
+        save(pa.Table.from_pylist(rows).flatten().to_pandas().to_csv())
+    ),
+    "csv with decimal commas": lambda rows, save: pyfmrt.read(
+        save(pd.json_normalize(rows).to_csv(sep=";", decimal=","))
     ),
 }
 
@@ -239,6 +275,28 @@ def test_kinds_are_inferred_alike_everywhere(save, form):
     assert model.fields == INFERRED
     assert bytes_of(model) == bytes_of(expected)
     assert model.score({"os": "4.1"}) != model.score({"os": "4.10"})
+
+
+@pytest.mark.parametrize("mark", ",; ")
+def test_lists_between_marks_that_also_stand_in_names(save, mark):
+    rows = mixed_log()
+    table = pd.DataFrame({name: [mark.join(map(str, row[name])) for row in rows] for name in ("segments", "embedding")})
+    table["grouped"] = [f"{1000 ** (number % 3) * (1 + number % 7):,}" for number in range(len(rows))]
+    fields = pyfmrt.read(save(table.to_csv())).fields
+    assert {name: getattr(kind, "stored", kind) for name, kind in fields.items()} == {
+        "segments": "categorical" if mark == " " else f"token split {mark}",
+        "embedding": "vector of 3",
+        "grouped": "categorical",
+    }
+
+
+@pytest.mark.parametrize("spelling", ["1,{:03}.25", "1.{:03},25", "1 {:03},5", "1{},25", "${}.99", "{}.5%"])
+def test_numbers_with_marks_do_not_become_tokens_in_silence(save, spelling):
+    path = save("click\tbid\n" + "".join(f"1\t{spelling.format(number % 30)}\n" for number in range(60)))
+    with pytest.warns(UserWarning, match="'bid' is not read as numbers"):
+        assert pyfmrt.read(path).fields == {"bid": "categorical"}
+    if spelling == "1{},25":
+        assert pyfmrt.read(path, decimal=",").fields == {"bid": "numeric"}
 
 
 def test_declared_kinds_stand_and_iteration_keeps_every_column(save):

@@ -53,13 +53,16 @@ def token_of(value):
         return ""
     if text.lower() in ("true", "false") and text.isascii():
         return text.capitalize()
-    decimal = re.fullmatch(r"-?(0|[1-9]\d*)(?:\.(\d+)(?:[eE][-+]?\d+)?|[eE][-+]\d+)", text, re.ASCII)
+    decimal = re.fullmatch(r"-?(0|[1-9]\d*)(?:\.(\d+|(?=[eE]))(?:[eE][-+]?\d+)?|[eE][-+]\d+)", text, re.ASCII)
     if decimal and len("".join(decimal.groups("")).strip("0")) <= 17 and abs(float(text)) < 2**53:
         return token_of(float(text))
     if (moment := moment_of(text)) is not None:
         return f"@{moment}"
     if re.fullmatch(r"[(\[].*[)\]]", text, re.DOTALL):
         text = re.sub(r"\.0(?=,|.\Z)", "", text)
+    if re.match(r"[-0-9]", text) and not re.search("\r", text):
+        text = re.sub(r"(..:..:..)\.([0-9]+)\Z", lambda found: f"{found[1]}.{found[2].rstrip('0')}".rstrip("."), text)
+        text = re.sub(r" days \+?00:00:00\Z", " days", text)
     return re.sub(r"\A(-?[0-9]+)\.0+\Z", r"\1", re.sub(r"\r\n?", "\n", text))
 
 
