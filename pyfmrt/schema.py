@@ -111,16 +111,19 @@ class Schema:
         if self._listings or any(part.role != "plain" for part in parts):
             listings = [self._listing(number, part) for number, part in enumerate(parts, first)]
             self._listings = (self._listings or [_Listing()] * first) + listings
-        self.codec: Codec = Codec(
-            [(name, part) for (name, _), part in zip(added, parts, strict=True)],
-            self._listings,
-            takes_numbered,
-            takes_pairs,
-            grows,
-            compresses,
-            None if base is None else base.codec,
-        )
+        named = [(name, part) for (name, _), part in zip(added, parts, strict=True)]
+        self._rules = (self._listings, takes_numbered, takes_pairs, grows, compresses)
+        self.codec: Codec = Codec(named, *self._rules, None if base is None else base.codec)
         self.numbers = self.codec.numbers
+
+    def codec_splitting(self, splitters: Mapping[str | None, str]) -> Codec:
+        """A codec that splits these fields' text at these marks, whatever their kinds store."""
+        if all(parts_of(self.fields[self.number_of(name)].kind).splitter == mark for name, mark in splitters.items()):
+            return self.codec
+        parts = ((name, parts_of(kind)) for name, kind in self.fields)
+        return Codec(
+            [(name, one._replace(splitter=splitters.get(name, one.splitter))) for name, one in parts], *self._rules
+        )
 
     def _listing(self, number: int, parts: Parts) -> _Listing:
         name = self.fields[number].name
@@ -188,16 +191,14 @@ class Schema:
         fields[number] = Field(None, "id" if is_id(fields[number].kind) else "categorical")
         return Schema(fields, *self._options)
 
-    def grown(
-        self, unknown: Mapping[str | int, int], kinds: Mapping[str, FieldKind]
-    ) -> tuple["Schema", dict[int, int]]:
+    def grown(self, unknown: Mapping[str | int, int]) -> tuple["Schema", dict[int, int]]:
         """The schema with a batch's unknown fields added, and how many fields it has from which row on."""
         added: list[Field] = []
         counts = {0: len(self)}
         id_count = self.id_count
         for name, first_row in sorted(unknown.items(), key=lambda item: item[1]):
             if isinstance(name, str):
-                added.append(named_field(name, kinds.get(name, "categorical")))
+                added.append(named_field(name, "categorical"))
             else:
                 self._check_count(len(self) + len(added) + name + 1 - id_count)
                 added += [Field(str(position), "id") for position in range(id_count, name + 1)]

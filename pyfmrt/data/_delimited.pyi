@@ -11,7 +11,7 @@ class DelimitedParser(Parser):
         layout: Layout,
         constants: list[bytes],
         quoting: int,
-        uses: list[tuple[int, int, int]],
+        uses: list[tuple[int, int]],
         label: int,
         weight: int,
         by: int,

@@ -8,8 +8,8 @@ from libc.string cimport memchr, memcmp, memcpy, strncmp
 from pyfmrt.data._text cimport Parser, Text, decoded, is_gap, is_label, refuse
 from pyfmrt.kernels._types cimport Entry
 from pyfmrt.rows._tokens cimport (
-    CATEGORICAL, ID, MISSING, NOT_A_NUMBER, TIME, TOKEN, Field, TokenStatus, from_numeric_text, from_text,
-    is_digit, parse_number, small_count, status_message,
+    CATEGORICAL, ID, MISSING, NOT_A_NUMBER, TIME, TOKEN, VECTOR, Field, Items, TokenStatus, from_numeric_text,
+    from_text, is_digit, items_of, next_item, parse_number, small_count, status_message,
 )
 
 import re
@@ -39,19 +39,10 @@ cdef enum:  # what splitting a record gives, if not its number of cells
 cdef struct Use:  # of a column as a feature
     int column
     int field
-    char splitter  # between the tokens of a multi-valued cell, or 0
 
 
 cdef Text _text_of(bytes text):
     return Text(start=<const char*>text, size=len(text))
-
-
-cdef inline Text _trimmed(const char* start, const char* end) noexcept nogil:
-    while start < end and is_gap(start[0]):
-        start += 1
-    while start < end and is_gap((end - 1)[0]):
-        end -= 1
-    return Text(start=start, size=end - start)
 
 
 cdef inline const char* _cell_end(const char* at, const char* end, char separator) noexcept nogil:
@@ -95,7 +86,7 @@ cdef bint _may_be_thousands(Text text, char mark) noexcept nogil:
 
 @cython.final
 cdef class DelimitedParser(Parser):
-    """`uses` holds (column, field number, splitter), and `layout` is a dialect.Layout.
+    """`uses` holds (field number, column), and `layout` is a dialect.Layout.
 
     `constants` are the cells of further columns, which are the same in each row.
     Without a `decimal_mark`, the first number that shows one settles it.
@@ -132,8 +123,8 @@ cdef class DelimitedParser(Parser):
         self._cells = <Text*>calloc(width + len(constants) + 1, sizeof(Text))
         if self._uses == NULL or self._cells == NULL:
             raise MemoryError
-        for column, field, splitter in uses:
-            self._uses[self._use_count] = Use(column=column, field=field, splitter=splitter)
+        for field, column in uses:
+            self._uses[self._use_count] = Use(column=column, field=field)
             self._use_count += 1
         self._width, self._padded_width, self._label, self._weight = width, layout.padded_width, label, weight
         self._by, self._quoting, self._groups, self.notes = by, quoting, [], {}
@@ -366,7 +357,7 @@ cdef class DelimitedParser(Parser):
 
     cdef inline int _add_token(self, const Field* field, Text text) except -1 nogil:
         cdef TokenStatus status
-        if text.size == 0:
+        if text.size <= 0:
             return 0
         if self.batch.size == self.batch.capacity:
             self.batch.reserve(1)
@@ -384,13 +375,14 @@ cdef class DelimitedParser(Parser):
         self.batch.size += status == TOKEN
         return 0
 
-    cdef inline Text _next_token(self, Text* rest, char splitter) noexcept nogil:
-        cdef const char* found = <const char*>memchr(rest.start, splitter, rest.size) if splitter else NULL
-        cdef Py_ssize_t size = rest.size if found == NULL else found - rest.start
-        cdef Text token = _trimmed(rest.start, rest.start + size) if splitter else rest[0]
-        size += found != NULL
-        rest.start, rest.size = rest.start + size, rest.size - size
-        return token
+    cdef int _add_list(self, const Field* field, Text text) except -1 nogil:
+        cdef Items items = items_of(field, text.start, text.size)
+        if items.bracketed or field.kind == VECTOR:
+            return self.codec.add_items(field, text.start, text.size, self._mark or c'.', self.batch)
+        while text.size >= 0:  # each item may have the file's decimal mark
+            text.size = next_item(&items, &text.start)
+            self._add_token(field, text)
+        return 0
 
     cdef object _value_of(self, const Field* field, Text text):
         cdef double number
@@ -401,18 +393,11 @@ cdef class DelimitedParser(Parser):
         return number if parse_number(text.start, text.size, self._mark_for(text), &number) == TOKEN else None
 
     cdef int _keep_row(self) except -1 with gil:
-        cdef const Use* use
-        cdef Text rest
-        cdef int i
+        cdef Use use
         row = {}
-        for i in range(self._use_count):
-            use = &self._uses[i]
-            rest, values = self._cells[use.column], []
-            while rest.size:
-                values.append(self._value_of(&self.codec.fields[use.field], self._next_token(&rest, use.splitter)))
-            values = [value for value in values if value is not None]
-            if values:
-                row[self.codec.names[use.field]] = values if use.splitter else values[0]
+        for use in self._uses[:self._use_count]:
+            if (value := self._value_of(&self.codec.fields[use.field], self._cells[use.column])) is not None:
+                row[self.codec.names[use.field]] = value
         self.kept.append(row)
         return 0
 
@@ -421,9 +406,8 @@ cdef class DelimitedParser(Parser):
         return 0
 
     cdef int read_record(self) except -1 nogil:
-        cdef const Use* use
         cdef const Field* field
-        cdef Text rest
+        cdef Text cell
         cdef bint blank = False
         cdef int i
         self._reserve_spare()
@@ -455,15 +439,11 @@ cdef class DelimitedParser(Parser):
         if self._weight >= 0:
             self.take_weight(self._cells[self._weight], self._mark_for(self._cells[self._weight]))
         for i in range(self._use_count):
-            use = &self._uses[i]
-            rest, field = self._cells[use.column], &self.codec.fields[use.field]
-            if not (use.splitter | field.splitter):
-                self._add_token(field, rest)
-            elif not use.splitter or field.splitter and rest.size and rest.start[0] == c'[':
-                self.codec.add_items(field, rest.start, rest.size, self._mark or c'.', self.batch)
+            cell, field = self._cells[self._uses[i].column], &self.codec.fields[self._uses[i].field]
+            if field.splitter:
+                self._add_list(field, cell)
             else:
-                while rest.size:
-                    self._add_token(field, self._next_token(&rest, use.splitter))
+                self._add_token(field, cell)
         self.codec.end_named_row(self.batch, first)
         if self.kept is not None:
             self._keep_row()

@@ -9,7 +9,6 @@ from pyfmrt.rows._codec cimport Codec
 cdef class Use:
     cdef str name
     cdef int field
-    cdef str splitter
     cdef bint is_label, is_weight, is_group, is_unknown
     cdef bint is_plain  # a field, and nothing else
     cdef dict members

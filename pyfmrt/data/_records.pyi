@@ -14,7 +14,6 @@ class Use:
         self,
         name: str,
         field: int = -1,
-        splitter: str | None = None,
         *,
         is_label: bool = False,
         is_weight: bool = False,

@@ -28,13 +28,13 @@ cdef class Use:
     """What becomes of one key's value. With `is_record`, an object's members each have a use of their own."""
 
     def __init__(
-        self, str name, int field=-1, str splitter=None, *, bint is_label=False, bint is_weight=False,
+        self, str name, int field=-1, *, bint is_label=False, bint is_weight=False,
         bint is_group=False, bint is_unknown=False, bint is_record=False,
     ):
-        self.name, self.field, self.splitter = name, field, splitter
+        self.name, self.field = name, field
         self.is_label, self.is_weight, self.is_group, self.is_unknown = is_label, is_weight, is_group, is_unknown
         self.members = {} if is_record else None
-        self.is_plain = field >= 0 and splitter is None and not is_group
+        self.is_plain = field >= 0 and not is_group
 
 
 cdef class RecordParser:
@@ -62,8 +62,6 @@ cdef class RecordParser:
         elif use.is_weight:
             self._weight = value
         elif use.field >= 0:
-            if use.splitter is not None and isinstance(value, str) and not value.startswith("["):
-                value = [token.strip(" ") for token in value.split(use.splitter, limits.MAX_TOKENS)]
             self.codec.add_value(use.field, value, self.batch)
             if self.row is not None:  # a name comes again in a list of objects
                 self.row[use.name] = _listed(self.row[use.name]) + _listed(value) if use.name in self.row else value

@@ -2,7 +2,8 @@
 
 import collections
 import enum
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from pyfmrt import limits
 from pyfmrt.rows._batch import Batch
 from pyfmrt.rows.kinds import MEASURED_VECTOR, VectorLength
-from pyfmrt.schema import FieldKind, Schema
+from pyfmrt.schema import Schema
 
 Floats = NDArray[np.float64]
 _SLICE_ENTRIES = 1 << 15
@@ -55,9 +56,6 @@ class Source(Protocol):
     def lazy(self) -> bool:
         """Whether the rows may be too many to hold in memory."""
 
-    def kinds(self) -> Mapping[str, FieldKind]:
-        """The kinds that the source declares, for a model that adds fields as it meets them."""
-
     def adapt(self, schema: Schema) -> Schema:
         """The schema with the splitters that these rows need, and new fields of inferred kinds."""
 
@@ -85,6 +83,12 @@ def forget_unknown(batch: Batch, names: Iterable[str]) -> None:
             batch.unknown_count = max(batch.unknown_count - batch.rows, len(batch.unknown))
 
 
+def whole(blocks: Iterator[Block]) -> list[Block]:
+    """As one block, or none. A loaded Dataset is one already, and is not copied."""
+    first = list(itertools.islice(blocks, 2))
+    return first if len(first) < 2 else list(joined(itertools.chain(first, blocks)))
+
+
 def joined(blocks: Iterable[Block], most_entries: float = np.inf) -> Iterator[Block]:
     """Joins blocks until they reach a size. Each is let go once copied."""
     batch = Batch()
@@ -92,7 +96,7 @@ def joined(blocks: Iterable[Block], most_entries: float = np.inf) -> Iterator[Bl
     counts: list[int] = []
     skipped: list[Skip] = []
 
-    def whole() -> Block:
+    def full() -> Block:
         labels = [part.labels for part in parts if part.labels is not None]
         weighted = any(part.weights is not None for part in parts)
         weights = [
@@ -114,7 +118,7 @@ def joined(blocks: Iterable[Block], most_entries: float = np.inf) -> Iterator[Bl
         counts.append(block.batch.rows)
         parts.append(block._replace(batch=batch))
         if batch.size + batch.rows + _ENTRIES_A_SKIP * len(skipped) >= most_entries:
-            yield whole()
+            yield full()
             batch, parts, counts, skipped = Batch(), [], [], []
     if parts:
-        yield whole()
+        yield full()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pyfmrt.data.options import SPLITTER, Options
 from pyfmrt.errors import InputError, short_repr
+from pyfmrt.rows._codec import Codec
 from pyfmrt.rows.kinds import takes_list
 from pyfmrt.schema import FieldKind, Schema
 
@@ -124,11 +125,16 @@ class Roles:
         if self.label is None:
             raise InputError(f"{self.where}: there is no label column: {advice}; {self._columns_text()}")
 
-    def splitters(self, schema: Schema) -> dict[str, str]:
-        """What parts the items in a cell of text, for the columns whose field does not know that itself."""
-        kinds = dict(schema.fields)
-        lists = (column for column, name in self.match(schema).items() if name in kinds and takes_list(kinds[name]))
-        return {**dict.fromkeys(lists, SPLITTER), **self.multi}
+    def codec(self, schema: Schema) -> Codec:
+        """It splits the cells of `multi`, and those for an imported model's lists."""
+        splitters: dict[str | None, str] = {}
+        for column, name in self.match(schema).items():
+            kind = schema.fields[schema.numbers[name]].kind if name in schema.numbers else None
+            if kind == "numeric" and column in self.multi:
+                raise InputError(f"{self.where}: {short_repr(column)} is numeric, so it cannot be multi-valued")
+            if kind is not None and (column in self.multi or takes_list(kind)):
+                splitters[name] = self.multi.get(column, SPLITTER)
+        return schema.codec_splitting(splitters)
 
     def check_label_apart(self, schema: Schema) -> None:
         if self.label in self.match(schema):

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import itertools
 import math
 import re
 import warnings
@@ -151,6 +152,9 @@ class Dataset:
     def __iter__(self) -> Iterator[tuple[Any, float | None]]:
         rows: list[Any] = []
         for block in self._read(self._own_schema(), Labels.IF_PRESENT, rows):
+            for row, (name, mark) in itertools.product(rows, self._multi.items()):
+                if isinstance(text := row.get(name), str) and not text.startswith("["):
+                    row[name] = [item for item in map(str.strip, text.split(mark)) if item]
             labels = [math.nan] * len(rows) if block.labels is None else block.labels.tolist()
             yield from zip(rows, (None if math.isnan(label) else label for label in labels), strict=True)
             rows.clear()
@@ -172,14 +176,10 @@ class Dataset:
 
     def _own_schema(self) -> Schema:
         """Without inference, so that rows keep all their values, as they are written."""
-        self._all_columns()
-        kinds = {name: "categorical" if kind in (None, "vector") else kind for name, kind in self._declared.items()}
-        return Schema(
-            parse_fields(
-                self._numbered_kinds()
-                | {name: kind or "categorical" for name, kind in kinds.items() if name not in self._constant}
-            )
-        )
+        kinds = {
+            name: kind if kind and kind != "vector" else "categorical" for name, kind in self._all_columns().items()
+        }
+        return Schema(parse_fields(self._numbered_kinds() | kinds))
 
     def _with(self, **changes: Any) -> "Dataset":
         if all(getattr(self._options, option) == value for option, value in changes.items()):
@@ -217,10 +217,9 @@ class Dataset:
             return
         parsed = self._parsed
         if parsed is None or not parsed.serves(schema, need):
-            whole = list(joined(self._read(schema, need)))
-            if not whole:
+            if (block := next(joined(self._read(schema, need)), None)) is None:
                 return
-            parsed = self._parsed = _Parsed(schema.fields, need, whole[0])
+            parsed = self._parsed = _Parsed(schema.fields, need, block)
         yield parsed.block
 
 
@@ -237,9 +236,6 @@ class DatasetSource:
         if schema.private:
             self._dataset = self._dataset._with(private=True)
         return self._dataset
-
-    def kinds(self) -> Mapping[str, FieldKind]:
-        return self._dataset._inferred_kinds()
 
     def field_names(self, schema: Schema) -> dict[str, str]:
         """The schema's name for each of the Dataset's."""

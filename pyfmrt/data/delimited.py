@@ -17,7 +17,7 @@ from pyfmrt.data.dialect import Layout
 from pyfmrt.data.options import QUOTINGS, Options
 from pyfmrt.data.origins import Origin
 from pyfmrt.data.readers import EmptyFile, Reader, parsed
-from pyfmrt.errors import InputError, short_repr
+from pyfmrt.errors import InputError
 from pyfmrt.rows.kinds import parts_of
 from pyfmrt.schema import Schema, parse_fields
 
@@ -42,36 +42,31 @@ class _Delimited(Reader):
     def blocks(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:
         roles, layout = self.roles, self._layout
         places = {name: place for place, name in enumerate(roles.header)}
-        matched, splitters = roles.match(schema), roles.splitters(schema)
+        matched = roles.match(schema)
         unknown = [name for name in matched.values() if name not in schema.numbers]
-        uses = [
-            (places[column], schema.numbers[name], ord(splitters.get(column, "\0")))
-            for column, name in matched.items()
-            if name in schema.numbers
-        ]
+        uses = sorted(
+            (schema.numbers[name], places[column]) for column, name in matched.items() if name in schema.numbers
+        )
         label, weight = (
             -1 if name is None or name in matched else places[name] for name in (roles.label, roles.weight)
         )
-        numbers = {label, weight}
-        for place, number, splitter in uses:
-            tokens = parts_of(schema.fields[number].kind).tokens
-            if splitter and tokens == "numeric":
-                raise InputError(
-                    f"{roles.where}: {short_repr(roles.header[place])} is numeric, so it cannot be multi-valued"
-                )
-            if tokens != "categorical" and not splitter:
-                numbers.add(place)
+        numbers = {
+            label,
+            weight,
+            *(place for at, place in uses if parts_of(schema.fields[at].kind).tokens != "categorical"),
+        }
+        numbers -= {places[column] for column, mark in roles.multi.items() if mark in ".,"}
         parser = DelimitedParser(
             layout,
             [self.origin.partitions[name].encode(errors="replace") for name in roles.header[len(layout.names) :]],
             -1 if self._quoting is None else QUOTINGS.index(self._quoting),
-            sorted(uses, key=lambda use: use[1]),
+            uses,
             label,
             -1 if need == Labels.UNUSED else weight,
             -1 if roles.by is None else places[roles.by],
             self.options.decimal or ("." if self.options.private else self._decimal_mark(numbers)),
         )
-        for block in parsed(self, parser, schema, need, kept, layout.titles + layout.header_line):
+        for block in parsed(self, parser, roles.codec(schema), need, kept, layout.titles + layout.header_line):
             block.batch.has_named_rows = True
             block.batch.unknown.update(dict.fromkeys(unknown, 0))
             block.batch.unknown_count += len(unknown) * block.batch.rows
@@ -86,8 +81,6 @@ class _Delimited(Reader):
     def sample(self, rows: int) -> dict[str, list[Any]]:
         plain, kept = copy.copy(self), list[Any]()
         plain.options = dataclasses.replace(self.options, skip_bad_rows=True)
-        plain.roles = copy.copy(self.roles)
-        plain.roles.multi = {}
         columns = list(self.roles.spellings)
         with contextlib.suppress(InputError), warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -47,18 +47,15 @@ def json_value(text: str) -> Any:
         raise InputError("a number has too many digits") from None
 
 
-def json_record(line: str) -> dict[str, Any] | InputError:
-    """The error is returned, because the caller may go on to the next line."""
+def json_record(line: str) -> dict[str, Any]:
     if line == NOT_TEXT.decode():
-        return InputError(NOT_TEXT_REASON)
+        raise InputError(NOT_TEXT_REASON)
     if line.lstrip().startswith("["):
-        return InputError("this is a JSON array, where each line must be one object: `jq -c '.[]'` writes that")
+        raise InputError("this is a JSON array, where each line must be one object: `jq -c '.[]'` writes that")
     try:
         record = json_value(line)
-    except InputError as error:
-        return error
     except json.JSONDecodeError as error:
-        return InputError(f"a line must be one whole JSON object ({error.msg}, at column {error.colno})")
-    return (
-        record if isinstance(record, dict) else InputError(f"a line must be one JSON object, not {short_repr(record)}")
-    )
+        raise InputError(f"a line must be one whole JSON object ({error.msg}, at column {error.colno})") from None
+    if not isinstance(record, dict):
+        raise InputError(f"a line must be one JSON object, not {short_repr(record)}")
+    return record

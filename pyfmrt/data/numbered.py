@@ -58,7 +58,7 @@ class LibffmReader(Reader):
 
     def blocks(self, schema: Schema, need: Labels, kept: list[Any] | None = None) -> Iterator[Block]:
         parser = NumberedParser(self.has_fields, self._weighted)
-        for block in parsed(self, parser, schema, need, kept):
+        for block in parsed(self, parser, schema.codec, need, kept):
             yield block if parser.has_weights and need else block._replace(weights=None)
 
 

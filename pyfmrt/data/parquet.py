@@ -206,7 +206,7 @@ class ParquetReader(RecordReader):
             name in schema.codec.records or not schema.numbers.keys().isdisjoint(starts_of(name)) for name in unknown
         )
         has_objects |= any(not self._sampled.isdisjoint([name, *starts_of(name)]) for name in matched)
-        by_row = kept is not None or has_objects or bool(roles.splitters(schema))
+        by_row = kept is not None or has_objects or roles.codec(schema) is not schema.codec
         with self._opened() as file:
             done, total = 0, file.parquet.metadata.num_rows
             columns = self._holding(file, [*matched, roles.by, *([roles.label, roles.weight] if need else [])])

@@ -1,10 +1,9 @@
 """Rows that are parsed once, for many models."""
 
-import itertools
 import threading
 from collections.abc import Iterator
 
-from pyfmrt.data.blocks import Block, Labels, Source, joined
+from pyfmrt.data.blocks import Block, Labels, Source, whole
 from pyfmrt.schema import Schema
 
 MAX_ENTRIES = 1 << 27  # 2 GiB. A longer lazy source is read again on each pass
@@ -14,7 +13,7 @@ class ParsedOnce:
     """A source that keeps its blocks. A model learns from it exactly what it would from the source itself."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self.lazy, self.kinds = source, source.lazy, source.kinds
+        self._source, self.lazy = source, source.lazy
         self._kept: dict[object, list[Block]] = {}  # a model that adds fields reads the rows under two schemas
         self._lock = threading.Lock()
         self.fits = True
@@ -26,8 +25,7 @@ class ParsedOnce:
     def _parse(self, schema: Schema, labels: Labels) -> list[Block]:
         blocks, kept, entries = self._source.blocks(schema, labels), [], 0
         if not self.lazy:
-            first = list(itertools.islice(blocks, 2))  # a loaded Dataset is one block already, and is not copied
-            return first if len(first) < 2 else list(joined(itertools.chain(first, blocks)))
+            return whole(blocks)
         for block in blocks:
             kept.append(block)
             entries += block.batch.size + block.batch.rows

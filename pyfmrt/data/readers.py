@@ -11,6 +11,7 @@ from pyfmrt.data.options import Options
 from pyfmrt.data.origins import Origin
 from pyfmrt.data.streams import TextChunk, chunks, first_chunk
 from pyfmrt.errors import InputError
+from pyfmrt.rows._codec import Codec
 from pyfmrt.schema import FieldKind, Schema
 
 
@@ -86,10 +87,10 @@ def _after(preamble: bytes, reader: Reader) -> Iterator[TextChunk]:
 
 
 def parsed(
-    reader: Reader, parser: Parser, schema: Schema, need: Labels, kept: Any, preamble: bytes = b""
+    reader: Reader, parser: Parser, codec: Codec, need: Labels, kept: Any, preamble: bytes = b""
 ) -> Iterator[Block]:
     """The file through a compiled parser, from after the lines `preamble`."""
-    parser.start(schema.codec, need, reader.origin.name, preamble.count(b"\n") + 1, reader.options.skip_bad_rows)
+    parser.start(codec, need, reader.origin.name, preamble.count(b"\n") + 1, reader.options.skip_bad_rows)
     rest = b""
 
     def parse(progress: float, last: bool) -> Iterator[Block]:

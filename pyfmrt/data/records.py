@@ -45,7 +45,7 @@ class RecordReader(Reader):
 
     def _parser(self, schema: Schema, need: Labels) -> RecordParser:
         roles = self.roles
-        matched, splitters = roles.match(schema), roles.splitters(schema)
+        matched = roles.match(schema)
         label, weight = (None if name in matched or not need else name for name in (roles.label, roles.weight))
         # Without a header, which keys other rows have must not decide what a key means under privacy.
         by_itself = schema.private and not self.has_header
@@ -66,11 +66,11 @@ class RecordReader(Reader):
             else:
                 name = column if column in schema.numbers else fields.find(column) or column
             if name in schema.numbers:
-                return Use(name, schema.numbers[name], splitters.get(column), is_group=is_group)
+                return Use(name, schema.numbers[name], is_group=is_group)
             is_record = plain(column) in objects or column in holders
             return Use(column if is_record else name, is_group=is_group, is_unknown=True, is_record=is_record)
 
-        return self._parser_class(schema.codec, use_of, need, label is not None, weight is not None)
+        return self._parser_class(roles.codec(schema), use_of, need, label is not None, weight is not None)
 
     def _block(self, parser: RecordParser, piece: Records, kept: list[Any] | None) -> Block:
         roles, skips = self.roles, self.options.skip_bad_rows
@@ -81,6 +81,14 @@ class RecordReader(Reader):
         if skipped and not skips:
             raise InputError(skipped[0].reason)
         return Block(batch, labels, weights, skipped, piece.progress, groups)
+
+
+def _or_error(parse: Callable[[str], dict[str, Any]], line: str) -> dict[str, Any] | InputError:
+    """The caller may go on to the next line."""
+    try:
+        return parse(line)
+    except InputError as error:
+        return error.with_traceback(None)
 
 
 def _use_in(columns: Columns, name: str) -> Use:
@@ -186,7 +194,7 @@ class JsonlReader(_LineReader):
         return list(filled.values()), list(filled)
 
     def _dicts(self, records: list[Any]) -> list[Any]:
-        return [json_record(line.decode()) for line in records]
+        return [_or_error(json_record, line.decode()) for line in records]
 
 
 class VwReader(_LineReader):
@@ -197,7 +205,7 @@ class VwReader(_LineReader):
 
     def _parsed(self, text: bytes, first: int) -> tuple[list[Any], Sequence[int]]:
         lines = {at: line for at, line in enumerate(text.decode().split("\n"), first) if line.strip()}
-        return list(map(vw.record, lines.values())), list(lines)
+        return [_or_error(vw.record, line) for line in lines.values()], list(lines)
 
     def is_record(self, name: str, objects: Sequence[Any]) -> bool:
         return False

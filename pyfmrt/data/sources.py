@@ -32,9 +32,6 @@ class InMemory:
     rows: int
     left_out: frozenset[str] = frozenset()  # columns that a model without such a field need not hear of
 
-    def kinds(self) -> Mapping[str, FieldKind]:
-        return {}
-
     def values(self, name: str) -> Any:
         """A column's values."""
         raise InputError(f"these rows have no named columns, so there is no column {short_repr(name)}")
@@ -158,7 +155,7 @@ class _Tabled(InMemory):
         return {**vars(self), "_matches": None}
 
     def _find(self, name: str) -> None:
-        if name not in self._frame.names:
+        if name not in self._frame:
             self._frame.flatten(lambda start, _: start in starts_of(name))
 
     def values(self, name: str) -> Any:
@@ -191,14 +188,9 @@ class _Tabled(InMemory):
 
     def sample(self, schema: Schema) -> Mapping[str, Sequence[Any]]:
         matched = self._matched(schema)
-        rows = inference.sample_rows(len(matched))
-        head = self._frame.head(rows)
+        head = self._frame.head(rows := inference.sample_rows(len(matched)))
         return {
-            name: []
-            if name in schema.numbers
-            else head.values(column)
-            if column in head.names
-            else self._frame.values(column)[:rows]
+            name: [] if name in schema.numbers else (head if column in head else self._frame).values(column)[:rows]
             for column, name in matched.items()
         }
 
@@ -231,17 +223,15 @@ class _Sparse(InMemory):
         if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
             raise InputError(f"a sparse matrix must be two-dimensional and real, not {matrix.shape} of {matrix.dtype}")
         matrix = matrix.tocsr()
-        self._ends, self._ids = np.array(matrix.indptr, np.int64), np.array(matrix.indices, np.int64)
-        self._values = np.array(matrix.data, np.float64)
         self.rows = matrix.shape[0]
-        bounds = np.concatenate([[0], self._ends, [min(len(self._ids), len(self._values))]])
-        if len(self._ends) != self.rows + 1 or (np.diff(bounds) < 0).any() or (self._ids < 0).any():
+        bounds = np.concatenate([[0], matrix.indptr, [min(len(matrix.indices), len(matrix.data))]])
+        if len(matrix.indptr) != self.rows + 1 or (np.diff(bounds) < 0).any() or (matrix.indices < 0).any():
             raise InputError("the sparse matrix is malformed: its indptr or its indices are out of range")
         if not matrix.has_canonical_format:  # a cell that is stored twice holds the sum
             matrix = matrix.astype(bool if matrix.dtype == bool else np.float64, copy=True)
             matrix.sum_duplicates()
-            self._ends, self._ids = np.array(matrix.indptr, np.int64), np.array(matrix.indices, np.int64)
-            self._values = np.array(matrix.data, np.float64)
+        self._ends, self._ids = np.array(matrix.indptr, np.int64), np.array(matrix.indices, np.int64)
+        self._values = np.array(matrix.data, np.float64)
 
     def detach(self) -> None:
         """The arrays are copies already."""
@@ -268,7 +258,7 @@ class _Labelled:
     """A source, with labels, weights or groups that were given beside it."""
 
     def __init__(self, source: Source, labels: Any, weights: Any, groups: Any, need: Labels) -> None:
-        self._source, self.lazy, self.kinds, self.adapt = source, source.lazy, source.kinds, source.adapt
+        self._source, self.lazy, self.adapt = source, source.lazy, source.adapt
         self._given: dict[str, Any] = {} if labels is None else {"labels": checked_labels(labels, need)}
         if weights is not None:
             self._given["weights"] = checked_weights(weights)

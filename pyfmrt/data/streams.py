@@ -1,6 +1,7 @@
 """A data file as chunks of whole lines in UTF-8."""
 
 import codecs
+import io
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -50,25 +51,23 @@ def _decoded(origin: Origin, encoding: str | None) -> Iterator[TextChunk]:
             if re.match(magic, data):
                 raise InputError(f"{origin.name}: this is {advice}")
         encoding = encoding_of(data, encoding)
-        decoder = codecs.getincrementaldecoder(encoding)()
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
         try:
             while data:
-                is_ready = encoding == "utf-8" and data.isascii() and not decoder.getstate()[0]
+                is_ready = (
+                    encoding == "utf-8" and data.isascii() and b"\r" not in data and decoder.getstate() == (b"", 0)
+                )
                 yield TextChunk(data if is_ready else decoder.decode(data).encode(), min(stored.tell() / size, 1))
                 data = file.read(_CHUNK_BYTES)
-            decoder.decode(b"", final=True)
+            yield TextChunk(decoder.decode(b"", final=True).encode(), 1.0)
         except UnicodeError as error:
             before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
             raise _BadText(f"the text is not {encoding.upper()}: {_ADVICE}", before) from None
 
 
 def _whole_lines(origin: Origin, encoding: str | None) -> Iterator[TextChunk]:
-    rest, held_back = b"", b""
+    rest = b""
     for data, progress in _decoded(origin, encoding):
-        if held_back or b"\r" in data:
-            data = held_back + data
-            held_back = b"\r" if data.endswith(b"\r") else b""  # its \n may start the next read
-            data = data.removesuffix(held_back).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         first, last = data.find(b"\n"), data.rfind(b"\n")
         if len(rest) + (first if first >= 0 else len(data)) > limits.MAX_LINE_BYTES:
             raise _BadText(f"the line is longer than {limits.MAX_LINE_BYTES >> 20} MiB", b"")
@@ -77,7 +76,7 @@ def _whole_lines(origin: Origin, encoding: str | None) -> Iterator[TextChunk]:
         else:
             yield TextChunk(b"".join([rest, memoryview(data)[: last + 1]]), progress)
             rest = data[last + 1 :]
-    if rest or held_back:
+    if rest:
         yield TextChunk(rest + b"\n", 1.0)
 
 

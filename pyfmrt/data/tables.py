@@ -210,6 +210,9 @@ class Frame:
         self._nested: dict[str, Any] = {}
         self._members: dict[str, Any] = {}  # the columns that `flatten` has found in nested ones
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
+
     @property
     def names(self) -> list[str]:
         return list(self._places)

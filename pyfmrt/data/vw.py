@@ -23,7 +23,7 @@ def _words(text: str) -> list[str]:
     return text.split() if text.isascii() else list(filter(None, text.replace("\t", " ").split(" ")))
 
 
-def _record(line: str) -> dict[str, Any]:
+def record(line: str) -> dict[str, Any]:
     head, *namespaces = line.split("|", limits.MAX_FIELDS)
     if not namespaces:
         raise InputError(NOT_TEXT_REASON if line == NOT_TEXT.decode() else "there is no | before the features")
@@ -47,11 +47,3 @@ def _record(line: str) -> dict[str, Any]:
                 token = token or f"#{len(features)}"  # `:0.5` is known by its place
                 features[token] = features.get(token, 0) + value * scale
     return row
-
-
-def record(line: str) -> dict[str, Any] | InputError:
-    """The error is returned, because the caller may go on to the next line."""
-    try:
-        return _record(line)
-    except InputError as error:
-        return error

@@ -113,10 +113,9 @@ class Trainer:
             self._fields = len(before)
             train, field_counts = BlockCache(source, schema, self._need, self._threads), {0: len(schema)}
             unknown = {} if unchecked else train.check()
-            seen_once = train.seen_once - source.kinds().keys() if train.seen_once else set()
-            names, pending = new_fields.admitted(engine, unknown, seen_once) if unknown and adds else ({}, None)
+            names, pending = new_fields.admitted(engine, unknown, train.seen_once) if unknown and adds else ({}, None)
             if names:
-                schema, field_counts = schema.grown(names, source.kinds())
+                schema, field_counts = schema.grown(names)
                 train = BlockCache(source, schema, self._need, self._threads)
                 unknown = train.check()
             engine.apply_unknown_policy(unknown, 0, True)

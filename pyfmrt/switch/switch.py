@@ -232,7 +232,7 @@ class SpaceSwitch(SwitchBase):
                 kept += [] if source.lazy else [block]
             if not unknown or not schema.grows or has_grown:
                 break
-            schema, has_grown = schema.grown(unknown, source.kinds())[0], True
+            schema, has_grown = schema.grown(unknown)[0], True
         self._stage.apply_unknown_policy(unknown, 0, True)
         if reading.signature != before.signature:
             with self._changing() as state:

@@ -48,6 +48,15 @@ def test_multi_is_stored_for_every_kind_that_takes_a_list(save, tmp_path, kind, 
             assert again.score(row) == runtime.score({"sizes": [1, 30]})
 
 
+@pytest.mark.parametrize("kind", ["categorical", "binned"])
+def test_a_list_has_the_files_decimal_mark_with_or_without_the_option(save, kind):
+    path, model = save("click;sizes\n1;0,5|30\n0;2,5|7\n"), pyfmrt.FM({"sizes": kind})
+    model.learn_many(pyfmrt.read(path, multi=["sizes"]))
+    for options in ({}, {"multi": ["sizes"]}):
+        assert model.score_many(pyfmrt.read(path, **options))[0] == model.score({"sizes": [0.5, 30]})
+    assert model.explain({"sizes": [0.5, 30]})["unseen"] == []
+
+
 def test_ids_that_are_split_are_still_addressed_by_number(save):
     model = pyfmrt.FFM({"a": "id", "b": "id"})
     model.learn_many(pyfmrt.read(save("click,a,b\n1,1|2,3\n"), multi=["a"]))

@@ -132,7 +132,7 @@ def check_row(model: Scorer, row: Any) -> None:
     schema, batch = engine.schema, Batch()
     schema.codec.encode([row], batch)
     if batch.unknown and schema.grows:
-        schema.grown(batch.unknown, {})[0].codec.encode([row], Batch())
+        schema.grown(batch.unknown)[0].codec.encode([row], Batch())
     elif batch.unknown:
         if batch.size == 0 or not engine.warned.issuperset(batch.unknown):
             requests.check_rows(engine, [row])
