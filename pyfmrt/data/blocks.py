@@ -2,7 +2,6 @@
 
 import collections
 import enum
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -81,12 +80,6 @@ def forget_unknown(batch: Batch, names: Iterable[str]) -> None:
     for name in names:
         if batch.unknown.pop(name, None) is not None:
             batch.unknown_count = max(batch.unknown_count - batch.rows, len(batch.unknown))
-
-
-def whole(blocks: Iterator[Block]) -> list[Block]:
-    """As one block, or none. A loaded Dataset is one already, and is not copied."""
-    first = list(itertools.islice(blocks, 2))
-    return first if len(first) < 2 else list(joined(itertools.chain(first, blocks)))
 
 
 def joined(blocks: Iterable[Block], most_entries: float = np.inf) -> Iterator[Block]:

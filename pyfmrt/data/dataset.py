@@ -57,6 +57,7 @@ class Dataset:
         self._readers = open_readers(origins, format, options)
         self._name_columns()
         self._inferred: dict[str, FieldKind] | None = None
+        self._doubts: dict[str, str] = {}
         self._loaded = False
         self._stands_for: Dataset | None = None  # the one that the caller holds, if this is a variant of it
         self._parsed: _Parsed | None = None
@@ -113,7 +114,12 @@ class Dataset:
             sample = self._sample(inference.sample_rows(len(columns))) if is_open else {}
             declared = {name: kind for name, kind in columns.items() if kind is not None}
             self._inferred = inference.kinds_of({name: sample.get(name, ()) for name in columns}, declared, self._multi)
+            self._doubts = inference.doubts(sample, self._inferred, {*declared, *self._multi})
         return self._inferred
+
+    def _warn_of_doubts(self, inferred: Iterable[str]) -> None:
+        for doubt in (self._doubts.pop(name) for name in inferred if name in self._doubts):
+            warnings.warn(f"{self._readers[0].origin.name}: {doubt}", stacklevel=1)
 
     def _left_out(self) -> list[str]:
         """The columns that are unique in each row."""
@@ -139,6 +145,7 @@ class Dataset:
         numbered = self._numbered_kinds()
         fields = InferredFields(numbered | self._inferred_kinds())
         fields.as_inferred = dict(fields)
+        self._warn_of_doubts(self._declared)
         if all(reader.has_header or reader.roles is None for reader in self._readers):
             fields.declared = numbered | self._declared_kinds()
         return fields
@@ -250,6 +257,7 @@ class DatasetSource:
     def adapt(self, schema: Schema) -> Schema:
         dataset = self._for(schema)
         kinds, names = dataset._inferred_kinds() if schema.grows else {}, self.field_names(schema)
+        dataset._warn_of_doubts(name for name in names if schema.grows and names[name] not in schema.numbers)
         return inference.adapted(
             schema,
             {names[name]: kind for name, kind in kinds.items() if schema.numbers.keys().isdisjoint(starts_of(name))},

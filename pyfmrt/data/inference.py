@@ -2,8 +2,7 @@
 
 import math
 import re
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -135,20 +134,6 @@ def _is_list(lists: Sequence[Sequence[str]], mark: str, is_vector: bool) -> bool
     return len(lengths) > 1 and len(distinct) < len(lists) / 2 and not any(item[:1] == " " for item in distinct)
 
 
-def _warn_if_misspelled(name: str, words: Sequence[str]) -> None:
-    """About times and numbers that could be read in two ways, and so end up as tokens."""
-    if words and all(map(is_ambiguous_date, words)):
-        kind, advice = "times", AMBIGUOUS_DATE
-    elif (
-        len(words) >= _FEWEST_NUMBERS and all(map(_MARKED_NUMBER.fullmatch, words)) and not all(map(str.isdigit, words))
-    ):
-        kind, advice = "numbers", "drop units and thousands marks, or for a decimal comma give decimal (--decimal ,)"
-    else:
-        return
-    found = f"column {short_repr(name)} is not read as {kind}, though it has {short_repr(words[0])}"
-    warnings.warn(f"{found}: {advice}, or declare the column categorical", stacklevel=1)
-
-
 def kind_of(name: str, values: Sequence[Any], splitter: str | None = None) -> FieldKind | None:
     """None for a column that is unique in each row, which could teach nothing. `splitter` is that of `multi`."""
     rows = len(values)
@@ -168,7 +153,6 @@ def kind_of(name: str, values: Sequence[Any], splitter: str | None = None) -> Fi
         return kind
     if not numbers and _SPELLED_TIME.search(texts[0]) and _are_times(texts):
         return "time"
-    _warn_if_misspelled(name, [text for text in texts if not _NUMBER.fullmatch(text)])
     return None if len(distinct) == rows >= _FEWEST_ROWS else "categorical"
 
 
@@ -184,6 +168,29 @@ def kinds_of(
         if kind is not None:
             kinds[name] = with_multi(kind, multi.get(name))
     return kinds or dict.fromkeys(sample, "categorical")
+
+
+def _doubt(name: str, values: Sequence[Any]) -> str | None:
+    texts = dict.fromkeys(value.strip() for value in values[:_MOST_TRIED] if isinstance(value, str))
+    words = [
+        text for text in texts if text.lower() not in _MISSING and not text.isdigit() and not _NUMBER.fullmatch(text)
+    ]
+    if words and all(map(is_ambiguous_date, words)):
+        kind, advice = "times", AMBIGUOUS_DATE
+    elif len(words) >= _FEWEST_NUMBERS and all(map(_MARKED_NUMBER.fullmatch, words)):
+        kind, advice = "numbers", "drop units and thousands marks, or for a decimal comma give decimal (--decimal ,)"
+    else:
+        return None
+    found = f"column {short_repr(name)} is not read as {kind}, though it has {short_repr(words[0])}"
+    return f"{found}: {advice}, or declare the column categorical"
+
+
+def doubts(
+    sample: Mapping[str, Sequence[Any]], kinds: Mapping[str, FieldKind], declared: Container[str]
+) -> dict[str, str]:
+    """A warning for each column of times or numbers that are not taken as such, since they can be read in two ways."""
+    tokens = (name for name in sample if name not in declared and kinds.get(name) in (None, "categorical"))
+    return {name: doubt for name in tokens if (doubt := _doubt(name, sample[name]))}
 
 
 def with_multi(kind: FieldKind, splitter: str | None) -> FieldKind:

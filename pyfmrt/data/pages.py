@@ -62,6 +62,8 @@ def largest_row(file: BinaryIO, chunk: Any, column: Any, expands_dictionary: boo
             if _DICTIONARY in header:
                 if expands_dictionary:
                     value_bytes += longest_text(_unpacked(file, header, chunk.compression))
+                if value_bytes > limits.MAX_LINE_BYTES:  # a few bytes can repeat it for every row
+                    return limits.MAX_BATCH_BYTES + 1
                 continue
             rows, longest = (header.get(_DATA) or header[_DATA_V2])[1], 1
             if width:

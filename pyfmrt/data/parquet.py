@@ -147,7 +147,8 @@ class ParquetReader(RecordReader):
     def _too_large(self, first_row: int) -> InputError:
         return InputError(
             f"{self.origin.name}, from row {first_row}: a batch of rows expands to more than "
-            f"{limits.MAX_BATCH_BYTES >> 20} MiB; leave the largest columns out with the option ignore (--ignore)"
+            f"{limits.MAX_BATCH_BYTES >> 20} MiB, or a text is longer than {limits.MAX_LINE_BYTES >> 20} MiB; "
+            "leave the largest columns out with the option ignore (--ignore)"
         )
 
     def _batches(self, file: _Opened, columns: list[str] | None) -> Iterator[Any]:

@@ -1,9 +1,10 @@
 """Rows that are parsed once, for many models."""
 
+import itertools
 import threading
 from collections.abc import Iterator
 
-from pyfmrt.data.blocks import Block, Labels, Source, whole
+from pyfmrt.data.blocks import Block, Labels, Source, joined
 from pyfmrt.schema import Schema
 
 MAX_ENTRIES = 1 << 27  # 2 GiB. A longer lazy source is read again on each pass
@@ -25,7 +26,8 @@ class ParsedOnce:
     def _parse(self, schema: Schema, labels: Labels) -> list[Block]:
         blocks, kept, entries = self._source.blocks(schema, labels), [], 0
         if not self.lazy:
-            return whole(blocks)
+            first = list(itertools.islice(blocks, 2))  # a loaded Dataset is one block already, and is not copied
+            return first if len(first) < 2 else list(joined(itertools.chain(first, blocks)))
         for block in blocks:
             kept.append(block)
             entries += block.batch.size + block.batch.rows

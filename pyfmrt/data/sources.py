@@ -1,6 +1,7 @@
 """Whatever callers pass as `rows`, `labels` and `weights`, behind one interface."""
 
 import functools
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,13 @@ from pyfmrt.rows._batch import Batch
 from pyfmrt.schema import FieldKind, FieldsArgument, Schema, parse_fields
 
 _BLOCK_ROWS = 4096
+
+
+def _inferred(sample: Mapping[str, Sequence[Any]], schema: Schema) -> dict[str, FieldKind]:
+    kinds = inference.kinds_of(sample, schema.kinds())
+    for doubt in inference.doubts(sample, kinds, schema.numbers).values():
+        warnings.warn(doubt, stacklevel=1)
+    return kinds
 
 
 class InMemory:
@@ -51,7 +59,7 @@ class InMemory:
         if schema.private or not self.infers or not schema.grows:
             return schema
         sample = self.sample(schema)
-        kinds = inference.kinds_of(sample, schema.kinds())
+        kinds = _inferred(sample, schema)
         self.left_out |= sample.keys() - kinds.keys()
         return inference.adapted(schema, kinds, {})
 
@@ -215,7 +223,7 @@ def table_kinds(table: Any, declared: FieldsArgument = None, private: bool = Fal
     schema, source = Schema(parse_fields(declared), grows=True, private=private), _Tabled(table)
     if private:
         return {name: schema.kinds().get(name, "categorical") for name in source._matched(schema).values()}
-    return inference.kinds_of(source.sample(schema), schema.kinds())
+    return _inferred(source.sample(schema), schema)
 
 
 class _Sparse(InMemory):

@@ -1,10 +1,11 @@
 """A source's rows in large blocks, for pass after pass."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from pyfmrt.data.blocks import Block, Labels, Source, joined, whole
+from pyfmrt.data.blocks import Block, Labels, Source, joined
 from pyfmrt.passes.shuffling import OrderTest
 from pyfmrt.schema import Schema
 from pyfmrt.util.parallel import ahead
@@ -26,7 +27,10 @@ class BlockCache:
 
     def _read(self) -> Iterator[Block]:
         blocks = self._source.blocks(self.schema, self._need)
-        return ahead(joined(blocks, BUFFER_ENTRIES), self._threads) if self._source.lazy else iter(whole(blocks))
+        if self._source.lazy:
+            return ahead(joined(blocks, BUFFER_ENTRIES), self._threads)
+        first = list(itertools.islice(blocks, 2))  # a loaded Dataset is one block already, and is not copied
+        return iter(first) if len(first) < 2 else joined(itertools.chain(first, blocks))
 
     def __iter__(self) -> Iterator[Block]:
         if self._kept is not None:

@@ -173,6 +173,10 @@ def test_the_order_of_day_and_month_is_never_guessed(save, tmp_path, text):
     with pytest.warns(UserWarning, match="'seen' is not read as times.*like 2024-03-01"):
         assert pyfmrt.read(path).fields == {"seen": "categorical"}
     assert pyfmrt.read(path, categorical=["seen"]).fields == {"seen": "categorical"}
+    for rows in (pyfmrt.read(path), pd.read_csv(path)):
+        pyfmrt.FM(["seen"], on_unknown_field="add").fit(rows, "click")  # declared, so there is no warning
+        with pytest.warns(UserWarning, match="'seen' is not read as times"):
+            pyfmrt.FM().fit(rows, "click")
     assert "in different orders" in refusal("train", path, "--time", "seen", "-o", tmp_path / "model")
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import pyfmrt
 from pyfmrt import limits
-from pyfmrt.data import _pages, pages
+from pyfmrt.data import _pages, pages, parquet
 
 WRITERS = {
     **{codec: {"compression": codec} for codec in ("none", "snappy", "gzip", "zstd", "lz4", "brotli")},
@@ -48,7 +48,7 @@ UNEVEN = {
 @pytest.mark.parametrize("column", UNEVEN)
 def test_uneven_rows_are_read_in_small_batches_or_refused_unread(tmp_path, monkeypatch, column):
     monkeypatch.setattr(limits, "MAX_BATCH_BYTES", 1 << 20)
-    monkeypatch.setattr(limits, "MAX_LINE_BYTES", -(1 << 20))  # no column stays a dictionary
+    monkeypatch.setattr(parquet, "_coded_columns", lambda metadata: [])
     model, path = pyfmrt.FM(["x"], k=0), tmp_path / "log.parquet"
     pq.write_table(
         table := pa.table({"x": UNEVEN[column](4000, 1000)}),
@@ -62,6 +62,13 @@ def test_uneven_rows_are_read_in_small_batches_or_refused_unread(tmp_path, monke
     monkeypatch.delattr(pq.ParquetFile, "iter_batches")
     with pytest.raises(pyfmrt.InputError, match="expands to more than 1 MiB"):
         model.score_many(pyfmrt.read(path))
+
+
+def test_a_text_that_no_line_could_hold_is_not_repeated(tmp_path, monkeypatch):
+    pq.write_table(pa.table({"x": ["x" * 5000] * 9}), tmp_path / "log")
+    monkeypatch.setattr(limits, "MAX_LINE_BYTES", 4000)
+    with pytest.raises(pyfmrt.InputError, match="a text is longer than"):
+        list(pyfmrt.read(tmp_path / "log"))
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
