@@ -377,8 +377,9 @@ cdef class DelimitedParser(Parser):
 
     cdef int _add_list(self, const Field* field, Text text) except -1 nogil:
         cdef Items items = items_of(field, text.start, text.size)
+        cdef char mark = c'.' if items.bracketed else self._mark or c'.'  # brackets come from a program
         if items.bracketed or field.kind == VECTOR:
-            return self.codec.add_items(field, text.start, text.size, self._mark or c'.', self.batch)
+            return self.codec.add_items(field, text.start, text.size, mark, self.batch)
         while text.size >= 0:  # each item may have the file's decimal mark
             text.size = next_item(&items, &text.start)
             self._add_token(field, text)

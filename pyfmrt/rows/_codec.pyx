@@ -375,7 +375,7 @@ cdef class Codec:
             if field.kind == CATEGORICAL:
                 status = from_text(field, text, size, entry)
             else:
-                status = from_numeric_text(field, text, size, c'.' if items.bracketed else mark, entry)
+                status = from_numeric_text(field, text, size, mark, entry)
             if status != TOKEN and status != MISSING:
                 with gil:
                     _refuse_item(self, field.number, text[:size], status)
