@@ -112,11 +112,11 @@ cdef class Engine:
         self.unknown_count += count
         return 0
 
-    def meet_request(self, row, Batch batch not None, bint is_whole) -> None:
-        """For a row to be scored that has unknown names. Those that were warned about have been checked."""
+    def meet_request(self, row, Batch batch not None, bint is_whole, bint learning=False) -> None:
+        """For a row that has unknown names. Those that were warned about have been checked."""
         if batch.size == 0 or self.policy == "warn" and not self.warned.issuperset(batch.unknown):
             requests.check_rows(self, (row,), is_whole)
-        self.apply_unknown_policy(batch.unknown, batch.unknown_count, False)
+        self.apply_unknown_policy(batch.unknown, batch.unknown_count, learning)
 
     cpdef int check_owner(self) except -1:
         if self.owner_lock is not None and not self.owner_lock._is_owned():
@@ -342,7 +342,7 @@ cdef class ModelBase:
         ):
             return float(self.learn_many([row], [example.label], [example.weight])[0])
         if batch.unknown_count:
-            engine.apply_unknown_policy(batch.unknown, batch.unknown_count, True)
+            engine.meet_request(row, batch, True, True)
         if engine.params.is_private:
             with self._gate.shared():
                 result = engine.batcher.learn_row(self._own_engine, batch, codec.count, example.label, example.weight)

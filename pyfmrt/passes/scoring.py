@@ -26,16 +26,21 @@ def score_block(engine: Engine, schema: Schema, block: Block, threads: int, raw:
     return scores
 
 
+def check_names(engine: Engine, source: Source, schema: Schema, block: Block) -> None:
+    """Names that were warned about have been checked."""
+    batch, warns = block.batch, engine.settings.on_unknown_field == "warn"
+    if batch.unknown and (batch.size == 0 or (warns and not engine.warned.issuperset(batch.unknown))):
+        if isinstance(source, InMemory) and source.rows == batch.rows:
+            batch = source.encode(schema, 0, source.rows, marks_absent=True)
+        requests.check_names(engine, batch)
+
+
 def scored_blocks(
     engine: Engine, source: Source, threads: int, labels: Labels = Labels.UNUSED, raw: bool = False
 ) -> Iterator[tuple[Block, Floats]]:
     schema = engine.schema
     for block in ahead(source.blocks(schema, labels), threads):
-        if block.batch.unknown and (block.batch.size == 0 or not engine.warned.issuperset(block.batch.unknown)):
-            batch = block.batch
-            if isinstance(source, InMemory) and source.rows == batch.rows:
-                batch = source.encode(schema, 0, source.rows, marks_absent=True)
-            requests.check_names(engine, batch)
+        check_names(engine, source, schema, block)
         engine.apply_unknown_policy(block.batch.unknown, block.batch.unknown_count, False)
         yield block, score_block(engine, schema, block, threads, raw)
 

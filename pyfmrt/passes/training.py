@@ -24,7 +24,7 @@ from pyfmrt.passes.epochs import Epoch, Observer, checked_epochs, run_epochs
 from pyfmrt.passes.erasures import ErasureLog
 from pyfmrt.passes.metrics import MeanLoss
 from pyfmrt.passes.schedule import Schedule
-from pyfmrt.passes.scoring import score_block
+from pyfmrt.passes.scoring import check_names, score_block
 from pyfmrt.passes.shuffling import ShuffleFile, shuffled
 from pyfmrt.settings import Settings
 from pyfmrt.storage.modelfile import ModelParts
@@ -118,6 +118,8 @@ class Trainer:
                 schema, field_counts = schema.grown(names)
                 train = BlockCache(source, schema, self._need, self._threads)
                 unknown = train.check()
+            for block in train if unknown and not (adds or source.lazy) else ():  # a file's header is matched instead
+                check_names(engine, source, schema, block)
             engine.apply_unknown_policy(unknown, 0, True)
             held_out = None if valid is None else BlockCache(valid, schema, self._need, self._threads)
             if held_out is not None:

@@ -279,7 +279,7 @@ cdef class SwitchBase(ForkAware):
         ):
             return float(self.learn_many([row], [example.label], [example.weight])[0])
         if batch.unknown_count:
-            stage.apply_unknown_policy(batch.unknown, batch.unknown_count, True)
+            stage.meet_request(row, batch, True, True)
         example.entries, example.count = batch.entries, batch.size
         with self._step_lock:
             if self._stage.is_due():

@@ -18,7 +18,7 @@ from pyfmrt.engine._engine import Engine
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.model import Model, from_parts
 from pyfmrt.passes import explanation, scoring
-from pyfmrt.passes.scoring import Prepared
+from pyfmrt.passes.scoring import Prepared, check_names
 from pyfmrt.passes.training import label_need
 from pyfmrt.privacy import repeats
 from pyfmrt.privacy.vocabulary import check_new_field
@@ -233,6 +233,8 @@ class SpaceSwitch(SwitchBase):
             if not unknown or not schema.grows or has_grown:
                 break
             schema, has_grown = schema.grown(unknown)[0], True
+        for block in () if schema.grows else kept:
+            check_names(self._stage, source, reading, block)
         self._stage.apply_unknown_policy(unknown, 0, True)
         if reading.signature != before.signature:
             with self._changing() as state:

@@ -43,3 +43,27 @@ def test_a_model_that_adds_fields_scores_new_names_but_not_its_own_in_another_sp
     assert trained().score({"site": "espn", "word": 1}) == trained().score({})
     with pytest.raises(pyfmrt.InputError, match="it is spelled"):
         trained().score({"site": "espn", "ad_id": "nike"})
+
+
+@pytest.mark.parametrize("row", [{"Site": "espn", "ad": "a"}, {"publisher": "espn"}])
+def test_learning_refuses_the_same_rows_and_changes_nothing(row, tmp_path):
+    model, switch = pyfmrt.FM(["site", "ad"]), pyfmrt.SpaceSwitch(pyfmrt.FM(["site", "ad"]), ["ad"], ["creative"])
+    with pyfmrt.Runtime(tmp_path, model) as runtime:
+        calls = [lambda own=own: own.learn(row, 1) for own in (model, switch, runtime)]
+        calls += [
+            lambda call=call: call([row] * 3, [1, 0, 0]) for call in (model.learn_many, model.fit, switch.learn_many)
+        ]
+        for call in calls:
+            with pytest.raises(pyfmrt.InputError, match="the model has no field"):
+                call()
+        assert [own.stats()["rows"] for own in (model, switch, runtime)] == [0, 0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:the model has no field")
+def test_a_journal_replays_a_misnamed_row_that_was_once_taken(tmp_path):
+    with pyfmrt.Runtime(tmp_path, pyfmrt.FM(["site", "ad"])) as runtime:
+        runtime.learn({"site": "espn", "Site": "espn"}, 1)  # warned about, and not checked again
+        runtime.checkpoint()
+        runtime.learn({"Site": "espn", "ad": "a"}, 1)
+    with pyfmrt.Runtime(tmp_path) as runtime:
+        assert runtime.stats()["rows"] == 2
