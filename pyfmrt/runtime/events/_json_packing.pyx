@@ -29,7 +29,7 @@ cdef enum:  # the keys of an event
 cdef const char* NAMES[KEYS]
 NAMES[:] = [b'"type"', b'"id"', b'"time"', b'"row"', b'"weight"', b'"score"', b'"version"']
 cdef int IMPRESSION = RecordType.IMPRESSION, CLICK = RecordType.CLICK, MAX_ID_BYTES = records.MAX_ID_BYTES
-cdef double LARGEST = limits.MAX_MAGNITUDE, LATEST = records._MAX_EVENT_SECONDS
+cdef double LARGEST = limits.MAX_MAGNITUDE, LATEST = records.MAX_EVENT_SECONDS
 cdef int64_t LAST_VERSION = MAX_VERSION
 
 
@@ -93,12 +93,12 @@ cdef char* _member(char* out, const char** at) except? NULL:
         at[0], count = _after_spaces(value.end), count + 1
     _tagged(head, 0xDC, count, 2)
     at[0] += 1
-    return out if at[0][-1] == c']' else NULL
+    return out if (at[0] - 1)[0] == c']' else NULL
 
 
 cdef inline bint _is_same(Value first, Value second) noexcept:
     cdef Py_ssize_t size = first.end - first.start
-    return size == second.end - second.start and first.end[-2] == second.end[-2] and (
+    return size == second.end - second.start and first.start[size - 2] == second.start[size - 2] and (
         memcmp(first.start, second.start, size) == 0
     )
 

@@ -26,7 +26,7 @@ from pyfmrt.util import checks
 MAX_ID_BYTES = 256
 MAX_IMPRESSION_BYTES = 1 << 20
 MAX_SECONDS = 1e15
-_MAX_EVENT_SECONDS = 1e11  # the year 5138, or 1973 in milliseconds
+MAX_EVENT_SECONDS = 1e11  # the year 5138, or 1973 in milliseconds
 MAX_WAITING = 10**9
 _HARMLESS_BYTES = 1024  # arrays nested in so few, each claiming the greatest length, take 3 MB
 _MAX_INTEGER = 1023  # bits; the codec refuses more
@@ -82,7 +82,7 @@ def checked_time(time: object) -> float:
 
 
 def checked_event_time(time: object) -> float:
-    if abs(seconds := checked_time(time)) >= _MAX_EVENT_SECONDS:
+    if abs(seconds := checked_time(time)) >= MAX_EVENT_SECONDS:
         raise InputError(f"a time is in seconds, and {seconds:.0f} looks like milliseconds or less")
     return seconds
 
