@@ -24,7 +24,7 @@ from pyfmrt.errors import InputError
 from pyfmrt.schema import FieldKind, InferredFields, Schema, parse_fields
 from pyfmrt.util import checks
 
-_SAMPLE_FILES = 100
+_SAMPLE_FILES, _QUICK_ROWS = 100, 1000
 _WRONG_KIND = re.compile(r"field (.+?): .*(is not a (number|time)|it takes [\d,]+ numbers|cannot take the)")
 _SKIPS_SHOWN = 5
 
@@ -121,9 +121,14 @@ class Dataset:
         for doubt in (self._doubts.pop(name) for name in inferred if name in self._doubts):
             warnings.warn(f"{self._readers[0].origin.name}: {doubt}", stacklevel=1)
 
-    def _left_out(self) -> list[str]:
-        """The columns that are unique in each row."""
-        inferred = self._inferred_kinds()
+    def _left_out(self, quickly: bool = False) -> list[str]:
+        """The columns that are unique in each row. `quickly` looks at fewer rows, and for no further columns."""
+        if quickly and not self._options.private:
+            declared = {name: kind for name, kind in self._declared.items() if kind is not None}
+            sample = self._sample(min(inference.sample_rows(len(self._declared)), _QUICK_ROWS))
+            inferred = inference.kinds_of(dict.fromkeys(self._declared, ()) | sample, declared, self._multi)
+        else:
+            inferred = self._inferred_kinds()
         return [name for name in self._declared if name not in inferred and name not in self._constant]
 
     def _numbered_kinds(self) -> dict[str, FieldKind]:
@@ -290,7 +295,7 @@ class DatasetSource:
                 if block.batch.unknown:
                     if quiet is None:
                         by = [reader.roles.by for reader in dataset._readers[:1] if reader.roles and reader.roles.by]
-                        quiet = [*dataset._constant, *dataset._left_out(), *by]
+                        quiet = [*dataset._constant, *dataset._left_out(not self._learning), *by]
                     forget_unknown(block.batch, quiet)
                 yield block
         except InputError as error:

@@ -299,6 +299,13 @@ def test_numbers_with_marks_do_not_become_tokens_in_silence(save, spelling):
         assert pyfmrt.read(path, decimal=",").fields == {"bid": "numeric"}
 
 
+def test_scoring_is_quiet_about_row_ids_and_about_no_other_column(save):
+    first = save("ad,request\n" + "".join(f"a,r{number}\n" for number in range(1500)), "1.csv")
+    with pytest.warns(UserWarning) as caught:
+        pyfmrt.FM(["ad"]).score_many(pyfmrt.read([first, save("ad,late\na,x\n", "2.csv")]))
+    assert [str(one.message) for one in caught] == ["the model has no field 'late', so it is ignored"]
+
+
 def test_declared_kinds_stand_and_iteration_keeps_every_column(save):
     rows = mixed_log()
     path = save("\n".join(map(json.dumps, rows)))
