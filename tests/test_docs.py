@@ -9,7 +9,7 @@ import pytest
 
 from support.helpers import ROOT, run
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(python|py|sh|bash)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # An example that names a cluster is not run.
 COMMAND = re.compile(r"^(?:\.venv/bin/|python3? -m )?pyfmrt ((?!.*--ray (?!local)).*)$", re.MULTILINE)
@@ -33,7 +33,7 @@ fields, row, label = ["site", "cookie"], {"site": "espn", "cookie": "c1"}, 1
 model = pyfmrt.FFM(fields)
 model.learn(row, label)
 """
-# What a page takes its reader to have already. A page that is not listed gets nothing.
+# What a page takes its reader to have already, by its path in docs/. A page that is not listed gets nothing.
 GIVEN = {
     "commands.md": LOGS + "write_logs('train.csv.gz', 'valid.csv.gz', 'test.csv.gz', 'today.csv')",
     "data.md": LOGS + "write_logs('logs/day-1.csv.gz', 'logs/day-2.csv.gz')",
@@ -76,6 +76,10 @@ pyfmrt.convert.export_model(peer, "ctr.model", "xlearn")
 GIVEN_TO_BLOCK = {"rt.begin_switch(": "rt = pyfmrt.Runtime('switching', initial=model)"}
 
 
+def name_of(page):
+    return os.path.relpath(page, ROOT / "docs").removeprefix("../")
+
+
 def steps_of(page):
     """Python statements. Each block is compiled under the page's name and line, for the traceback."""
     text = page.read_text()
@@ -92,14 +96,14 @@ def steps_of(page):
 
 def run_page(page, folder):
     (folder / "models").symlink_to(ROOT / "models")
-    script = [f"__import__('os').chdir({os.fspath(folder)!r})", GIVEN.get(page.name, ""), *steps_of(page)]
+    script = [f"__import__('os').chdir({os.fspath(folder)!r})", GIVEN.get(name_of(page), ""), *steps_of(page)]
     small_ray = {"RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 << 20), "HOME": str(folder)}
     return run("-c", "\n".join(script), env=small_ray, timeout=600)
 
 
 def case_of(page):
     """Two Ray clusters that start at once can time out."""
-    return pytest.param(page, id=page.name, marks=[pytest.mark.xdist_group("ray")] * (page.name == "distributed.md"))
+    return pytest.param(page, id=name_of(page), marks=[pytest.mark.xdist_group("ray")] * ("--ray" in page.read_text()))
 
 
 @pytest.mark.parametrize("page", [case_of(page) for page in PAGES if any(steps_of(page))])
