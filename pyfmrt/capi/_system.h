@@ -1,27 +1,15 @@
-/* What Cython cannot say: messages with printf's formats, and atomics on pointers. */
+/* What Cython cannot say: atomics on pointers, and a file's time. */
 #ifndef PYFMRT_SYSTEM_H
 #define PYFMRT_SYSTEM_H
 
-#include <stdarg.h>
 #include <stdint.h>
-#include <stdio.h>
 
-typedef struct {
-    int code;
-    char message[256];
-} Fault;
+#include "capi/pyfmrt.h"
+#include "storage/_fault.h"
 
-/* Returns the fault's code. The first fault stands, so a run of checks needs one test at its end. */
-__attribute__((cold, format(printf, 3, 4))) static int fail(Fault *fault, int code, const char *format, ...) {
-    if (fault->code) return fault->code;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(fault->message, sizeof fault->message, format, arguments);
-    va_end(arguments);
-    for (char *at = fault->message; *at; at++)
-        if ((unsigned char)*at < ' ') *at = '?'; /* it quotes requests, and is going into a log */
-    return fault->code = code;
-}
+_Static_assert((int)FAULT_BAD_FILE == PYFMRT_BAD_FILE && (int)FAULT_CANNOT_READ == PYFMRT_CANNOT_READ &&
+                   (int)FAULT_NO_MEMORY == PYFMRT_NO_MEMORY,
+               "the reader's codes are the library's");
 
 static inline int replace_pointer(void **place, void *expected, void *value) {
     return __atomic_compare_exchange_n(place, &expected, value, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);

@@ -10,6 +10,7 @@ cdef struct Encoded:  # candidates for one schema
 cdef struct Prepared:
     int64_t model  # its serial
     int64_t count
+    bint is_numbered
     int64_t* starts
     pyfmrt_value* values
     char* texts
@@ -33,7 +34,7 @@ cdef void _free_encoded(Encoded* encoded) noexcept nogil:
 
 cdef inline uint64_t _signature_of(const Version* version) noexcept nogil:
     cdef const Schema* schema = schema_of(version)
-    return schema.signatures[schema.count] + version.count
+    return schema.signatures[schema.count] + version.count + 2 * schema.id_count
 
 
 cdef int _fill_encoded(Encoded* encoded, const Prepared* prepared, Encoder* encoder) noexcept nogil:
@@ -61,7 +62,8 @@ cdef int _fill_encoded(Encoded* encoded, const Prepared* prepared, Encoder* enco
         encoded.starts[row + 1] = size
     for role in range(0 if fault.code else encoder.version.count):
         refused = open_candidates(
-            &encoded.sets[role], encoded.entries, encoded.starts, prepared.count, schema_of(encoder.version).count, True
+            &encoded.sets[role], encoded.entries, encoded.starts, prepared.count, schema_of(encoder.version).count,
+            not prepared.is_numbered,
         )
         if refused:
             return out_of_memory(fault, refused)
@@ -114,7 +116,10 @@ cdef int _copy_values(
     cdef int64_t first = starts[0] if count else 0, total = starts[count] - first if count else 0
     if values == NULL and total:
         return fail(fault, PYFMRT_BAD_ARGUMENT, "pyfmrt_prepare needs the values")
+    prepared.is_numbered = total and values[first].field <= PYFMRT_NUMBERED(0)
     for i in range(first, first + total):
+        if prepared.is_numbered != (values[i].field <= PYFMRT_NUMBERED(0)):
+            return refuse_mixed(fault)
         if values[i].text != NULL and values[i].size >> 31:
             return fail(fault, PYFMRT_BAD_ARGUMENT, "a value's size is %zu bytes", values[i].size)
         size += 0 if values[i].text == NULL else values[i].size
@@ -134,12 +139,32 @@ cdef int _copy_values(
     return 0
 
 
+cdef int _make_room_ahead(const Encoder* encoder, uint32_t own, const CandidateSet* ads) noexcept nogil:
+    """So that auctions allocate nothing. A slot that is busy now gets its room when an auction first has it."""
+    cdef const Version* version = encoder.version
+    cdef int64_t refused, count = min(ads.count, <int64_t>ROUND_ENTRIES)
+    cdef ThreadSpace* space
+    cdef uint32_t slot
+    for slot in range(encoder.model.homes):
+        if slot != own and not claim(encoder.model, version, slot):
+            continue
+        space = &version.spaces.of_slot[slot]
+        refused = make_auction_room(&version.scorers[0].view, ads, count, ORDINARY_ROW, True, &space.work)
+        reserve_entries(space, ORDINARY_ROW + count, encoder.fault)
+        if slot != own:
+            leave(encoder.model, slot)
+        if refused:
+            return out_of_memory(encoder.fault, refused)
+    return encoder.fault.code
+
+
 cdef public int prepare "pyfmrt_prepare"(
     pyfmrt_model* opened, const pyfmrt_value* values, const size_t* starts, size_t count,
     pyfmrt_candidates** candidates, pyfmrt_error* error,
 ) noexcept nogil:
     cdef Model* model = <Model*>opened
     cdef Version* version
+    cdef Encoded* encoded
     cdef Encoder encoder
     cdef uint32_t slot
     cdef Fault fault
@@ -156,7 +181,9 @@ cdef public int prepare "pyfmrt_prepare"(
     if not _copy_values(prepared, values, starts, &fault):
         version = enter(model, &slot)
         encoder = encoder_in(model, version, slot, &fault)
-        _encoded_for(prepared, &encoder)
+        encoded = _encoded_for(prepared, &encoder)
+        if encoded != NULL:
+            _make_room_ahead(&encoder, slot, &encoded.sets[0])
         leave(model, slot)
     if fault.code:
         free_candidates(<pyfmrt_candidates*>prepared)
@@ -166,7 +193,7 @@ cdef public int prepare "pyfmrt_prepare"(
 
 
 cdef int64_t _score_with_both(
-    const Version* version, Encoded* encoded, Auction auction, RowBuffers* work
+    const Version* version, Encoded* encoded, Auction auction, double* raw, RowBuffers* work
 ) noexcept nogil:
     """After a switch's cut-over: the link is applied to the weighted sum of two raw scores."""
     cdef double* scores = auction.scores
@@ -174,9 +201,6 @@ cdef int64_t _score_with_both(
     cdef ModelView view
     cdef int64_t i, role, refused = 0
     unlinked.link, unlinked.offset, unlinked.low, unlinked.high = IDENTITY, 0, -INFINITY, INFINITY
-    cdef double* raw = <double*>malloc(2 * auction.count * sizeof(double))
-    if raw == NULL:
-        return 2 * auction.count * sizeof(double)
     for role in range(2):
         view, auction.scores = version.scorers[role].view, raw + role * auction.count
         view.rules = &unlinked
@@ -185,7 +209,6 @@ cdef int64_t _score_with_both(
         scores[i] = output(
             &version.scorers[0].rules, version.share * raw[i] + (1 - version.share) * raw[auction.count + i], False
         )
-    free(raw)
     return refused
 
 
@@ -194,6 +217,7 @@ cdef int _run_auction(
 ) noexcept nogil:
     cdef const Version* version = encoder.version
     cdef Encoded* encoded = _encoded_for(prepared, encoder)
+    cdef ThreadSpace* space = encoder.space
     cdef int role = version.share == 0
     cdef int64_t refused
     if encoded == NULL:
@@ -201,11 +225,14 @@ cdef int _run_auction(
     cdef RowRole given = WHOLE_ROW if encoded.sets[0].size == 0 and auction.count else CONTEXT
     if encode(encoder, context, count, given) or auction.count == 0:
         return encoder.fault.code
-    auction.context, auction.context_size = encoder.space.entries, encoder.size
-    if 0 < version.share < 1:
-        refused = _score_with_both(version, encoded, auction, &encoder.space.work)
+    cdef bint uses_both = 0 < version.share < 1  # then two raw scores for each candidate follow the context's entries
+    if uses_both and reserve_entries(space, encoder.size + auction.count, encoder.fault):
+        return encoder.fault.code
+    auction.context, auction.context_size, auction.named = space.entries, encoder.size, not encoder.is_numbered
+    if uses_both:
+        refused = _score_with_both(version, encoded, auction, <double*>(space.entries + encoder.size), &space.work)
     else:
-        refused = score_auction(&version.scorers[role].view, &encoded.sets[role], &auction, &encoder.space.work)
+        refused = score_auction(&version.scorers[role].view, &encoded.sets[role], &auction, &space.work)
     return out_of_memory(encoder.fault, refused) if refused else 0
 
 

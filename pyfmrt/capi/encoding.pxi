@@ -1,4 +1,4 @@
-# A caller's values to entries: what rows/_codec.pyx does for a dict.
+# A caller's values to entries. rows/_codec.pyx walks a dict, and this an array, with the same steps for each value.
 
 cdef enum RowRole:
     WHOLE_ROW
@@ -11,6 +11,7 @@ cdef struct Encoder:
     ThreadSpace* space
     Fault* fault
     int64_t size  # of the row in space.entries
+    bint is_numbered
 
 
 cdef int reserve_entries(ThreadSpace* space, int64_t count, Fault* fault) noexcept nogil:
@@ -33,6 +34,8 @@ cdef inline int32_t _number_for(const Version* version, int32_t handle) noexcept
 
 
 cdef int _refuse(const Encoder* encoder, int number, const char* reason) noexcept nogil:
+    if encoder.is_numbered:
+        return fail(encoder.fault, PYFMRT_BAD_VALUE, "field number %d: %s", number, reason)
     cdef const char* name = schema_of(encoder.version).names[number].text
     if name == NULL:
         name = ""
@@ -68,25 +71,19 @@ cdef int _too_many_tokens(Fault* fault) noexcept nogil:
 
 
 cdef int _add_items(Encoder* encoder, const Field* field, const pyfmrt_value* value, int64_t spare) noexcept nogil:
-    cdef Items items = items_of(field, value.text, value.size)
-    cdef const char* text = NULL
-    cdef int64_t size = next_item(&items, &text), first = encoder.size
-    cdef TokenStatus status
-    cdef Entry* entry
-    cdef bint any_given = False
-    while size >= 0:
+    cdef Split split = split_of(field, value.text, value.size)
+    cdef int64_t first = encoder.size
+    cdef int added = 0
+    while added >= 0:
+        encoder.size += added
         if encoder.size > MAX_TOKENS:
             return _too_many_tokens(encoder.fault)
         if reserve_entries(encoder.space, encoder.size + 1 + spare, encoder.fault):
             return encoder.fault.code
-        entry = &encoder.space.entries[encoder.size]
-        status = from_text(field, text, size, entry)
-        if status != TOKEN and status != MISSING:
-            return _refuse_value(encoder, field.number, status, text, size, 0)
-        any_given |= status == TOKEN
-        encoder.size += as_item(field, status, entry) == TOKEN
-        size = next_item(&items, &text)
-    encoder.size = encoder.size if any_given else first
+        added = next_entry(&split, field, c'.', &encoder.space.entries[encoder.size])
+    if split.size >= 0:
+        return _refuse_value(encoder, field.number, split.status, split.text, split.size, 0)
+    encoder.size = encoder.size if split.any_given else first
     return 0
 
 
@@ -211,6 +208,42 @@ cdef bint _names_field(const Version* version, const pyfmrt_value* values, int64
     return False
 
 
+cdef int refuse_mixed(Fault* fault) noexcept nogil:
+    return fail(fault, PYFMRT_BAD_ARGUMENT, "give every field from pyfmrt_field, or every one by PYFMRT_NUMBERED")
+
+
+cdef int _encode_numbered(Encoder* encoder, const pyfmrt_value* values, int64_t count) noexcept nogil:
+    cdef const Schema* schema = schema_of(encoder.version)
+    cdef const pyfmrt_value* value
+    cdef TokenStatus status, weighed
+    cdef Entry id
+    cdef Field ids
+    cdef int64_t i
+    cdef int position
+    if schema.count and not schema.id_count and encoder.version.scorers[0].policy != ADD:
+        return fail(encoder.fault, PYFMRT_BAD_VALUE, "numbered rows address id fields, and this model has none")
+    memset(&ids, 0, sizeof(Field))
+    ids.kind, encoder.size = ID, 0
+    for i in range(count):
+        value = &values[i]
+        if value.field > PYFMRT_NUMBERED(0):
+            return refuse_mixed(encoder.fault)
+        if value.text != NULL and value.size >> 31:
+            return fail(encoder.fault, PYFMRT_BAD_ARGUMENT, "a value's size is %zu bytes", value.size)
+        position, weighed = PYFMRT_NUMBERED(0) - value.field, check_value(value.weight)
+        status = from_text(&ids, value.text, value.size, &id) if value.text else from_float(&ids, value.number, &id)
+        if status != TOKEN:
+            status = NOT_AN_ID if status == MISSING else status
+            return _refuse_value(encoder, position, status, value.text, value.size, value.number)
+        if weighed != TOKEN and weighed != MISSING:
+            return _refuse_value(encoder, position, weighed, NULL, 0, value.weight)
+        encoder.size += weighed == TOKEN and numbered_entry(
+            schema.id_fields, schema.id_count, position, id.key, value.weight, schema.compresses,
+            &encoder.space.entries[encoder.size],
+        )
+    return 0
+
+
 cdef int _check_unknown(Encoder* encoder, const pyfmrt_value* values, int64_t count, bint is_whole) noexcept nogil:
     """Applies `on_unknown_field`, and like engine/requests.py refuses names that show a mistake."""
     cdef const Version* version = encoder.version
@@ -225,6 +258,8 @@ cdef int _check_unknown(Encoder* encoder, const pyfmrt_value* values, int64_t co
     for i in range(count):
         if _number_for(version, values[i].field) != UNKNOWN or values[i].field == checked >= 0:
             continue
+        if values[i].field <= PYFMRT_NUMBERED(0):
+            return refuse_mixed(encoder.fault)
         if <uint32_t>values[i].field >= load_u32(&encoder.model.name_count):
             return fail(encoder.fault, PYFMRT_BAD_ARGUMENT, "pyfmrt_field has given no field %d", values[i].field)
         name, checked = &encoder.model.names[values[i].field], values[i].field
@@ -258,6 +293,9 @@ cdef int encode(Encoder* encoder, const pyfmrt_value* values, size_t count, RowR
         return _too_many_tokens(encoder.fault)
     if reserve_entries(encoder.space, count + 1, encoder.fault):
         return encoder.fault.code
+    encoder.is_numbered = count and values[0].field <= PYFMRT_NUMBERED(0)
+    if encoder.is_numbered:
+        return _encode_numbered(encoder, values, count)
     cdef Entry* entries = encoder.space.entries
     for i in range(<int64_t>count):
         value = &values[i]
@@ -285,6 +323,6 @@ cdef int encode(Encoder* encoder, const pyfmrt_value* values, size_t count, RowR
         if schema.has_lists and _rewrite_lists(encoder, marks_absent):
             return encoder.fault.code
     for i in range(encoder.size if schema.compresses else 0):
-        encoder.space.entries[i].value = _compressed(encoder.space.entries[i].value)
+        encoder.space.entries[i].value = compressed(encoder.space.entries[i].value)
     sort_entries(encoder.space.entries, encoder.size)
     return _too_many_tokens(encoder.fault) if encoder.size > MAX_TOKENS else 0

@@ -19,12 +19,9 @@ cdef extern from "capi/pyfmrt.h" nogil:
         PYFMRT_BAD_FILE
         PYFMRT_CANNOT_READ
         PYFMRT_NO_MEMORY
+    int32_t PYFMRT_NUMBERED(int32_t field)
 
 cdef extern from "capi/_system.h" nogil:
-    ctypedef struct Fault:
-        int code
-        char message[256]
-    int fail(Fault* fault, int code, const char* format, ...)
     bint replace_pointer(void** place, void* expected, void* value)
     int64_t next_serial()
     int64_t modified_at(const struct_stat* status)
@@ -86,27 +83,6 @@ cdef enum:  # as in limits.py
     MAX_TOKENS = 1_000_000
     MAX_IDS = 150_000_000
     MAX_UNITS = 4_096
-
-
-cdef int out_of_memory(Fault* fault, int64_t size) noexcept nogil:
-    return fail(fault, PYFMRT_NO_MEMORY, "out of memory: %lld bytes more are needed", <long long>size)
-
-
-cdef void* zeroed(int64_t count, int64_t size, Fault* fault) noexcept nogil:
-    """With one element to spare, so that a count of 0 is no special case."""
-    cdef void* memory = calloc(count + 1, size)
-    if memory == NULL:
-        out_of_memory(fault, (count + 1) * size)
-    return memory
-
-
-cdef void* zeroed_pages(int64_t size, Fault* fault) noexcept nogil:
-    cdef void* memory = map_pages(size)
-    if memory == NULL:
-        out_of_memory(fault, size)
-    else:
-        use_huge_pages(memory, size, True)
-    return memory
 
 
 cdef inline int report(const Fault* fault, pyfmrt_error* error) noexcept nogil:

@@ -10,8 +10,6 @@ cdef struct Scorer:  # one model at one version. `view` points into it, so it ne
     int64_t features
     Store store
     Network network
-    int base_chunks  # the snapshot's, which the patch's follow
-    Patch* patch
 
 cdef struct Tables:  # what initialisation would have set up, in the package
     Kernels kernels
@@ -88,14 +86,6 @@ cdef inline bint _is_given(Value parent, const char* name, int version) noexcept
     return version > 1 or member(parent, name).type != NOTHING
 
 
-cdef bint are_finite(const float* numbers, int64_t count) noexcept nogil:
-    cdef uint32_t carries = 0
-    cdef int64_t i
-    for i in range(count):  # only an exponent of all ones carries into the sign
-        carries |= ((<const uint32_t*>numbers)[i] & 0x7F800000U) + 0x00800000U
-    return not carries >> 31
-
-
 cdef void _plan_network(Network* network, Value stored, int version, Fault* fault) noexcept nogil:
     """As Plan does in table/network.py."""
     cdef Value hidden = typed_in(stored, "hidden", ARRAY, fault), units = first_in(hidden)
@@ -138,8 +128,9 @@ cdef int _read_network(Scorer* scorer, Value plan, Value stored, int version, Fa
     if network.weights == NULL:
         return fault.code
     memcpy(network.weights, weights.data, weights.count)
-    if not are_finite(network.weights, network.room):
-        return fail(fault, PYFMRT_BAD_FILE, "its network holds numbers that no model can have")
+    cdef Part numbers = Part(first=<char*>network.weights, rows=1, stride=0, numbers=network.room, storage=FLOAT32)
+    if check_numbers(numbers, -FLT_MAX, "network weights", fault):
+        return fault.code
     scorer.store.network = network
     scorer.view.shape.units, scorer.view.shape.inputs = network.units, scorer.schema.count
     return 0
@@ -175,7 +166,8 @@ cdef int read_header(Scorer* scorer, Value header, int version, const Tables* ta
     if _is_given(settings, "on_unknown_field", version):
         scorer.policy = _policy_named(member(settings, "on_unknown_field"), fault)
     store.k, store.storage = (scorer.k + 3) & -4, _storage_named(member(header, "dtype"))
-    store.read_only, store.serial = True, next_serial()
+    store.chunks = <Chunk*>zeroed(MAX_CHUNKS, sizeof(Chunk), fault)  # the spare one is for bad slots
+    store.serial = next_serial()
     store.totals.bias = number_in(totals, "bias", -3.4028234663852886e38, 3.4028234663852886e38, fault)
     store.totals.pair_scale = number_in(totals, "pair_scale", 0, 1e30, fault)
     if store.storage < 0:

@@ -4,7 +4,6 @@
 # no slot holds it. The slot's number also gives the call its working memory, so scoring locks and allocates nothing.
 
 cdef enum:
-    SLOTS = 1024
     SLOT_STEP = 16  # pointers, so that each slot has cache lines of its own
     ORDINARY_ROW = 256  # tokens, for which working memory is made ahead
     MAX_HANDLES = 1 << 17
@@ -51,6 +50,11 @@ cdef inline Version* enter(Model* model, uint32_t* slot) noexcept nogil:
             return <Version*>version
         else:
             leave(model, number)
+
+
+cdef inline bint claim(Model* model, const Version* version, uint32_t slot) noexcept nogil:
+    """A further slot, if it is free, for a caller who has entered this version."""
+    return replace_pointer(_slot(model, slot), NULL, <void*>version)
 
 
 cdef inline void leave(Model* model, uint32_t slot) noexcept nogil:
@@ -119,20 +123,33 @@ cdef int _bind(Model* model, Version* version, Fault* fault) noexcept nogil:
     return 0
 
 
+cdef int _give_spaces(Model* model, Version* version, Fault* fault) noexcept nogil:
+    """A slot has one call at a time, whatever its version. So memory that calls have grown can serve on."""
+    cdef const Version* old = <Version*>load_pointer(&model.current)
+    cdef const Shape* shape = &version.scorers[0].view.shape
+    cdef uint32_t slot
+    cdef int64_t refused
+    if old != NULL and memcmp(shape, &old.scorers[0].view.shape, sizeof(Shape)) == 0:
+        version.spaces = <Spaces*>old.spaces
+        version.spaces.users += 1
+        return 0
+    version.spaces = <Spaces*>zeroed(0, sizeof(Spaces), fault)
+    if version.spaces == NULL:
+        return fault.code
+    version.spaces.users = 1
+    for slot in range(model.homes):
+        refused = make_room(&version.spaces.of_slot[slot].work, shape, ORDINARY_ROW)
+        if refused:
+            return out_of_memory(fault, refused)
+        if reserve_entries(&version.spaces.of_slot[slot], 2 * ORDINARY_ROW, fault):
+            break
+    return fault.code
+
+
 cdef int _serve(Model* model, Version* version, Fault* fault) noexcept nogil:
     """Takes the version over, and frees it on failure."""
-    cdef ThreadSpace* space
-    cdef uint32_t _, slot
-    cdef int64_t refused
-    version.spaces = <ThreadSpace*>zeroed(SLOTS, sizeof(ThreadSpace), fault)
-    for slot in range(0 if fault.code else model.homes):
-        space = &version.spaces[slot]
-        refused = make_room(&space.work, &version.scorers[0].view.shape, ORDINARY_ROW)
-        if refused:
-            out_of_memory(fault, refused)
-        if fault.code or reserve_entries(space, 2 * ORDINARY_ROW, fault):
-            break
-    if not fault.code:
+    cdef uint32_t _
+    if not _give_spaces(model, version, fault):
         pthread_mutex_lock(&model.naming)
         _bind(model, version, fault)
         pthread_mutex_unlock(&model.naming)

@@ -29,6 +29,11 @@ typedef struct {
     double number;    /* NaN is a missing value */
 } pyfmrt_value;
 
+/* For the rows of libffm, libFM and xLearn, whose fields have numbers. Their `field:id:value` is
+ * {PYFMRT_NUMBERED(field), value, NULL, 0, id}, and `id:value` has the field 0. An id may also be text. A row is
+ * numbered throughout or not at all. In an auction, a numbered candidate's values join the context's, and hide none. */
+#define PYFMRT_NUMBERED(field) ((int32_t)(field) < 0 || (int32_t)(field) == INT32_MAX ? -1 : -2 - (int32_t)(field))
+
 /* What the calls return. */
 enum {
     PYFMRT_OK = 0,

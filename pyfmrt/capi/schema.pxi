@@ -16,6 +16,9 @@ cdef struct Schema:
     Field* fields
     Listing* listings
     Name* names  # a removed field has no text
+    uint8_t* live  # whether each has not been removed
+    uint16_t* id_fields  # what a numbered row's positions stand for
+    int id_count
     uint64_t* signatures  # of the first 0, 1, 2... fields: equal where rows are encoded alike
     bint has_lists
     bint compresses
@@ -174,6 +177,8 @@ cdef int read_schema(Schema* schema, Value header, int version, const uint8_t* s
     schema.fields = <Field*>zeroed(fields.count, sizeof(Field), fault)
     schema.listings = <Listing*>zeroed(fields.count, sizeof(Listing), fault)
     schema.names = <Name*>zeroed(fields.count, sizeof(Name), fault)
+    schema.live = <uint8_t*>zeroed(fields.count, 1, fault)
+    schema.id_fields = <uint16_t*>zeroed(fields.count, sizeof(uint16_t), fault)
     schema.signatures = <uint64_t*>zeroed(fields.count, sizeof(uint64_t), fault)
     if fault.code:
         return fault.code
@@ -184,7 +189,7 @@ cdef int read_schema(Schema* schema, Value header, int version, const uint8_t* s
             schema.names[i] = new_name(name.data, name.count, fault)
         elif name.type != NIL:
             return wrong(fault, "name")
-        field.number, field.seed = i, schema.names[i].key
+        field.number, field.seed, schema.live[i] = i, schema.names[i].key, name.type == TEXT
         if not _read_kind(field, &schema.listings[i], stored, fields, fault):
             return fail(fault, PYFMRT_BAD_FILE, "this library knows no kind of field \"%.*s\"", shown(kind), kind.data)
         if field.kind == BINNED:
@@ -193,6 +198,9 @@ cdef int read_schema(Schema* schema, Value header, int version, const uint8_t* s
             return fault.code
         if field.kind == BINNED:
             open_binned(field, small_bins, field.bin_keys)
+        if is_text(kind, "id"):
+            schema.id_fields[schema.id_count] = i if schema.live[i] else NO_FIELD
+            schema.id_count += 1
         schema.has_lists |= schema.listings[i].role != PLAIN
         stored = following(stored)
     if version == 1:
@@ -213,11 +221,18 @@ cdef int read_unscored(Schema* schema, Value listed, Fault* fault) noexcept nogi
     if listed.count > MAX_FIELDS:
         return wrong(fault, "switch")
     schema.unscored = <Name*>zeroed(listed.count, sizeof(Name), fault)
+    cdef void* grown = realloc(schema.id_fields, (schema.id_count + listed.count + 1) * sizeof(uint16_t))
+    if grown == NULL:
+        return out_of_memory(fault, listed.count * sizeof(uint16_t))
+    schema.id_fields = <uint16_t*>grown
     schema.unscored_count = 0 if fault.code else listed.count
     for i in range(schema.unscored_count):
         name = member(stored, "name") if stored.type == MAP else stored
         if name.type != TEXT:
             return wrong(fault, "switch")
+        if is_text(member(stored, "kind"), "id"):
+            schema.id_fields[schema.id_count] = NO_FIELD
+            schema.id_count += 1
         schema.unscored[i], stored = new_name(name.data, name.count, fault), following(stored)
     return fault.code
 
@@ -233,5 +248,7 @@ cdef void close_schema(Schema* schema) noexcept nogil:
     free(schema.fields)
     free(schema.listings)
     free(schema.names)
+    free(schema.live)
+    free(schema.id_fields)
     free(schema.signatures)
     free(schema.unscored)

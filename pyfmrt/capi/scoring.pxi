@@ -5,7 +5,9 @@ cdef inline double share_of(const Version* version, int role) noexcept nogil:
 
 
 cdef inline Encoder encoder_in(Model* model, const Version* version, uint32_t slot, Fault* fault) noexcept nogil:
-    return Encoder(model=model, version=version, space=&version.spaces[slot], fault=fault, size=0)
+    return Encoder(
+        model=model, version=version, space=&version.spaces.of_slot[slot], fault=fault, size=0, is_numbered=False
+    )
 
 
 cdef int _score_encoded(const Encoder* encoder, double* score) noexcept nogil:

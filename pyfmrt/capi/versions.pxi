@@ -1,10 +1,17 @@
 # A version is all that one score reads: a model, or a switch's one or two. It is built from a snapshot or a delta.
 
+cdef enum:
+    SLOTS = 1024  # calls that can be under way at once
+
 cdef struct ThreadSpace:  # memory for one call at a time
     RowBuffers work
     Entry* entries
     int64_t capacity
     char _gap[64]
+
+cdef struct Spaces:  # shared by successive versions of one shape
+    int64_t users
+    ThreadSpace of_slot[SLOTS]
 
 cdef struct Version:
     uint64_t number
@@ -19,8 +26,21 @@ cdef struct Version:
     # The rest is set when it comes to serve.
     int32_t* field_of  # for each handle below `handles`, its field's number, or UNKNOWN or UNSCORED
     uint32_t handles
-    ThreadSpace* spaces  # one for each of the model's slots
+    Spaces* spaces
     Version* next_retired
+
+
+cdef void _release_spaces(Spaces* spaces) noexcept nogil:
+    cdef int i
+    if spaces == NULL:
+        return
+    spaces.users -= 1
+    if spaces.users == 0:
+        for i in range(SLOTS):
+            free(spaces.of_slot[i].work.area)
+            free(spaces.of_slot[i].work.auction_area)
+            free(spaces.of_slot[i].entries)
+        free(spaces)
 
 
 cdef void free_version(Version* version) noexcept nogil:
@@ -29,11 +49,8 @@ cdef void free_version(Version* version) noexcept nogil:
         return
     for i in range(2):
         close_scorer(&version.scorers[i])
-    for i in range(0 if version.spaces == NULL else SLOTS):
-        free(version.spaces[i].work.area)
-        free(version.spaces[i].entries)
     release_file(version.snapshot)
-    free(version.spaces)
+    _release_spaces(version.spaces)
     free(version.field_of)
     free(version)
 
@@ -48,10 +65,10 @@ cdef inline const char* _prefix(const Version* version, int role) noexcept nogil
 
 cdef Value _part_for(const Version* version, const File* file, int role) noexcept nogil:
     if not version.is_switch:
-        return file.header
+        return file.frame.header
     if role == 0:
-        return member(member(file.header, "models"), "old")
-    return member(member(file.header, "models"), "new")
+        return member(member(file.frame.header, "models"), "old")
+    return member(member(file.frame.header, "models"), "new")
 
 
 cdef double _share_of_old(Value switch, uint64_t seed, Fault* fault) noexcept nogil:
@@ -68,7 +85,7 @@ cdef double _share_of_old(Value switch, uint64_t seed, Fault* fault) noexcept no
 
 
 cdef int _read_headers(Version* version, const File* file, const Tables* tables, Fault* fault) noexcept nogil:
-    cdef Value header, switch = member(file.header, "switch"), phase = member(switch, "phase")
+    cdef Value header, switch = member(file.frame.header, "switch"), phase = member(switch, "phase")
     cdef Scorer* old = &version.scorers[0]
     cdef int role
     version.checksum, version.modified, version.share = file.checksum, file.modified, 1
@@ -79,7 +96,7 @@ cdef int _read_headers(Version* version, const File* file, const Tables* tables,
         header = _part_for(version, file, role)
         if not version.is_snapshot:
             header = member(header, "model")
-        if read_header(&version.scorers[role], header, file.version, tables, fault):
+        if read_header(&version.scorers[role], header, file.frame.version, tables, fault):
             return fault.code
     if version.count == 2:
         if not (continues(old, &version.scorers[1]) and continues(&version.scorers[1], old)):
@@ -92,11 +109,11 @@ cdef int _read_headers(Version* version, const File* file, const Tables* tables,
 
 
 cdef int _fill_from_snapshot(Version* version, File* file, const Tables* tables, Fault* fault) noexcept nogil:
-    cdef Value required = member(file.header, "requires")
+    cdef Value required = member(file.frame.header, "requires")
     cdef int role
-    if member(file.header, "delta_version").type != NOTHING:
+    if member(file.frame.header, "delta_version").type != NOTHING:
         return fail(fault, PYFMRT_BAD_FILE, "it is a delta of a feed: open the feed's folder")
-    if member(file.header, "switch").type == MAP:
+    if member(file.frame.header, "switch").type == MAP:
         if required.type != ARRAY or not is_text(first_in(required), "switch"):
             return wrong(fault, "requires")
         if required.count > 1:
@@ -111,32 +128,29 @@ cdef int _fill_from_snapshot(Version* version, File* file, const Tables* tables,
 
 
 cdef int _fill_from_delta(
-    Version* version, const File* file, Version* parent, const Tables* tables, Fault* fault
+    Version* version, const File* file, const Version* parent, const Tables* tables, Fault* fault
 ) noexcept nogil:
-    cdef Changes changes[2]
+    cdef uint64_t lineage[2]
+    cdef Value stored
     cdef Scorer* scorer
     cdef int role
-    whole_in(file.header, "delta_version", 1, 1, fault)
-    cdef Rows lineage = rows_of(file, "", "lineage", 2, 8, 0, fault)
-    if fault.code or _read_headers(version, file, tables, fault):
+    whole_in(file.frame.header, "delta_version", 1, 1, fault)
+    if read_lineage(&file.frame, lineage, fault) or _read_headers(version, file, tables, fault):
         return fault.code
-    if next_key(&lineage) != version.number or next_key(&lineage) != parent.checksum:
+    if lineage[0] != version.number or lineage[1] != parent.checksum:
         return fail(fault, PYFMRT_BAD_FILE, "it does not follow from the version before it")
     if version.is_switch != parent.is_switch or version.count != parent.count:
         return fail(fault, PYFMRT_BAD_FILE, "its models are not those of its snapshot")
-    version.snapshot = parent.snapshot
+    version.snapshot = <File*>parent.snapshot
     version.snapshot.users += 1
     for role in range(version.count):
         scorer = &version.scorers[role]
         if not continues(scorer, &parent.scorers[role]):
             return fail(fault, PYFMRT_BAD_FILE, "its settings or fields do not fit its snapshot")
-        if read_changes(&changes[role], scorer, file, _prefix(version, role), _part_for(version, file, role), fault):
-            return fault.code
-        if lay_over(scorer, &parent.scorers[role], &changes[role], parent.spaces == NULL, fault):
-            return fault.code
-    for role in range(version.count):
-        apply_changes(&version.scorers[role], &parent.scorers[role], &changes[role])
-    return 0
+        stored = _part_for(version, file, role)
+        if read_patch(scorer, &parent.scorers[role], file, _prefix(version, role), stored, fault):
+            break
+    return fault.code
 
 
 cdef void blame(const char* path, const Fault* cause, Fault* fault) noexcept nogil:
@@ -145,9 +159,9 @@ cdef void blame(const char* path, const Fault* cause, Fault* fault) noexcept nog
 
 
 cdef Version* read_version(
-    const char* path, uint64_t number, Version* parent, const Tables* tables, Fault* fault
+    const char* path, uint64_t number, const Version* parent, const Tables* tables, Fault* fault
 ) noexcept nogil:
-    """From a delta if there is a parent. One that has never served can only be freed, once this has succeeded."""
+    """From a delta if there is a parent."""
     cdef Fault cause
     cause.code = 0
     cdef File* file = read_file(path, &cause)

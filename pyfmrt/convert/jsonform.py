@@ -18,6 +18,7 @@ from pyfmrt.convert.source import Source
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.settings import Settings
 from pyfmrt.storage import migration, modelfile
+from pyfmrt.storage._reader import Checker
 from pyfmrt.storage.header import CAPABILITIES, Header, check_requirements
 from pyfmrt.table import layout
 from pyfmrt.table.layout import Records
@@ -170,7 +171,8 @@ def _parsed(header: Header, items: list[Any]) -> list[Records]:
         if not assign(array, [item[name] for item in items]):
             for row, item in enumerate(items):
                 assign_named(f"key {item['key']}: {name}", array[row, ...], item[name])
-    return [features, *map(modelfile.check_numbers, tables)]
+    checker = Checker(header)
+    return [features, checker.weights(tables[0]), *map(checker.state, tables[1:])]
 
 
 def read(source: Source, options: Options) -> Contents:

@@ -12,8 +12,9 @@ from pyfmrt.convert.options import Options
 from pyfmrt.convert.source import FileArray, Source, scratch_file
 from pyfmrt.errors import ModelFileError
 from pyfmrt.model import Model, from_parts
-from pyfmrt.storage import container, modelfile
-from pyfmrt.storage.modelfile import ModelParts, index_buckets
+from pyfmrt.storage import modelfile
+from pyfmrt.storage._reader import Checker, index_buckets, is_container
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.storage.snapshot import ModelSnapshot
 from pyfmrt.table import layout
 from pyfmrt.table._snapshot import fill_index
@@ -22,7 +23,7 @@ from pyfmrt.util import files
 
 
 def recognises(source: Source) -> bool:
-    return container.is_container(source.start)
+    return is_container(source.start)
 
 
 def _runs(rows: NDArray[np.intp]) -> Iterator[tuple[int, NDArray[np.intp]]]:
@@ -40,6 +41,7 @@ def read(source: Source, options: Options) -> Contents:
         counters = header.settings.sighting_count if header.has_state else 0
         sightings = reader.rows("sightings", 0, counters).view(np.uint32)[:, 0] if counters else None
 
+    checker = Checker(header)
     order = np.argsort(keys) if (keys[1:] < keys[:-1]).any() else None
 
     def stored(array: str, record: np.dtype[np.void], piece: slice) -> layout.Bytes:
@@ -51,8 +53,9 @@ def read(source: Source, options: Options) -> Contents:
         return gathered
 
     def records(array: str, record: np.dtype[np.void], piece: slice) -> Records:
+        check = checker.weights if array == "weights" else checker.state
         with source.blamed():
-            return modelfile.check_numbers(stored(array, record, piece).view(record)[:, 0])
+            return check(stored(array, record, piece).view(record)[:, 0])
 
     if order is not None:
         keys, fields = keys[order], fields[order]

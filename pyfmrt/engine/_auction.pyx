@@ -6,7 +6,7 @@ from libc.stdlib cimport calloc, free, malloc, qsort
 from libc.string cimport memcpy, memset
 
 from pyfmrt.engine._candidate_set cimport Auction, Candidate, CandidateSet, row_at, size_of
-from pyfmrt.engine._deep_auction cimport score_with_network
+from pyfmrt.engine._deep_auction cimport network_bytes, score_with_network
 from pyfmrt.engine._forward cimport (
     ModelView, RowBuffers, Sums, fill_term, look_up, make_room, output, raw_score, sums_of,
 )

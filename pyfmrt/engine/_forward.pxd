@@ -57,6 +57,8 @@ cdef struct RowBuffers:  # one thread's memory for one row
     int64_t capacity
     Shape shape
     void* area
+    char* auction_area  # it outlasts an auction, so that the next allocates nothing
+    int64_t auction_bytes
 
 
 @cython.final

@@ -43,6 +43,7 @@ cdef class Workspace:
 
     def __dealloc__(self):
         free(self.work.area)
+        free(self.work.auction_area)
 
 
 cdef inline void* _carve(char** at, int64_t size) noexcept nogil:
@@ -96,6 +97,7 @@ cdef int64_t make_room(RowBuffers* work, const Shape* shape, int64_t count) noex
     if fits and count <= work.capacity:
         return 0
     cdef RowBuffers grown
+    grown.auction_area, grown.auction_bytes = work.auction_area, work.auction_bytes
     grown.capacity = max(count + count // 2, work.capacity, 64)
     grown.shape = Shape(
         k=shape.k, columns=max(shape.columns, had.columns), storage=0, inputs=max(shape.inputs, had.inputs),

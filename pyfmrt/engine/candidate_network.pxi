@@ -38,21 +38,20 @@ cdef double _pairs_within_fields(const ModelView* view, RowBuffers* work) noexce
     return pairs
 
 
-cdef int64_t score_with_network(
+cdef int64_t network_bytes(const ModelView* view, const CandidateSet* ads, int64_t context_size) noexcept nogil:
+    """What `score_with_network` needs of work.auction_area."""
+    cdef int64_t floats = view.store.network.layers[0].width + 2 * view.shape.k
+    return floats * sizeof(float) + (2 * context_size + ads.longest) * sizeof(Entry)
+
+
+cdef void score_with_network(
     const ModelView* view, const CandidateSet* ads, const Auction* auction, RowBuffers* work
 ) noexcept nogil:
-    """Returns 0, or the bytes that it was refused."""
     cdef const Network* network = view.store.network
     cdef const Candidate* candidate
     cdef int64_t i, j, size, field, alone = 0, common = 0, k = view.shape.k, width = network.layers[0].width
-    cdef int64_t most = auction.context_size + ads.longest, floats = width + 2 * k
-    cdef int64_t needed = floats * sizeof(float) + (most + auction.context_size) * sizeof(Entry)
-    cdef int64_t refused = make_room(work, &view.shape, most)
-    if refused:
-        return refused
-    cdef float* projection = <float*>calloc(needed, 1)
-    if projection == NULL:
-        return needed
+    cdef int64_t most = auction.context_size + ads.longest
+    cdef float* projection = <float*>memset(work.auction_area, 0, (width + 2 * k) * sizeof(float))
     cdef float* context_total = projection + width
     cdef float* total = context_total + k
     cdef Entry* entries = <Entry*>(total + k)
@@ -79,5 +78,3 @@ cdef int64_t score_with_network(
         sums = _add_entries(view, entries, size, shared, total, work)
         sums.network = view.kernels.run_layers(network, linear_scale(view, sums.squares), buffers)
         auction.scores[i] = output(view.rules, raw_score(view, sums), False)
-    free(projection)
-    return 0

@@ -6,12 +6,34 @@ cdef struct Member:
     int64_t place  # in the auction
 
 
-cdef int64_t _score_group(
+cdef void _score_group(
     const ModelView* view, CandidateSet* ads, const Auction* auction, RowBuffers* work
 ) noexcept nogil:
     if view.shape.units:
-        return score_with_network(view, ads, auction, work)
-    return _score_in_rounds(view, ads, auction, work)
+        score_with_network(view, ads, auction, work)
+    else:
+        _score_in_rounds(view, ads, auction, work)
+
+
+cdef inline int64_t _grouping_bytes(int64_t count, int64_t context_size) noexcept nogil:
+    return (count * (sizeof(Member) + 16) + context_size * (sizeof(Entry) + 4) + 15) & -16
+
+
+cdef int64_t make_auction_room(
+    const ModelView* view, const CandidateSet* ads, int64_t count, int64_t context_size, bint grouped, RowBuffers* work
+) noexcept nogil:
+    """Returns 0, or the bytes that it was refused. A group's memory starts the area, and the grouping's ends it."""
+    cdef int64_t size, terms = _round_capacity(ads, count)
+    if view.shape.units:
+        size, terms = network_bytes(view, ads, context_size), context_size + ads.longest
+    else:
+        size, terms = _round_bytes(view, ads, terms), max(terms, context_size, _partner_rows(view, ads))
+    size = (size + 15 & -16) + (_grouping_bytes(count, context_size) if grouped else 0)
+    if size > work.auction_bytes:
+        free(work.auction_area)
+        work.auction_area = <char*>malloc(size)
+        work.auction_bytes = 0 if work.auction_area == NULL else size
+    return size if work.auction_area == NULL else make_room(work, &view.shape, terms)
 
 
 cdef int _by_hidden(const void* a, const void* b) noexcept nogil:
@@ -67,16 +89,18 @@ cdef int64_t score_auction(
     const ModelView* view, CandidateSet* ads, const Auction* auction, RowBuffers* work
 ) noexcept nogil:
     """Needs at least one candidate. The caller is a reader of the table."""
-    cdef int64_t i, field, first, stop = 0, fields = 0, refused = 0, count = auction.count
+    cdef int64_t i, field, first, stop = 0, fields = 0, count = auction.count
     cdef bint overlaps = False
     for i in range(auction.context_size if auction.named and ads.named else 0):
         overlaps |= ads.field_counts[auction.context[i].field] != 0
+    cdef int64_t refused = make_auction_room(view, ads, count, auction.context_size, overlaps, work)
+    if refused:
+        return refused
     if not overlaps:
-        return _score_group(view, ads, auction, work)
-    cdef int64_t size = count * (sizeof(Member) + 16) + auction.context_size * (sizeof(Entry) + 4)
-    cdef Member* members = <Member*>malloc(size)
-    if members == NULL:
-        return size
+        _score_group(view, ads, auction, work)
+        return 0
+    cdef char* end = work.auction_area + work.auction_bytes
+    cdef Member* members = <Member*>(end - _grouping_bytes(count, auction.context_size))
     cdef int64_t* select = <int64_t*>(members + count)
     cdef double* scores = <double*>(select + count)
     cdef Entry* kept = <Entry*>(scores + count)
@@ -88,14 +112,13 @@ cdef int64_t score_auction(
             contested[fields] = field
             fields += 1
     _sort_members(ads, auction, contested, fields, members)
-    while stop < count and not refused:
+    while stop < count:
         first = stop
         while stop < count and members[stop].hidden == members[first].hidden:
             select[stop - first] = row_at(auction, members[stop].place)
             stop += 1
         group.count, group.context_size = stop - first, _not_hidden(ads, auction, select[0], kept)
-        refused = _score_group(view, ads, &group, work)
-        for i in range(0 if refused else group.count):
+        _score_group(view, ads, &group, work)
+        for i in range(group.count):
             auction.scores[members[first + i].place] = scores[i]
-    free(members)
-    return refused
+    return 0

@@ -16,21 +16,28 @@ cdef struct Round:
     float* partners
 
 
-cdef int64_t _open_round(Round* memory, int64_t capacity, int64_t shared, int64_t partner_floats) noexcept nogil:
-    """Its one allocation starts at `terms`."""
-    cdef int64_t size = (
-        (capacity + 1) * (sizeof(Term) + sizeof(Entry) + sizeof(FeatureSums) + 4) + 4 * (shared + 1 + partner_floats)
+cdef inline int64_t _round_capacity(const CandidateSet* ads, int64_t count) noexcept nogil:
+    return max(min(count * ads.longest, ROUND_ENTRIES), ads.longest)
+
+
+cdef inline int _partner_rows(const ModelView* view, const CandidateSet* ads) noexcept nogil:
+    return max(ads.column_count, 1) if view.field_aware else 1
+
+
+cdef inline int64_t _round_bytes(const ModelView* view, const CandidateSet* ads, int64_t capacity) noexcept nogil:
+    return (
+        (capacity + 1) * (sizeof(Term) + sizeof(Entry) + sizeof(FeatureSums) + 8) + 64
+        + _partner_rows(view, ads) * partner_stride(&view.shape) * sizeof(float)
     )
-    memset(memory, 0, sizeof(Round))
-    memory.capacity, memory.shared, memory.terms = capacity, shared, <Term*>malloc(size + 64)
-    if memory.terms == NULL:
-        return size
+
+
+cdef void _open_round(Round* memory, char* area, int64_t capacity, int64_t shared) noexcept nogil:
+    memory.capacity, memory.shared, memory.count, memory.terms = capacity, shared, 0, <Term*>area
     memory.features = <Entry*>(memory.terms + capacity + 1)
     memory.sums = <FeatureSums*>(memory.features + capacity + 1)
     memory.feature_of = <int32_t*>(memory.sums + capacity + 1)
     memory.places = memory.feature_of + capacity + 1
     memory.partners = <float*>((<uint64_t>(memory.places + shared + 1) + 63) & ~<uint64_t>63)
-    return 0
 
 
 cdef int64_t _gather(const CandidateSet* ads, const Auction* auction, int64_t first, Round* round) noexcept nogil:
@@ -157,21 +164,14 @@ cdef Offers _offers_of(
     return offers
 
 
-cdef int64_t _score_in_rounds(
+cdef void _score_in_rounds(
     const ModelView* view, CandidateSet* ads, const Auction* auction, RowBuffers* work
 ) noexcept nogil:
     cdef bint whole = auction.select == NULL and ads.feature_count <= ROUND_ENTRIES  # then the set is its own round
-    cdef int64_t capacity = (
-        ads.feature_count if whole else max(min(auction.count * ads.longest, ROUND_ENTRIES), ads.longest)
-    )
-    cdef int rows = max(ads.column_count, 1) if view.field_aware else 1
+    cdef int64_t capacity = ads.feature_count if whole else _round_capacity(ads, auction.count)
+    cdef int rows = _partner_rows(view, ads)
     cdef Round round
-    cdef int64_t refused = make_room(work, &view.shape, max(capacity, ads.longest, auction.context_size, rows))
-    if refused:
-        return refused
-    refused = _open_round(&round, capacity, min(capacity, ads.feature_count), rows * partner_stride(&view.shape))
-    if refused:
-        return refused
+    _open_round(&round, work.auction_area, capacity, min(capacity, ads.feature_count))
     cdef uint32_t tag = _tag_for(ads, view.store)
     cdef Sums sums, shared = sums_of(view, auction.context, auction.context_size, work)
     cdef Offers offers = _offers_of(view, ads, rows, round.partners, work)
@@ -195,5 +195,3 @@ cdef int64_t _score_in_rounds(
             features += size_of(candidate)
     for i in range(auction.count):
         auction.scores[i] = output(view.rules, auction.scores[i], False)
-    free(round.terms)
-    return 0

@@ -204,7 +204,7 @@ cdef float _multiplier(object value) except? -1:
     return <float>number if status == TOKEN else 0
 
 
-include "compression.pxi"
+include "value_steps.pxi"
 
 
 cdef bint _is_sequence(object value) except -1:
@@ -360,27 +360,18 @@ cdef class Codec:
         self, const Field* field, const char* text, Py_ssize_t size, char mark, Batch batch
     ) except -1 nogil:
         """Text for a field with a splitter. `mark` is the decimal mark."""
-        cdef Items items = items_of(field, text, size)
-        cdef TokenStatus status
-        cdef Entry* entry
+        cdef Split split = split_of(field, text, size)
         cdef int64_t first = batch.size
-        cdef bint any_given = False
-        while True:
-            size = next_item(&items, &text)
-            if size < 0:
-                batch.size = batch.size if any_given else first
-                return 0
+        cdef int added = 0
+        while added >= 0:
+            batch.size += added
             batch.reserve(1)
-            entry = &batch.entries[batch.size]
-            if field.kind == CATEGORICAL:
-                status = from_text(field, text, size, entry)
-            else:
-                status = from_numeric_text(field, text, size, mark, entry)
-            if status != TOKEN and status != MISSING:
-                with gil:
-                    _refuse_item(self, field.number, text[:size], status)
-            any_given |= status == TOKEN
-            batch.size += as_item(field, status, entry) == TOKEN
+            added = next_entry(&split, field, mark, &batch.entries[batch.size])
+        if split.size >= 0:
+            with gil:
+                _refuse_item(self, field.number, split.text[:split.size], split.status)
+        batch.size = batch.size if split.any_given else first
+        return 0
 
     cdef int add_value(self, int number, object value, Batch batch) except -1:
         cdef int status
@@ -450,19 +441,13 @@ cdef class Codec:
 
     cdef int add_id(self, int64_t position, uint64_t key, float value, Batch batch) except -1 nogil:
         """One entry of a numbered row, in the id field at this position."""
-        cdef uint16_t field = NO_FIELD
         if position >= self._id_count:
             batch.note_stray(position)
-        else:
-            field = self._id_fields[position]
-            if field == NO_FIELD:
-                return 0
         if batch.size == batch.capacity:
             batch.reserve(1)
-        if self._compresses:
-            value = _compressed(value)
-        batch.entries[batch.size] = Entry(key=key, value=value, field=field, flags=RAW_ID)
-        batch.size += value != 0
+        batch.size += numbered_entry(
+            self._id_fields, self._id_count, position, key, value, self._compresses, &batch.entries[batch.size]
+        )
         return 0
 
     cdef int _add_numbered_item(self, object item, Batch batch) except -1:
@@ -558,7 +543,7 @@ cdef class Codec:
             self._lists.resolve(self.fields, batch, first)
         if self._compresses:
             for i in range(first, batch.size):
-                batch.entries[i].value = _compressed(batch.entries[i].value)
+                batch.entries[i].value = compressed(batch.entries[i].value)
         batch.sort_row(first)
         return batch.end_row()
 

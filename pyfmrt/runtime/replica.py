@@ -165,7 +165,7 @@ class Replica(ScoringCalls):
             "lag_versions": ahead[-1].version - (0 if current is None else current.number) if ahead else 0,
             "lag_seconds": max(now - ahead[0].modified, 0.0) if ahead else 0.0,
             "age_seconds": None if current is None else max(now - current.entry.modified, 0.0),
-            "overlay_features": 0 if current is None else sum(own.ids for own in current.overlays.values()),
+            "overlay_features": 0 if current is None else current.patched_ids,
             **({} if self._sink is None else self._sink.stats()),
             **self._faults.stats(),
         }

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pyfmrt.errors import ModelFileError, short_repr
+from pyfmrt.storage import _reader
 from pyfmrt.table.layout import RUNNING_STATE
 
-VERSION = 2  # of model files and deltas, and of the JSON form
+VERSION = _reader.VERSION  # of model files and deltas, and of the JSON form. It is set in frame.pxi
 
 _LEARNED = 1000.0
 _ADDED_STATE = 16  # bytes that version 2 added to the end of a state row. They read as zero

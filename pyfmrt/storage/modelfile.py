@@ -13,12 +13,13 @@ from pyfmrt.errors import InputError, ModelFileError, short_repr
 from pyfmrt.schema import Schema
 from pyfmrt.settings import Settings
 from pyfmrt.storage import container
+from pyfmrt.storage._reader import Checker, flat_table, index_buckets
 from pyfmrt.storage.container import Extent, Reader, chunk_rows
 from pyfmrt.storage.header import Header
 from pyfmrt.storage.mapping import Mappable
 from pyfmrt.table import layout
 from pyfmrt.table._table import Table
-from pyfmrt.table.layout import Records, piece_rows
+from pyfmrt.table.layout import piece_rows
 from pyfmrt.util import files
 
 
@@ -29,10 +30,6 @@ class ModelParts(NamedTuple):
     schema: Schema
     table: Table
     metadata: dict[str, Any]
-
-
-def index_buckets(features: int) -> int:
-    return features * 3 // 2 + 1
 
 
 def _records(header: Header) -> dict[str, np.dtype[np.void]]:
@@ -62,58 +59,20 @@ def write_arrays(file: BinaryIO, header: Header, pieces: Mapping[str, Iterable[l
 
 def read_features(reader: Reader, header: Header) -> tuple[NDArray[np.uint64], NDArray[np.uint16]]:
     """Each row's key and field, from the index."""
-    count = header.features
-    keys, fields, seen = np.zeros(count, np.uint64), np.zeros(count, np.uint32), np.zeros(count, bool)
-    used, step = 0, piece_rows(layout.BUCKET.itemsize)
-    for first in range(0, index_buckets(count), step):
-        buckets = reader.rows("index", first, step).view(layout.BUCKET)[:, 0]
-        buckets = buckets[buckets["mark"] != 0]
-        if (buckets["mark"] > count).any():
-            raise ModelFileError("its index points outside its weights")
-        rows = buckets["mark"] - 1
-        keys[rows], fields[rows], seen[rows] = buckets["key"], buckets["field"], True
-        used += len(rows)
-    by_key = header.dtype != "int8"
-    rising = keys if by_key else np.sort(keys)
-    if used != count or not seen.all() or (rising[1:] <= rising[:-1]).any():
-        raise ModelFileError("its index does not give each row one key" + ", in rising order" * by_key)
-    if not np.isin(fields, [*header.schema.numbers.values(), layout.NO_FIELD]).all():
-        raise ModelFileError("its index names a field that it does not have")
-    return keys, fields.astype(np.uint16)
+    return Checker(header).features(_in_memory(reader, "index"), header.features)
 
 
-def check_numbers(records: Records) -> Records:
-    """Refuses weights that are not finite, and optimiser state that a step could not divide by."""
-    for name in records.dtype.names or ():
-        numbers = records[name]
-        if numbers.dtype.kind != "f" or numbers.size == 0:
-            continue
-        low, high = numbers.min(), numbers.max()
-        least = (
-            1e-30
-            if name.endswith(("_sum", "_sums"))
-            else 0
-            if name.endswith(("_square", "_squares", "_reference", "_count"))
-            else low
-        )
-        if not (np.isfinite(low) and np.isfinite(high)) or low < least:
-            raise ModelFileError(f"it holds {name.replace('_', ' ')} from {low} to {high}, which no model can have")
-    return records
-
-
-def _check_padding(records: Records, k: int) -> None:
-    """Learning would spread a number there to the padding of other features, and of a network."""
-    if any(records[name][..., k:].any() for name in records.dtype.names or () if name in ("vectors", "vector_means")):
-        raise ModelFileError("its vectors' padding is not zero")
+def _in_memory(reader: Reader, name: str) -> layout.Bytes:
+    return reader.read_into(name, layout.page_memory(reader.arrays[name]["rows"] * reader.arrays[name]["row_bytes"]))
 
 
 def _checked_pieces(reader: Reader, header: Header, names: list[str]) -> Iterator[tuple[slice, list[layout.Bytes]]]:
-    records = _records(header)
+    records, checker = _records(header), Checker(header)
     step = piece_rows(records["weights"].itemsize)
     for first in range(0, header.features, step):
         arrays = [reader.rows(name, first, step) for name in names]
         for name, rows in zip(names, arrays, strict=True):
-            _check_padding(check_numbers(rows.view(records[name])[:, 0]), header.settings.k)
+            (checker.weights if name == "weights" else checker.state)(rows.view(records[name])[:, 0])
         yield slice(first, first + step), arrays
 
 
@@ -123,26 +82,23 @@ def _live_table(reader: Reader, header: Header) -> Table:
     for piece, (weights, state) in _checked_pieces(reader, header, ["weights", "state"]):
         table.adopt(keys[piece], fields[piece], header.settings.columns(header.schema), weights, state)
     if table.sightings is not None:
-        reader.read_into(reader.chunks_of("sightings")[0].start, table.sightings.view(np.uint8))
+        reader.read_into("sightings", table.sightings.view(np.uint8))
     return table
 
 
 def _flat_table(reader: Reader, header: Header, verify: bool) -> Table:
-    chunks = reader.chunks_of("index") + reader.chunks_of("weights")
+    names, stored, settings = ("index", "weights"), reader.arrays["weights"], header.settings
     if isinstance(reader.file, Mappable):
-        whole = np.frombuffer(reader.file.map(), np.uint8)
-        index, *rows = (whole[chunk.start : chunk.start + chunk.size] for chunk in chunks)
+        whole, chunk_step = np.frombuffer(reader.file.map(), np.uint8), stored["chunk_step"]
+        index, weights = (whole[reader.arrays[name]["start"] : reader.arrays[name]["end"]] for name in names)
     else:
-        index, *rows = (reader.read_into(chunk.start, layout.page_memory(chunk.size)) for chunk in chunks)
-    settings = header.settings
-    storage, step = layout.STORAGE_TYPES[header.dtype].number, extents_of(header)["weights"].chunk_rows
-    table = Table.flat(settings.padded_k, settings.columns(header.schema), storage, index, rows, step)
+        (index, weights), chunk_step = (_in_memory(reader, name) for name in names), 0
     if verify:
-        if not table.holds_in_order(read_features(reader, header)[0]):
-            raise ModelFileError("its index has keys where a search would not find them")
+        Checker(header).features(index, header.features)
         for _ in _checked_pieces(reader, header, ["weights"]):
             pass
-    return table
+    shape = settings.padded_k, settings.columns(header.schema), layout.STORAGE_TYPES[header.dtype].number
+    return flat_table(*shape, index, weights, header.features, stored["chunk_rows"], chunk_step)
 
 
 @contextlib.contextmanager

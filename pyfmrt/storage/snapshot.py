@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyfmrt.storage import modelfile
+from pyfmrt.storage._reader import flat_table, index_buckets
 from pyfmrt.storage.container import chunk_rows
 from pyfmrt.storage.header import Header, plain_metadata
-from pyfmrt.storage.modelfile import ModelParts, index_buckets
+from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.table import layout
 from pyfmrt.table._snapshot import TableSnapshot, fill_index
 from pyfmrt.table._table import Table
@@ -24,10 +25,6 @@ def _flat_index(keys: NDArray[np.uint64], fields: NDArray[np.uint16], buckets: i
     index = layout.page_memory(buckets * layout.BUCKET.itemsize)
     fill_index(keys, fields, index)
     return index
-
-
-def chunks_of(rows: Bytes, step: int) -> list[Bytes]:
-    return [rows[start : start + step].reshape(-1) for start in range(0, len(rows), step)]
 
 
 class ModelSnapshot:
@@ -172,6 +169,6 @@ class ModelSnapshot:
         for piece in self.pieces():
             rows[piece] = layout.as_bytes(self.weights(order[piece], dtype))
         storage, step, index = layout.STORAGE_TYPES[dtype].number, chunk_rows(row_bytes), self._index(order)
-        table = Table.flat(self.settings.padded_k, self.columns, storage, index, chunks_of(rows, step), step)
+        table = flat_table(self.settings.padded_k, self.columns, storage, index, rows.reshape(-1), len(rows), step)
         table.totals = self.totals
         return table

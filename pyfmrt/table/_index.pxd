@@ -4,7 +4,11 @@ from pyfmrt.util._platform cimport load_u32, load_u64
 
 
 cdef extern from *:
+    """
+    #define key_in(bucket) __atomic_load_n(&(bucket)->key, __ATOMIC_RELAXED) /* an empty one may be being filled */
+    """
     const uint32_t NO_SLOT "UINT32_MAX"
+    uint64_t key_in(const void* bucket) nogil
 
 cdef enum:
     DEPTH_BITS = 63  # directories and segments are 64-byte aligned, and their addresses carry a depth
@@ -98,7 +102,7 @@ cdef inline Bucket* search(Probe probe, uint64_t capacity, uint64_t key, uint32_
     cdef uint32_t mark
     while True:
         mark = load_u32(&probe.buckets[at].mark)
-        if probe.buckets[at].key == key and mark != 0 and mark != NO_SLOT:
+        if key_in(probe.buckets + at) == key and mark != 0 and mark != NO_SLOT:
             slot[0] = mark - 1
             return &probe.buckets[at]
         at = at + 1 if at + 1 < capacity else 0

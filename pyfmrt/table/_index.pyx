@@ -96,7 +96,7 @@ cdef void place(
     cdef uint64_t at = start_of(mix64(key), depth, capacity)
     while buckets[at].mark != 0:
         at = at + 1 if at + 1 < capacity else 0
-    buckets[at].key = key
+    store_u64(&buckets[at].key, key)
     buckets[at].field = field
     store_u32(&buckets[at].mark, slot + 1)
 

@@ -25,11 +25,3 @@ class TableSnapshot:
 def fill_index(
     keys: NDArray[np.uint64], fields: NDArray[np.uint16], index: NDArray[np.uint8], first: int = 0
 ) -> None: ...
-def extend_patch(
-    keys: NDArray[np.uint64],
-    fields: NDArray[np.uint16],
-    erased: bool,
-    index: NDArray[np.uint8],
-    superseded: NDArray[np.uint32],
-    first: int,
-) -> int: ...

@@ -7,12 +7,12 @@ it first changes it, and the snapshot, being a reader, keeps the old slot from r
 cimport cython
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
-from pyfmrt.table._index cimport NO_SLOT, Bucket, Probe, buckets_of, link_of, mix64, place, search, start_of
+from pyfmrt.table._index cimport NO_SLOT, Bucket, buckets_of, link_of, place
 from pyfmrt.table._table cimport (
-    CHUNK_BITS, DIRTY_MARKS, ERASED, GROUP_BITS, SlotInfo, Store, Table, Totals, chunk_of, copy_state, copy_weights,
+    CHUNK_BITS, DIRTY_MARKS, GROUP_BITS, SlotInfo, Store, Table, Totals, chunk_of, copy_state, copy_weights,
     feature_state_in, info_of, is_slot, patched_slot, recycle, state_of, state_stride, weight_stride, weights_of,
 )
-from pyfmrt.util._platform cimport add_ordered, load_u32, store_u32
+from pyfmrt.util._platform cimport add_ordered, load_u32
 from pyfmrt.util._sync cimport Pin, lock, pin, unlock, unpin
 
 import numpy as np
@@ -209,27 +209,3 @@ def fill_index(const uint64_t[::1] keys, const uint16_t[::1] fields, unsigned ch
     with nogil:
         for i in range(keys.shape[0]):
             place(<Bucket*>&index[0], capacity, 0, keys[i], first + i, fields[i])
-
-
-def extend_patch(
-    const uint64_t[::1] keys, const uint16_t[::1] fields, bint erased, unsigned char[::1] index,
-    uint32_t[::1] superseded, uint32_t first,
-) -> int:
-    """Points key i at row `first` + i of a patch, while others read it. Returns how many keys are new to the patch."""
-    cdef int64_t i, added = 0, capacity = index.shape[0] // sizeof(Bucket)
-    cdef Bucket* buckets = <Bucket*>&index[0]
-    cdef Bucket* bucket
-    cdef uint32_t row
-    if not first + keys.shape[0] <= superseded.shape[0] < capacity or fields.shape[0] != keys.shape[0]:
-        raise ValueError("the patch has no room for these keys")
-    with nogil:
-        for i in range(keys.shape[0]):
-            row = first + i
-            bucket = search(Probe(buckets, start_of(mix64(keys[i]), 0, capacity)), capacity, keys[i], &superseded[row])
-            if bucket == NULL:
-                place(buckets, capacity, 0, keys[i], row | erased * ERASED, fields[i])
-                added += 1
-            else:
-                bucket.field = bucket.field if erased else fields[i]
-                store_u32(&bucket.mark, (row | erased * ERASED) + 1)
-    return added

@@ -2,9 +2,9 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from pyfmrt.kernels._types cimport FeatureState, Network, Rule, Scale
-from pyfmrt.table._index cimport NO_SLOT, Index, find
+from pyfmrt.table._index cimport NO_SLOT, Bucket, Index, find
 from pyfmrt.table._network cimport NetworkMemory
-from pyfmrt.util._platform cimport add_ordered
+from pyfmrt.util._platform cimport add_ordered, unmap_pages
 from pyfmrt.util._sync cimport Readers
 
 
@@ -39,6 +39,17 @@ cdef struct Chunk:  # rows of one width, which never move
     int64_t state_stride
     SlotInfo* infos
     int64_t size
+
+cdef struct Patch:  # starts the mapping that it describes. See storage/flat_tables.pxi
+    int64_t users
+    int64_t size
+    int64_t capacity
+    int64_t used
+    Bucket* buckets
+    uint32_t* superseded
+    char* weights
+    int64_t stride
+    int columns
 
 cdef struct SlotList:
     uint32_t first
@@ -115,6 +126,8 @@ cdef struct Store:
     SlotList retired
     SlotList waiting
     SlotList free
+    Patch* patch_memory  # or NULL
+    int64_t patched_ids  # that the patch has changed, added or erased
 
 
 @cython.final
@@ -127,7 +140,6 @@ cdef class Table:
     cdef public object ledger
     cdef public tuple pending_fields  # hashes of names that one row has had: see passes/new_fields.py
 
-    cdef int _add_flat_chunks(self, list chunks, int columns) except -1
     cdef dict totals_with(self, Totals* own)
     cdef int raise_for(self, Status status) except -1
 
@@ -162,11 +174,21 @@ cdef inline bint is_slot(const Store* store, uint32_t slot) noexcept nogil:
     return (slot >> store.chunk_bits) < MAX_CHUNKS and position_of(store, slot) < chunk_of(store, slot).capacity
 
 
-cdef inline uint32_t patched_slot(const Store* store, uint64_t key, uint32_t slot) noexcept nogil:
-    """The key's slot, given the one in the first index."""
-    cdef uint32_t row = find(&store.patch, key) if store.patched else NO_SLOT
+cdef inline void release_patch(Patch* patch) noexcept nogil:
+    if patch != NULL and add_ordered(&patch.users, -1) == 0:
+        unmap_pages(patch, patch.size)
+
+
+cdef inline uint32_t visible_row(const Store* store, uint32_t row) noexcept nogil:
+    """Goes back from a key's latest row in the patch to the one that this version has, or to NO_SLOT."""
     while row != NO_SLOT and row & (ERASED - 1) >= store.patch_rows:
         row = store.superseded[row & (ERASED - 1)]
+    return row
+
+
+cdef inline uint32_t patched_slot(const Store* store, uint64_t key, uint32_t slot) noexcept nogil:
+    """The key's slot, given the one in the first index."""
+    cdef uint32_t row = visible_row(store, find(&store.patch, key)) if store.patched else NO_SLOT
     return slot if row == NO_SLOT else NO_SLOT if row & ERASED else store.first_patch_slot + row
 
 

@@ -12,8 +12,7 @@ from libc.string cimport memcpy, memset
 
 from pyfmrt.kernels._types cimport FLOAT32, NO_FIELD, FeatureState, Rule, tail_bytes, vector_bytes
 from pyfmrt.table._index cimport (
-    NO_SLOT, Bucket, Index, close_index, find, insert, open_flat_index, open_index, reassign, recycle_segments,
-    set_huge_pages,
+    NO_SLOT, close_index, find, insert, open_index, reassign, recycle_segments, set_huge_pages,
 )
 from pyfmrt.table._network cimport NetworkMemory
 from pyfmrt.util._platform cimport add_ordered, discard_pages, map_pages, store_u32, unmap_pages, use_huge_pages
@@ -26,7 +25,6 @@ from pyfmrt.errors import CapacityError
 
 
 cdef enum:
-    CACHE_LINE = 64
     MIN_CHUNK_BYTES = 1 << 16
     MAX_CHUNK_BYTES = 1 << 26
     MAX_SKIPS = 64
@@ -34,28 +32,11 @@ cdef enum:
 
 cdef int64_t _tables_made = 0
 
-
-cdef int64_t _padded(int64_t size) noexcept nogil:
-    """Rows are padded to whole cache lines where that costs at most an eighth."""
-    cdef int64_t whole = (size + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
-    return whole if whole - size <= size // 8 else size
-
-
-cpdef int64_t weight_stride(int64_t floats, int storage) noexcept nogil:
-    return _padded(vector_bytes(floats, storage) + tail_bytes(storage))
+include "weight_rows.pxi"
 
 
 cpdef int64_t state_stride(int64_t floats, int state_per_weight) noexcept nogil:
     return _padded(4 * floats * state_per_weight + sizeof(FeatureState))
-
-
-cdef void copy_weights(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil:
-    """Copies a row into one of another width. Columns that the source lacks are zero."""
-    cdef int64_t old = vector_bytes(had * store.k, store.storage), new = vector_bytes(columns * store.k, store.storage)
-    memcpy(target, source, min(old, new))
-    if new > old:
-        memset(target + old, 0, new - old)
-    memcpy(target + new, source + old, tail_bytes(store.storage))
 
 
 cdef void copy_state(const Store* store, const char* source, int had, char* target, int columns) noexcept nogil:
@@ -240,14 +221,6 @@ cdef dict _scalars_of(const Totals* totals):
     }
 
 
-cdef int _open_flat(Index* index, const unsigned char[::1] buckets) except -1:
-    if buckets.shape[0] < <int64_t>sizeof(Bucket) or <uint64_t>&buckets[0] % CACHE_LINE:
-        raise ValueError("an index must be aligned, and not empty")
-    if not open_flat_index(index, <const Bucket*>&buckets[0], buckets.shape[0] // sizeof(Bucket)):
-        raise CapacityError("out of memory for a new model")
-    return 0
-
-
 @cython.final
 @cython.auto_pickle(False)
 cdef class Table:
@@ -276,6 +249,7 @@ cdef class Table:
                 unmap_pages(self.store.chunks[i].weights, self.store.chunks[i].size)
         close_index(&self.store.index)
         close_index(&self.store.patch)
+        release_patch(self.store.patch_memory)
         free(self.store.chunks)
         free(self.store.abandoned)
         free(self.store.removed)
@@ -307,55 +281,6 @@ cdef class Table:
             unlock()
             self._events = np.asarray(events).reshape(-1, 2)
 
-    cdef int _add_flat_chunks(self, list chunks, int columns) except -1:
-        cdef Store* store = &self.store
-        cdef const unsigned char[::1] rows
-        cdef int64_t stride = weight_stride(columns * store.k, store.storage)
-        if store.chunk_count + len(chunks) > MAX_CHUNKS:
-            raise CapacityError("the model is too large")
-        for rows in chunks:
-            self._buffers.append(rows)
-            store.chunks[store.chunk_count] = Chunk(
-                weights=<char*>&rows[0], weight_stride=stride, capacity=rows.shape[0] // stride, columns=columns,
-                state=NULL, state_stride=0, infos=NULL, size=rows.shape[0],
-            )
-            store.chunk_count += 1
-            store.row_bytes += rows.shape[0]
-        return 0
-
-    @staticmethod
-    def flat(int k, int columns, int storage, const unsigned char[::1] index, list chunks, int64_t chunk_rows):
-        """A read-only table over a model file's arrays, as bytes. The index's contents are not trusted."""
-        cdef Table table = Table(k, storage)
-        cdef Store* store = &table.store
-        store.read_only, store.chunk_bits, table._buffers = True, (<object>chunk_rows).bit_length() - 1, [index]
-        table._add_flat_chunks(chunks, columns)
-        _open_flat(&store.index, index)
-        store.count = store.row_bytes // weight_stride(columns * k, storage)
-        store.row_bytes += index.shape[0]
-        return table
-
-    def with_patch(
-        self, const unsigned char[::1] index, list chunks, int columns, const uint32_t[::1] superseded, uint32_t rows,
-        int64_t count,
-    ):
-        """A table of `count` features that shares this flat one's memory, with the first `rows` of a patch on top."""
-        cdef Store* base = &self.store
-        if not base.read_only or base.patched:
-            raise ValueError("only a read-only table without a patch can be patched")
-        cdef Table table = Table(base.k, base.storage)
-        cdef Store* store = &table.store
-        store.read_only, store.patched, store.chunk_bits = True, True, base.chunk_bits
-        table._buffers, store.superseded, store.patch_rows = [self, index, superseded], &superseded[0], rows
-        store.index.directory, store.index.capacity = base.index.directory, base.index.capacity
-        memcpy(store.chunks, base.chunks, base.chunk_count * sizeof(Chunk))
-        store.chunk_count, store.count = base.chunk_count, count
-        store.first_patch_slot = <uint32_t>base.chunk_count << base.chunk_bits
-        table._add_flat_chunks(chunks, columns)
-        store.row_bytes = base.row_bytes + index.shape[0] + rows * weight_stride(columns * base.k, base.storage)
-        _open_flat(&store.patch, index)
-        return table
-
     def holds(self, const uint64_t[::1] keys):
         """Whether each key has a feature."""
         cdef Store* store = &self.store
@@ -369,8 +294,8 @@ cdef class Table:
         return np.asarray(held).view(bool)
 
     @property
-    def chunk_rows(self) -> int:
-        return 1 << self.store.chunk_bits
+    def patched_ids(self) -> int:
+        return self.store.patched_ids
 
     cdef int raise_for(self, Status status) except -1:
         if status == TOO_MANY_IDS:
@@ -424,14 +349,6 @@ cdef class Table:
         note_change(store)
         self.raise_for(status)
         return status == DONE
-
-    def holds_in_order(self, const uint64_t[::1] keys) -> bool:
-        """Whether a search of a file's index finds key i at row i."""
-        cdef int64_t i = 0
-        with nogil:
-            while i < keys.shape[0] and find(&self.store.index, keys[i]) == i:
-                i += 1
-        return i == keys.shape[0]
 
     def erase_field(self, uint16_t field) -> None:
         """Erases the field's features, and keeps a batch that is under way from adding more."""

@@ -23,7 +23,7 @@ void *__wrap_mmap64(void *at, size_t size, int access, int flags, int file, off_
     return refuses() ? MAP_FAILED : __real_mmap64(at, size, access, flags, file, start);
 }
 
-enum { FIELDS = 7, THREADS = 4 };
+enum { FIELDS = 7, THREADS = 4, SAME_FIELDS = 3 /* the last step before the fields change */ };
 static const char *const ROW[FIELDS][2] = {{"cookie", "3"}, {"price", "0.5"}, {"visits", "6"}, {"login", "-3"},
                                            {"cents", "2"},  {"late", "x"},    {"ad", "2"}};
 static pyfmrt_model *model;
@@ -95,11 +95,13 @@ static void memory(const char *feed) {
     publish(0);
     WITH_EACH_REFUSAL(pyfmrt_open(feed, &model, NULL), (model == NULL) == (code != 0));
     WITH_EACH_REFUSAL(prepare(), (ads == NULL) == (code != 0));
+    CHECK((allocations = 0, auction(scores) == 0 && allocations == 0));
     for (int step = 1; step < step_count; step++) {
         publish(step);
         WITH_EACH_REFUSAL(pyfmrt_refresh(model, NULL, NULL),
                           (allocations = 0, pyfmrt_score(model, row, FIELDS, &score, NULL) == 0 && allocations == 0 &&
                                                 is_from(score, step - (code != 0), step - (code != 0))));
+        if (step <= SAME_FIELDS) CHECK((allocations = 0, auction(scores) == 0 && allocations == 0));
         WITH_EACH_REFUSAL(auction(scores), code || is_from(scores[0], step, step));
     }
     printf("%ld\n", refusals);

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import pyfmrt
+from pyfmrt.table.layout import STORAGE_TYPES
 from support import forged_files, switches
 from support.helpers import ROOT, file_of
 from support.library import BAD_FILE, BUILT, CANNOT_READ, CModel, RefusedError
@@ -105,7 +106,7 @@ def test_threads_score_through_refreshes(sanitizer, history, stress, tmp_path):
     stress(sanitizer, "threads", tmp_path, *steps(history, tmp_path))
 
 
-def test_any_allocation_may_fail_and_a_score_makes_none(history, stress, tmp_path):
+def test_any_allocation_may_fail_and_a_score_or_an_auction_makes_none(history, stress, tmp_path):
     assert int(stress("address", "memory", tmp_path, *steps(history, tmp_path))) > 300
 
 
@@ -118,7 +119,7 @@ def test_the_old_version_serves_on_until_the_feed_is_whole(history, tmp_path):
     shutil.copy(third, tmp_path)
     for content, code, cause in [
         (None, CANNOT_READ, "version 2 is missing"),
-        (second.read_bytes()[:-9], BAD_FILE, "02.delta: it is damaged or cut short"),
+        (second.read_bytes()[:-9], BAD_FILE, "02.delta: it is cut short"),
         (third.read_bytes(), BAD_FILE, "does not follow"),
     ]:
         if content:
@@ -139,7 +140,7 @@ def test_a_file_is_read_again_once_it_is_sound(tmp_path):
     first, second, path = switches.trained("fm"), switches.trained("ffm"), tmp_path / "model"
     first.save(path)
     model = CModel(path)
-    path.write_bytes(b"")
+    path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(RefusedError, match="cut short"):
         model.refresh()
     assert model.score(ROW) == pytest.approx(first.score(ROW))
@@ -200,6 +201,39 @@ def test_a_damaged_file_is_refused_or_scores_as_in_python(make, stress, tmp_path
             agreed.append(code == 0)
     assert sum(agreed) > max(5, 0.8 * len(agreed))  # Python lets some wrong types pass, such as text for a list
     assert sum(code == BAD_FILE for code, _ in results[len(broken) :]) > 50
+
+
+@pytest.mark.parametrize("dtype", STORAGE_TYPES)
+def test_damaged_arrays_get_the_same_answer_as_in_python(dtype, tmp_path):
+    data, path, causes = file_of(switches.trained("ffm", k=3).freeze(dtype)), tmp_path / "model", set()
+    chance = random.Random(0)
+    broken = [mutated(data, chance) for _ in range(60)]
+    for content in broken + [content for _, content in forged_files.with_wrong_arrays(data, 60)]:
+        path.write_bytes(content)
+        causes.add(cause := refusal_of(pyfmrt.load, path))
+        assert refusal_of(CModel, path) == cause
+    assert len(causes) > 10
+
+
+def refusal_of(load, path):
+    try:
+        load(path)
+    except (pyfmrt.ModelFileError, RefusedError) as error:
+        return str(error).partition("model: ")[2]
+    return None
+
+
+def test_arrays_of_several_chunks(monkeypatch, tmp_path):
+    monkeypatch.setattr("pyfmrt.storage.container._CHUNK_ROWS", 16)
+    rows = [{"user": user} for user in range(600)]
+    with pyfmrt.Runtime(tmp_path / "state", initial=pyfmrt.FM(["user"])) as runtime:
+        for count in (500, 40, 50):
+            for row in rows[:count]:
+                runtime.learn(row, row["user"] % 2)
+            runtime.publish(tmp_path / "feed")
+        expected, model = runtime.score_many(rows).tolist(), CModel(tmp_path / "feed")
+    assert len(list(tmp_path.glob("feed/delta-*"))) == 2
+    assert [model.score(row) for row in rows] == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_damaged_delta_leaves_the_version_before_it(history, stress, tmp_path):

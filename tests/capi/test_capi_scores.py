@@ -11,7 +11,7 @@ from pyfmrt.rows.kinds import Kind, stored_bins
 from pyfmrt.scorer import engine_of
 from pyfmrt.storage import container
 from pyfmrt.table.layout import STORAGE_TYPES
-from support import switches
+from support import peer_files, switches
 from support.helpers import ROOT
 from support.library import BAD_ARGUMENT, BAD_VALUE, CModel, RefusedError, Value, array, call, lib
 from support.samples import KINDS
@@ -41,6 +41,7 @@ FIELDS = {  # a kind, its values, and how several may be given
     "vector": ("vector of 3", ["1|0|-2", "[0.5, 1, 2]", "1 2 3", [0.5, None, 2], [0, 0, 0], "1||2", "", None], ()),
     "any vector": ("vector", ["1", "0.5|2", [1, -1, 0.5, 2], None], ()),
     "mean": ("mean", [[1, 2, 0], [0, 0], [3], None], ()),
+    "sum": ("sum", [[1, 2, 0], [3], None], ()),
     "dense": ("vector:2/1", [[0.5, 1], [0, 2], None], ()),
     "dense 2": ("continued", [None], ()),
 }
@@ -138,6 +139,46 @@ def test_a_list_with_its_length(tmp_path):
     check_agreement(ours := opened(model, tmp_path / "model"), model, rows)
     with pytest.raises(RefusedError, match="must be given together"):
         ours.score({"seen": [1]})
+
+
+@pytest.mark.parametrize("function", ["libffm", "libfm", "linear", "fm", "ffm"])
+def test_an_imported_model_scores_numbered_rows_as_its_tool_does(function, tmp_path):
+    peer, rows = peer_files.generated(function), peer_files.ODD_ROWS + peer_files.rows_within()
+    written = {"libffm": peer.libffm_binary, "libfm": peer.libfm_text}.get(function, peer.xlearn_binary)()
+    (tmp_path / "theirs").write_bytes(written.encode() if isinstance(written, str) else written)
+    model = peer_files.import_told(tmp_path / "theirs")
+    ours = opened(model, tmp_path / "model")
+    assert [ours.score(row) for row in rows] == pytest.approx(peer.scores(rows), abs=2e-6)
+    joined = peer.scores([rows[-1] + row for row in rows])
+    assert ours.score_candidates(rows[-1], ours.prepare(rows)) == pytest.approx(joined, abs=2e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_numbered_rows_count_the_id_fields(kind, tmp_path):
+    chance, model = random.Random(kind), KINDS[kind]({"site": "categorical", "a": "id", "gone": "id", "b": "id"})
+    ids, values = [0, 1, 2, 3, 2**64 - 1], [0, 1, 1, -0.5, 3]
+    rows = [[(chance.randrange(4), chance.choice(ids), chance.choice(values)) for _ in range(4)] for _ in range(60)]
+    model.learn_many([[item for item in row if item[0] < 3] for row in rows], [0, 1] * 30)
+    model.remove_field("gone")
+    check_agreement(ours := opened(model, tmp_path / "model"), model, rows)
+    context = {"site": "espn", "a": 1}
+    expected = model.score_candidates(context, rows).tolist()
+    assert ours.score_candidates(context, ours.prepare(rows)) == pytest.approx(expected, abs=1e-6)
+
+
+def test_bad_numbered_rows(tmp_path):
+    ours = opened(pyfmrt.FM({"a": "id"}), tmp_path / "model")
+    for row, cause in [([(0, -1, 1)], "number 0: -1 is not an id"), ([(7, 1, float("inf"))], "number 7: inf is inf")]:
+        with pytest.raises(RefusedError, match=cause):
+            ours.score(row)
+    with pytest.raises(RefusedError, match="this model has none"):
+        CModel(MODELS / "stored" / "adam.fmrt").score([(0, 1, 1)])
+    mixed = ours.values([(0, 1, 1)]) + ours.values({"a": 1})
+    for values in (mixed, mixed[::-1]):
+        with pytest.raises(RefusedError, match="or every one by PYFMRT_NUMBERED"):
+            call(lib.pyfmrt_score, ours.handle, array(Value, values), 2, byref(c_double()))
+    with pytest.raises(RefusedError, match="or every one by PYFMRT_NUMBERED"):
+        ours.prepare([{"a": 1}, [(0, 1, 1)]])
 
 
 def test_a_row_longer_than_the_memory_made_ahead(tmp_path):

@@ -6,7 +6,6 @@ import pytest
 
 import pyfmrt
 from pyfmrt import ModelFileError, Replica, Runtime
-from pyfmrt.runtime.feed import overlay
 from support.helpers import ROOT, bytes_of
 from support.runtimes import ROWS, crashed_copy, new_model, scores, teach
 
@@ -38,8 +37,7 @@ def test_a_feed_of_the_first_release_goes_to_a_learner_of_its_kind(tmp_path):
         assert runtime.publish(feed) == last + 1
 
 
-def test_versions_that_share_a_patch_stay_as_they_were(tmp_path, monkeypatch):
-    monkeypatch.setattr(overlay, "_MIN_ROWS", 8)
+def test_versions_that_share_a_patch_stay_as_they_were(tmp_path):
     feed, served = tmp_path / "feed", []
     with Runtime(tmp_path / "state", new_model(max_features=150)) as runtime, Replica(feed) as replica:
         for step in range(30):

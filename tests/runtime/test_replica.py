@@ -12,8 +12,8 @@ import pytest
 
 import pyfmrt
 from pyfmrt import ModelFileError, Replica, Runtime
-from pyfmrt.runtime.feed import delta, publisher
-from pyfmrt.storage.snapshot import SOLE
+from pyfmrt.runtime.feed import publisher
+from support import forged_files
 from support.helpers import SANITIZED, bytes_of, run_python
 from support.runtimes import (
     ROWS,
@@ -105,9 +105,8 @@ def test_a_delta_holds_only_what_changed_since_the_last_version(tmp_path, feed):
         runtime.publish(feed)
         runtime.publish(feed)
     for version, expected in ((2, ([2, 5], [3])), (3, ([], []))):
-        with file_of(feed, version).open("rb") as file:
-            changes = delta.read(file).changes[SOLE]
-        assert (changes.keys.tolist(), changes.erased.tolist()) == expected
+        arrays = forged_files.opened(file_of(feed, version).read_bytes())[1]
+        assert tuple(np.frombuffer(arrays[name], np.uint64).tolist() for name in ("keys", "erased")) == expected
     assert Replica(feed).n_features == 4
 
 

@@ -212,10 +212,21 @@ def test_a_version_that_claims_to_be_nested_lists_takes_no_memory(path):
 
 
 def test_arrays_larger_than_the_file_are_refused_before_they_are_laid_out():
-    reader, extent = container.Reader(io.BytesIO(file_of(tiny()))), container.Extent(2**60, 2**40, 1)
-    reader.header["arrays"] = {"weights": extent._asdict()}
-    with pytest.raises(pyfmrt.ModelFileError, match="cut short"):
+    extent = container.Extent(2**35, 2**20, 1)
+    start = b"\x86" + b"".join(map(msgpack.packb, ["format", "pyfmrt", "version", 2, "header"]))
+    start += msgpack.packb({"arrays": {"weights": extent._asdict()}}) + msgpack.packb("header_crc32")
+    reader = container.Reader(io.BytesIO(start + b"\xce" + zlib.crc32(start).to_bytes(4, "big")))
+    with pytest.raises(pyfmrt.ModelFileError, match=r"cut short: \d+ bytes, where its header describes 36,030,996,"):
         reader.expect({"weights": extent})
+
+
+def test_what_the_file_raises_reaches_the_caller():
+    class Failing(io.BytesIO):
+        def readinto(self, _):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        container.Reader(Failing(file_of(tiny())))
 
 
 def test_the_header_checksum_is_the_documented_one():

@@ -45,6 +45,11 @@ def array(kind, items):
     return (kind * len(items))(*items)
 
 
+def _numbered(field, id, value):
+    text = str(id).encode() if id >= 2**53 else None
+    return Value(-2 - field, value, text, len(text or b""), id)  # PYFMRT_NUMBERED
+
+
 class CModel:
     def __init__(self, path):
         self.handle, self._prepared = c_void_p(), []
@@ -71,7 +76,9 @@ class CModel:
                 yield Value(field, weight, None, 0, float("nan") if item is None else item)
 
     def values(self, row):
-        """The fields take turns, so those with several values do not lie together."""
+        """The fields take turns, so those with several values do not lie together. A list is a numbered row."""
+        if isinstance(row, list):
+            return [_numbered(*item) for item in row]
         turns = itertools.zip_longest(*itertools.starmap(self._values, row.items()))
         return [value for turn in turns for value in turn if value is not None]
 

@@ -8,34 +8,25 @@ from numpy.typing import NDArray
 
 from pyfmrt import limits
 from pyfmrt.errors import InputError, ModelFileError
-from pyfmrt.storage import container, modelfile
+from pyfmrt.storage import container
+from pyfmrt.storage._reader import DeltaRows
 from pyfmrt.storage.container import Extent, Reader, chunk_rows
 from pyfmrt.storage.header import Header
 from pyfmrt.storage.migration import check_version
 from pyfmrt.storage.snapshot import SOLE, ModelSnapshot
 from pyfmrt.table import layout
-from pyfmrt.table.layout import Bytes, Records
+from pyfmrt.table.layout import Bytes
 from pyfmrt.util import checks
 
 VERSION = 1
 Keys = NDArray[np.uint64]
-_LINEAGE = Extent(2, 8, chunk_rows(8))
-
-
-class Changes(NamedTuple):
-    """Keys rise, and none is both changed and erased."""
-
-    keys: Keys
-    fields: NDArray[np.uint16]
-    weights: Records
-    erased: Keys
 
 
 class Delta(NamedTuple):
     version: int
     parent_checksum: int
     headers: dict[str, Header]  # of each whole model at this version, by role
-    changes: dict[str, Changes]
+    changes: dict[str, DeltaRows]
     switch: Any  # a switch's summary, unchecked, or None
 
 
@@ -70,7 +61,7 @@ def write(
 ) -> None:
     """`lineage` is the version and its predecessor's checksum. All of a switch's models go in the one file."""
     arrays: dict[str, tuple[Extent, Iterable[Bytes]]] = {}
-    arrays["lineage"] = _LINEAGE, [np.array(lineage, np.uint64).view(np.uint8)]
+    arrays["lineage"] = Extent(2, 8, chunk_rows(8)), [np.array(lineage, np.uint64).view(np.uint8)]
     models: dict[str, dict[str, Any]] = {}
     for role, (header, erased, changed) in selections.items():
         count = 0 if changed is None else len(changed.keys)
@@ -85,30 +76,15 @@ def write(
     container.write(file, {"delta_version": VERSION, **contents, **extra}, arrays)
 
 
-def _described(stored: Any) -> tuple[Header, dict[str, Extent]]:
+def _described(stored: Any) -> tuple[Header, int, int]:
     try:
         if not isinstance(stored, dict):
             raise InputError("its header is not a delta's")
         header = Header.from_map(stored.get("model"))
-        counts = (checks.whole_number(name, stored.get(name), 0, limits.MAX_IDS) for name in ("changed", "erased"))
-        return header, _extents(header, *counts)
+        changed, erased = (checks.whole_number(n, stored.get(n), 0, limits.MAX_IDS) for n in ("changed", "erased"))
+        return header, changed, erased
     except InputError as error:
         raise ModelFileError(str(error)) from None
-
-
-def _read_changes(reader: Reader, header: Header, extents: Mapping[str, Extent]) -> Changes:
-    def array(name: str, record: Any) -> NDArray[Any]:
-        return np.asarray(reader.rows(name, 0, extents[name].rows).reshape(-1).view(record))
-
-    weights = modelfile.check_numbers(array("weights", _weight_record(header)))
-    changes = Changes(array("keys", np.uint64), array("fields", np.uint16), weights, array("erased", np.uint64))
-    if any((keys[1:] <= keys[:-1]).any() for keys in (changes.keys, changes.erased)):
-        raise ModelFileError("its keys are not in rising order")
-    if np.isin(changes.keys, changes.erased, assume_unique=True).any():
-        raise ModelFileError("it both changes and erases a key")
-    if not np.isin(changes.fields, [*header.schema.numbers.values(), layout.NO_FIELD]).all():
-        raise ModelFileError("it names a field that it does not have")
-    return changes
 
 
 def read(file: BinaryIO) -> Delta:
@@ -120,12 +96,8 @@ def read(file: BinaryIO) -> Delta:
     if not isinstance(models, dict):
         raise ModelFileError("its header is not a delta's")
     described = {role: _described(model) for role, model in models.items()}
-    expected = {"lineage": _LINEAGE}
-    for role, (_, extents) in described.items():
-        expected |= {_prefix(role) + name: extent for name, extent in extents.items()}
-    reader.expect(expected)
+    reader.frame.check_layout(1 + 4 * len(described))  # the lineage, and each model's four
     reader.verify()
-    headers = {role: header for role, (header, _) in described.items()}
-    changes = {role: _read_changes(reader.section(_prefix(role)), *described[role]) for role in described}
-    version, parent_checksum = reader.rows("lineage", 0, 2).reshape(-1).view(np.uint64).tolist()
-    return Delta(version, parent_checksum, headers, changes, switch)
+    headers = {role: header for role, (header, _, _) in described.items()}
+    changes = {role: reader.frame.changes(_prefix(role), *described[role]) for role in described}
+    return Delta(*reader.frame.lineage(), headers, changes, switch)

@@ -10,9 +10,9 @@ from pyfmrt.loading import ScorerParts, check_header, read_parts, restore
 from pyfmrt.runtime.fault_log import FaultLog
 from pyfmrt.runtime.feed import delta, listing
 from pyfmrt.runtime.feed.listing import FeedFile
-from pyfmrt.runtime.feed.overlay import Overlay
 from pyfmrt.scorer import Scorer
 from pyfmrt.storage import mapping, modelfile
+from pyfmrt.storage._reader import DeltaRows
 from pyfmrt.storage.header import Header
 from pyfmrt.storage.modelfile import ModelParts
 from pyfmrt.switch import switchfile
@@ -32,28 +32,31 @@ class Version(NamedTuple):
     entry: FeedFile
     checksum: int
     snapshot: MappedSnapshot
-    scorer: ScorerParts  # its tables are the snapshot's, without the overlays
-    overlays: dict[str, Overlay]  # by role
+    scorer: ScorerParts
 
     @property
     def number(self) -> int:
         return self.entry.version
 
+    @property
+    def patched_ids(self) -> int:
+        return sum(model.table.patched_ids for model in self.scorer.models.values())
+
     def model(self) -> Scorer:
-        models = {role: model._replace(table=self.overlays[role].table) for role, model in self.scorer.models.items()}
-        return restore(self.scorer._replace(models=models))
+        return restore(self.scorer)
 
 
 def _first_version(snapshot: MappedSnapshot) -> Version:
-    overlays = {role: Overlay(model.table) for role, model in snapshot.scorer.models.items()}
-    return Version(snapshot.entry, snapshot.checksum, snapshot, snapshot.scorer, overlays)
+    return Version(snapshot.entry, snapshot.checksum, snapshot, snapshot.scorer)
 
 
-def _updated(model: ModelParts, header: Header) -> ModelParts:
+def _updated(model: ModelParts, header: Header, changes: DeltaRows) -> ModelParts:
     fits = header.settings == model.settings and header.dtype == layout.DTYPES[model.table.storage]
     if not fits or header.schema.fields[: len(model.schema)] != model.schema.fields:
         raise ModelFileError("its settings or fields do not fit its snapshot")
-    return model._replace(schema=header.schema, metadata=header.metadata)
+    table = changes.laid_over(model.table)
+    table.totals = header.totals
+    return ModelParts(model.settings, header.schema, table, header.metadata)
 
 
 def _read_delta(entry: FeedFile, parent: Version) -> Version:
@@ -63,16 +66,11 @@ def _read_delta(entry: FeedFile, parent: Version) -> Version:
             raise ModelFileError(f"it does not follow from the version {parent.number} that this replica has")
         if headers.keys() != parent.scorer.models.keys():
             raise ModelFileError("its models are not those of its snapshot")
-        models = {role: _updated(model, headers[role]) for role, model in parent.scorer.models.items()}
+        models = {role: _updated(model, headers[role], changes[role]) for role, model in parent.scorer.models.items()}
         switch = None if summary is None else switchfile.scoring_state(summary, models)
         if switch is not None and switch.models.keys() != models.keys():
             raise ModelFileError("its phase is not that of its snapshot")
-        checksum = listing.checksum_of(file)
-    overlays = {
-        role: overlay.then(changes[role], models[role].table, headers[role].totals)
-        for role, overlay in parent.overlays.items()
-    }
-    return Version(entry, checksum, parent.snapshot, ScorerParts(models, switch), overlays)
+        return Version(entry, listing.checksum_of(file), parent.snapshot, ScorerParts(models, switch))
 
 
 def _checksum_at(path: str) -> int | None:

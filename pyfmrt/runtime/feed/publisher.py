@@ -107,8 +107,7 @@ class Publisher:
     def publish_erasure(self, last: Version, keys: delta.Keys, facts: dict[str, Any]) -> int:
         """The last version again, without these keys. Returns its own number if it has none of them."""
         selections = {}
-        for role, (settings, schema, _, metadata) in last.scorer.models.items():
-            table = last.overlays[role].table
+        for role, (settings, schema, table, metadata) in last.scorer.models.items():
             erased, dtype = keys[table.holds(keys)], layout.DTYPES[table.storage]
             header = Header(settings, schema, table.totals, dtype, False, table.count - len(erased), metadata)
             selections[role] = delta.Selection(header, erased)
