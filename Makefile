@@ -4,6 +4,8 @@ BIN := .venv/bin
 COMPILED := setup.py pyproject.toml $(shell find pyfmrt -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
 STUBS := $(shell find pyfmrt -name '*.pyi')
 SANITIZE := PYTHON="$(CURDIR)/$(BIN)/python" tools/sanitize
+WITH_TOOLS := PATH="$(CURDIR)/.venv/toolchains/bin:$$PATH"
+EXAMPLES := tests/capi/test_capi_examples.py
 WORKERS ?= auto
 IN_PARALLEL := --numprocesses $(WORKERS) --dist loadgroup
 # Tests start many interpreters, each of which would compile the package anew.
@@ -34,11 +36,14 @@ toolchains:
 	$(MAKE) -C bindings toolchains
 
 test-c: lib toolchains build .venv/.group-test
+	$(WITH_TOOLS) cppcheck --quiet --error-exitcode=1 --enable=warning,style,performance,portability --suppress=variableScope \
+		--language=c -Ipyfmrt -Ipyfmrt/capi pyfmrt/capi/_system.h $(wildcard bindings/c/*.c tests/capi/*.c tools/benchmarks/drivers/*.c)
 	$(BIN)/python tools/build_lib.py address thread unoptimised
-	PATH="$(CURDIR)/.venv/toolchains/bin:$$PATH" PYFMRT_TEST_LIB=1 $(BIN)/python -m pytest tests/capi
+	$(WITH_TOOLS) PYFMRT_TEST_LIB=1 $(BIN)/python -m pytest tests/capi --ignore $(EXAMPLES)
 
-test-bindings: lib
+test-bindings: lib build .venv/.group-test
 	$(MAKE) -C bindings test
+	$(WITH_TOOLS) PYFMRT_TEST_LIB=1 $(BIN)/python -m pytest $(EXAMPLES)
 
 build-sanitized: .venv/.group-build
 	$(SANITIZE) --build-only

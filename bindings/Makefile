@@ -16,14 +16,14 @@ export CC
 
 test: test-go test-java
 
-# From conda-forge, unless the machine has Go, pkg-config and a JDK from 22 on.
+# From conda-forge, unless the machine has Go, pkg-config, cppcheck and a JDK from 22 on.
 toolchains:
-	$(WITH_TOOLS) { go version && pkg-config --version && javac --release 22 -version; } > /dev/null 2>&1 \
-		|| micromamba create --yes --quiet --prefix $(TOOLCHAINS) --channel conda-forge go-nocgo pkg-config 'openjdk>=22'
+	$(WITH_TOOLS) { go version && pkg-config --version && cppcheck --version && javac --release 22 -version; } > /dev/null 2>&1 \
+		|| micromamba create --yes --quiet --prefix $(TOOLCHAINS) --channel conda-forge go-nocgo pkg-config cppcheck 'openjdk>=22'
 
 test-go: toolchains
 	$(WITH_TOOLS) unformatted=$$(gofmt -d go ../tools/benchmarks) && test -z "$$unformatted" || { echo "$$unformatted"; false; }
-	$(WITH_TOOLS) cd go && go vet ./... && go test -count=1 . && go run ./example $(MODELS)/ffm.fmrt
+	$(WITH_TOOLS) cd go && go vet ./... && go test -count=1 . && go build -o $(BUILD)/go/example ./example
 
 jar: toolchains
 	$(WITH_TOOLS) $(JAVAC) -d $(CLASSES)/main java/src/pyfmrt/*.java
@@ -32,4 +32,4 @@ jar: toolchains
 test-java: jar
 	$(WITH_TOOLS) $(JAVAC) -cp $(BUILD)/java/pyfmrt.jar -d $(CLASSES)/tests java/test/*.java java/example/*.java
 	rm -rf $(BUILD)/java/feed && mkdir $(BUILD)/java/feed
-	$(WITH_TOOLS) $(JAVA) ModelTest $(MODELS) $(BUILD)/java/feed && $(JAVA) Example $(MODELS)/ffm.fmrt
+	$(WITH_TOOLS) $(JAVA) ModelTest $(MODELS) $(BUILD)/java/feed

@@ -19,7 +19,7 @@ int main(int argc, char **argv) {
 
     pyfmrt_value row[] = {text(site, "site-0"), {bid, 1, NULL, 0, 0.32}, text(ad, "ad-3")};
     pyfmrt_value ads[] = {text(ad, "ad-3"), text(ad, "ad-6")};
-    size_t starts[] = {0, 1, 2};
+    const size_t starts[] = {0, 1, 2};
     pyfmrt_candidates *candidates = NULL;
     double score, scores[2];
     int code = pyfmrt_score(model, row, 3, &score, &error);

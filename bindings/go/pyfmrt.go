@@ -35,6 +35,8 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"math"
+	"strconv"
 	"strings"
 	"sync"
 	"unsafe"
@@ -88,6 +90,19 @@ func (f Field) Number(number float64) Value { return Value{field: f, weight: 1, 
 func (v Value) Weighted(weight float32) Value {
 	v.weight = weight
 	return v
+}
+
+// Numbered is field:id:value in a row of libffm, libFM or xLearn. For id:value, the field is 0.
+// A row is numbered throughout or not at all. In an auction, numbered values join the context's, and hide none.
+func Numbered(field int, id uint64, value float32) Value {
+	handle := Field(-1) // which no call accepts
+	if 0 <= field && field < math.MaxInt32 {
+		handle = Field(-2 - field) // PYFMRT_NUMBERED
+	}
+	if id >= 1<<53 {
+		return handle.Text(strconv.FormatUint(id, 10)).Weighted(value)
+	}
+	return handle.Number(float64(id)).Weighted(value)
 }
 
 // packedValue is laid out as pyfmrt_value.

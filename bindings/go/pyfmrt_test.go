@@ -77,6 +77,24 @@ func TestRowsAndAuctionsMatchTheTestVectors(t *testing.T) {
 	}
 }
 
+func TestNumberedRows(t *testing.T) {
+	model := must(Open(models + "deepfm-private.fmrt"))
+	defer model.Close()
+	first, second := Numbered(0, 1, 0.5), Numbered(0, math.MaxUint64, 2)
+	field := model.Field("item")
+	score := must(model.Score([]Value{field.Text("1").Weighted(0.5), field.Text("18446744073709551615").Weighted(2)}))
+	expect(t, must(model.Score([]Value{first, second})), score)
+	ads := must(model.Prepare([][]Value{{second}}))
+	defer ads.Close()
+	expect(t, must(ads.Score([]Value{first}))[0], score)
+	if score == must(model.Score([]Value{second})) {
+		t.Error("the model does not know the first id")
+	}
+	if _, err := model.Score([]Value{Numbered(-2, 1, 1)}); !errors.Is(err, ErrBadArgument) {
+		t.Errorf("a negative field number gave %v", err)
+	}
+}
+
 func TestErrorsHaveAKindAndACause(t *testing.T) {
 	refused := func(err, kind error, cause string) {
 		t.Helper()

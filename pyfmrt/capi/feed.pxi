@@ -100,20 +100,37 @@ cdef Version* _built(Feed* feed, uint64_t above, Fault* fault) noexcept nogil:
     return NULL
 
 
-cdef Version* _begun_afresh(Feed* feed, const Version* current, Fault* fault) noexcept nogil:
-    """The version of another learner, if the current one's file has given way to that learner's. Else NULL."""
+cdef inline bint _supersedes(uint64_t number, int64_t modified, const Version* current, bint is_gone) noexcept nogil:
+    """A lower number in a later file, with the current one gone, means that the feed was begun afresh."""
+    return number >= current.number or is_gone and modified > current.modified
+
+
+cdef Version* _newest(Feed* feed, Version* current, Fault* fault) noexcept nogil:
+    """Step for step, this is `Follower.newest`."""
+    cdef Version* found
+    if current == NULL:
+        return _built(feed, 0, fault)
     cdef int64_t i, checksum = checksum_at(_path_of(feed, current.number, current.is_snapshot))
-    cdef bint superseded = False
-    for i in range(0 if checksum == current.checksum else feed.count):
-        superseded |= feed.files[i].number >= current.number
-        superseded |= checksum < 0 and feed.files[i].modified > current.modified
-    cdef Version* found = _built(feed, 0, fault) if superseded else NULL
-    if found != NULL and found.checksum != current.checksum and (
-        found.number >= current.number or checksum < 0 and found.modified > current.modified
-    ):
+    if checksum == current.checksum:
+        found = _built(feed, current.number, fault)
+        return _extended(feed, current, fault) if found == NULL else found
+    cdef bint is_superseded = False
+    for i in range(feed.count):
+        is_superseded |= _supersedes(feed.files[i].number, feed.files[i].modified, current, checksum < 0)
+    if not is_superseded:
+        return current
+    found = _built(feed, 0, fault)
+    if found != NULL and found.snapshot.checksum == current.snapshot.checksum:  # copying it again makes it no newer
+        found.snapshot.modified = current.snapshot.modified
+        found.modified = found.snapshot.modified if found.is_snapshot else found.modified
+    if found != NULL and found.number > current.number:
         return found
+    cdef Version* extended = _extended(feed, current, fault)
+    if extended == current and found != NULL and found.checksum != current.checksum:
+        if _supersedes(found.number, found.modified, current, checksum < 0):
+            return found
     free_version(found)
-    return NULL
+    return extended
 
 
 cdef Version* newest_in(const char* folder, Version* current, const Tables* tables, Fault* fault) noexcept nogil:
@@ -126,12 +143,7 @@ cdef Version* newest_in(const char* folder, Version* current, const Tables* tabl
         free(feed.files)
         blame(folder, &cause, fault)
         return current
-    found = _built(&feed, 0 if current == NULL else current.number, &cause)
-    if found == NULL and current != NULL:
-        found = _extended(&feed, current, &cause)
-        if found == current:
-            found = _begun_afresh(&feed, current, &cause)
-    found = current if found == NULL else found
+    found = _newest(&feed, current, &cause)
     cdef unsigned long long wanted = 0 if found == NULL else found.number + 1
     cdef bint is_behind = found == NULL or feed.count and wanted <= feed.files[feed.count - 1].number
     free(feed.files)

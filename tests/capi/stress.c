@@ -64,6 +64,8 @@ static void *keep_scoring(void *unused) {
     return unused;
 }
 
+_Static_assert(PYFMRT_NUMBERED(3) == -5 && PYFMRT_NUMBERED(-2) == -1, "the bindings and the tests write it out");
+
 static void threads(const char *feed) {
     pthread_t scorers[THREADS];
     publish(0);

@@ -25,6 +25,7 @@ public final class ModelTest {
     public static void main(String[] arguments) throws IOException {
         Path models = Path.of(arguments[0]);
         rowsAndAuctionsMatchTheTestVectors(models);
+        numberedRows(models);
         errorsHaveACodeAndACause(models);
         aThreadScoresThroughARefresh(models.resolve("stored/feed"), Path.of(arguments[1]));
         System.out.println("The Java tests passed");
@@ -81,6 +82,21 @@ public final class ModelTest {
             return;
         }
         throw new AssertionError("not refused: " + cause);
+    }
+
+    private static void numberedRows(Path models) {
+        try (Model model = Model.open(models.resolve("deepfm-private.fmrt"))) {
+            Value first = Value.numbered(0, 1, 0.5f);
+            Value second = Value.numbered(0, -1, 2);
+            Field field = model.field("item");
+            Value largest = field.text("18446744073709551615");
+            double score = model.score(List.of(field.text("1").weighted(0.5f), largest.weighted(2)));
+            expect(Math.abs(model.score(List.of(first, second)) - score) <= 1e-6, score);
+            expect(model.score(List.of(second)) != score, score);
+            try (Candidates ads = model.prepare(List.of(List.of(second)))) {
+                expect(Math.abs(ads.score(List.of(first))[0] - score) <= 1e-6, score);
+            }
+        }
     }
 
     private static void errorsHaveACodeAndACause(Path models) {
