@@ -4,15 +4,15 @@ import reprlib
 
 
 class Error(Exception):
-    """The base of every error that input can cause."""
+    """The base of every error that input can cause. A model that cannot grow raises one that is a MemoryError too."""
 
 
 class InputError(Error, ValueError):
-    """A row, label, option or data file was refused. Nothing was changed."""
+    """A row, label, option or data file was refused, and nothing was changed. It is also a ValueError."""
 
 
 class ModelFileError(Error):
-    """A model file cannot be read or written."""
+    """A model file, a feed or a state folder cannot be read or written."""
 
 
 class PrivacyBudgetError(Error):

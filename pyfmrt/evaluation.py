@@ -59,12 +59,15 @@ def measure(
 
 
 def evaluate(model: Any, rows: Any, labels: Any = None, weights: Any = None, by: Any = None) -> dict[str, Any]:
-    """The metrics "rows", "logloss", "baseline", "auc", "calibration", "mean_score" and "mean_label".
+    """Measures a model, a switch, a Runtime or a Replica on labelled rows.
 
-    `model` is a model, a switch, a Runtime or a Replica. A regression has "rmse" for log loss, AUC and calibration.
-    The baseline is the loss of the best constant, and calibration is the mean score over the click rate. A metric
-    that these rows do not define is None. `labels`, `weights` and `by` are arrays, or name a column. With `by`,
-    "groups" has the same metrics for each of its values, from the largest group down.
+    The result has "rows", "logloss", "baseline" (the loss of the best constant), "auc", "calibration" (the mean score
+    over the mean label), "mean_score" and "mean_label". A regression has "rmse" for log loss, AUC and calibration. An
+    undefined metric is None. Memory does not grow with the rows, so beyond 131,072 different scores the AUC counts the
+    closest as ties.
+
+    `labels`, `weights` and `by` are arrays, or name a column. With `by`, "groups" has the metrics for each of its
+    values.
     """
     served = model if isinstance(model, Model | SpaceSwitch) else getattr(model, "model", None)
     if not isinstance(served, Model | SpaceSwitch):

@@ -75,11 +75,11 @@ def _to_map(file: BinaryIO) -> contextlib.AbstractContextManager[BinaryIO]:
 
 
 def load(path: files.PathArgument, mmap: bool = False, verify: bool = True) -> Any:
-    """Reads the file of a Model, a SpaceSwitch or a Recommender, and returns that.
+    """Reads the file of a Model, a SpaceSwitch or a Recommender.
 
-    With `mmap`, the model only scores, from one copy of the file that all of this user's processes share.
-    Without `verify`, the file is trusted and its checksum is not read, so mapping a copy that is there already takes
-    no longer for a larger file.
+    With `mmap`, the model only scores, and all of this user's processes share its memory. They map a copy in
+    `pyfmrt-UID` under `TMPDIR`, so overwriting the file cannot harm them. A file under 1 MiB is simply read.
+    `verify=False` trusts the file and skips its checksum.
     """
     mapped, verify = checks.flag("mmap", mmap), checks.flag("verify", verify)
     with modelfile.opened(path) as original:

@@ -35,21 +35,23 @@ from pyfmrt.util.parallel import checked_threads
 
 
 class Model(ModelBase):
-    """What FM, FFM and DeepFM have in common.
+    """The arguments and methods that FM, FFM and DeepFM share.
 
-    `fields` maps each field's name to its kind: "categorical", "numeric", "binned", "time", "vector", "id" or a
-    `Binned`. A list of names means categorical fields. Without it, fields are added as `learn` meets them, and those
-    of a file or a table get the kinds that its first rows show.
+    - `fields` maps each field's name to its kind. A list of names means categorical fields. Without it, fields are
+        added as `learn` meets them.
+    - `k` is the length of the vectors, and `hidden` has the sizes of a DeepFM's layers.
+    - `task` is "binary" or "regression", and `optimizer` is `AdaGrad()` by default.
+    - `normalize` scales each row to unit length. `seed` sets the starting vectors and the shuffling.
+    - `min_count` and `max_features` bound the memory. An id gets weights at its `min_count`-th sighting, and rare and
+        stale ids are evicted beyond `max_features`.
+    - `buckets` hashes all ids into that many sets of weights, so a token never learned scores as its bucket does. A
+        private model needs buckets or a `vocabulary`, which lists each categorical field's tokens.
+    - `on_unknown_field` is "warn" (once for each name), "ignore", "error" or "add". The default is "warn", or "add"
+        without `fields`.
+    - `negative_rate` is the share of negatives that the training log kept. Scores are corrected for it.
+    - `dtype="int16"` keeps an FFM's vectors in 16 bits while it learns.
 
-    `k` is the length of the vectors. `task` is "binary" or "regression". `normalize` scales each row to
-    unit length. `on_unknown_field` is "warn", "ignore", "add" or "error". `negative_rate` is the share
-    of negatives that the training log kept; scores are corrected for it. An id gets weights at its
-    `min_count`-th sighting, and at `max_features` ids the rare and the stale make room. With `buckets`,
-    all ids share that many sets of weights. A private model needs those, or a `vocabulary`: each field's
-    tokens. `hidden` gives the sizes of a DeepFM's layers. With `dtype="int16"` an FFM keeps its vectors in
-    16 bits, and so learns faster in less memory.
-
-    Any number of threads may score, learn and save at once.
+    Any number of threads may score, learn and save at once. A model can be pickled and copied, and works after a fork.
     """
 
     _kind: ClassVar[str]
@@ -129,7 +131,7 @@ class Model(ModelBase):
             snapshot.close()
 
     def score_many(self, rows: Any, threads: int = 1) -> Floats:
-        """`score` for each row of a list, a pandas, Polars or Arrow table, a SciPy sparse matrix or a Dataset."""
+        """Scores a list of rows, a pandas, Polars or Arrow table, a Dataset or, for an FM, a SciPy sparse matrix."""
         blocks = scoring.scored_blocks(
             self._engine, open_source(as_trained(rows, self.metadata)), checked_threads(threads)
         )
@@ -137,9 +139,10 @@ class Model(ModelBase):
 
     @gated
     def learn_many(self, rows: Any, labels: Any = None, weights: Any = None, threads: int = 1) -> Floats:
-        """`learn` on each row in order, returning the scores from before each update.
+        """Learns the rows in order, and returns each one's score from before its update.
 
-        `labels` and `weights` are arrays, or name a column. If any row is refused, none is learned.
+        `labels` and `weights` are arrays, or name a column. If any row is refused, none is learned, so a trained model
+        reads a Dataset twice. Ctrl-C or a lack of memory keeps the rows learned so far.
         """
         return trainer_for(self._engine, threads).learn_many(rows, labels, weights)
 
@@ -153,35 +156,36 @@ class Model(ModelBase):
         epochs: int | None = None,
         threads: int = 1,
     ) -> list[dict[str, Any]]:
-        """Learns shuffled epochs, on top of what the model knows, and returns a dict for each.
+        """Learns shuffled epochs, on top of what the model knows. `epochs` is 1 by default, or 5 for a private model.
 
-        With `valid`, a Dataset or (rows, labels), it stops after two epochs that do not improve on the
-        best, and keeps the best. `epochs` is then at most 50 by default, and otherwise 1. A private model
-        is fitted once, for 5 epochs by default.
+        With `valid`, a Dataset or (rows, labels), it runs up to 50 epochs, stops after two that do not improve, and
+        goes back to the best. That undoes what other threads learned since, but no erasure. Under `negative_rate`,
+        `valid` may be down-sampled or whole. It returns a dict for each epoch, with "epoch", "rows", "train_loss",
+        "valid_loss" and "kept".
         """
         return trainer_for(self._engine, threads).fit(rows, labels, weights, valid, epochs, Observer())
 
     def score_candidates(self, context: Any, candidates: Any, select: Any = None) -> Floats:
-        """`score({**context, **candidate})` for each candidate, or for those at the indices `select`."""
+        """Scores `{**context, **candidate}` for each candidate, or for those at the indices `select`."""
         return scoring.score_candidates(self._engine, context, candidates, select)
 
     def prepare(self, candidates: Any) -> Prepared:
-        """Candidates encoded once, for `score_candidates`. They stay right however the model changes."""
+        """Encodes candidates once, for `score_candidates`. They stay valid for any model, however it changes."""
         return candidates if isinstance(candidates, Prepared) else Prepared(self._engine, candidates, keep=True)
 
     def explain(self, row: Any) -> dict[str, Any]:
-        """The parts of `score(row, raw=True)`.
+        """Splits `score(row, raw=True)` into its parts.
 
-        "bias", "features" (by field), "pairs" (by pair of fields) and "network" sum to "raw". "unseen" lists the
-        fields with a token never learned, "missing" those without a value, and "ignored" the keys that are no field.
+        "bias", "features" (by field), "pairs" (by pair of fields) and "network" sum to "raw". "unseen" lists the fields
+        with a token never learned, "missing" those without a value, and "ignored" the keys that are no field.
         """
         return explanation.explain(self._engine, row)
 
     def feature(self, field: str, token: Any) -> dict[str, Any] | None:
-        """What was learned of a token, given as it would stand in a row, or None if it has no weights.
+        """Returns what was learned of one token, or None if it has no weights.
 
-        "linear" is its weight. "vectors" is its vector, or an FFM's vectors by field name: a pair's term is the dot
-        product of two. "uses", where it is known, counts the rows that it was learned from.
+        "linear" is its weight. "vectors" is its vector, or an FFM's vectors by field name, scaled so that a pair's term
+        is the dot product of two. "uses", where it is known, counts the rows that it was learned from.
         """
         return explanation.feature(self._engine, field, token)
 
@@ -193,11 +197,11 @@ class Model(ModelBase):
         max_features: int | Keep | None = KEEP,
         min_count: int | Keep = KEEP,
     ) -> None:
-        """Changes the settings that are given, or on an error none, and keeps what was learned.
+        """Changes the settings that are given, and keeps what was learned.
 
-        No score changes, unless a lower `max_features` evicts ids. None lifts the cap. A new `negative_rate` is that
-        of the rows to come. Privacy cannot be turned on or off, and its budget is fixed. Scoring goes on meanwhile;
-        learning waits, and a `fit` or `learn_many` that is under way ends first.
+        No score changes, unless a lower `max_features` evicts ids. A new `negative_rate` describes the rows to come.
+        Another kind of `optimizer` starts with fresh state, so its first steps are large. Privacy and its budget cannot
+        be changed. Any change but new rates or a higher cap copies the table, while scoring goes on and learning waits.
         """
         changes = dict(optimizer=optimizer, negative_rate=negative_rate, max_features=max_features, min_count=min_count)  # noqa: C408
         with self._gate.exclusive():
@@ -205,7 +209,7 @@ class Model(ModelBase):
 
     @gated
     def add_field(self, name: str, kind: FieldKind = "categorical") -> None:
-        """Adds a field. No score changes, beyond rounding, but for rows that have it in a model with `buckets`."""
+        """Adds a field. No score changes, except that with `buckets` rows that have the field now use it."""
         engine = self._engine
         engine.check_writable()
         check_new_field(engine.settings)
@@ -215,7 +219,7 @@ class Model(ModelBase):
 
     @gated
     def remove_field(self, name: str) -> None:
-        """Removes a field, and erases its features and what other features had learned about it."""
+        """Removes a field, and erases all that was learned about it. Buckets stay, as other fields share them."""
         engine = self._engine
         engine.check_writable()
         while not engine.replace_schema(schema := engine.schema, schema.without(schema.number_of(name))):
@@ -225,13 +229,13 @@ class Model(ModelBase):
 
     @gated
     def forget(self, field: str, token: Any) -> bool:
-        """Erases the weights of a token, given as it would stand in a row. False if it had none."""
+        """Erases the weights of a token, or of its whole bucket. Returns False if it had none."""
         engine = self._engine
         engine.check_writable()
         return erasures.erase(engine, engine.schema.keys_of(field, token))
 
     def freeze(self, dtype: str = "float32") -> "Model":
-        """A copy that only scores, without optimiser state, in "float32", "float16", "int16" or "int8"."""
+        """Returns a copy that only scores, with its vectors in "float32", "float16", "int16" or "int8"."""
         dtype = checks.choice("dtype", dtype, layout.STORAGE_TYPES)
         with self._snapshot() as snapshot:
             return from_parts(
@@ -246,7 +250,7 @@ class Model(ModelBase):
             snapshot.write(file)
 
     def privacy_spent(self) -> tuple[float, float]:
-        """The epsilon and delta that a private model has spent so far."""
+        """Returns the epsilon and delta that a private model has spent so far."""
         if not isinstance(self._engine.settings.optimizer, Private):
             raise InputError("this model is not private, so there is no bound on what it shows: train it with DPAdam")
         spent: tuple[float, float] = self._engine.table.ledger.spent(self._engine.settings.optimizer)
@@ -272,7 +276,10 @@ class Model(ModelBase):
         return self._engine.table.count
 
     def stats(self) -> dict[str, int]:
-        """Counters. "unknown_fields" counts ignored values in this process, and is not saved."""
+        """Counts the "rows" learned, "features", "fields", "evictions", "bytes" and "unknown_fields".
+
+        The last counts the values that this process has ignored, and is not saved.
+        """
         table = self._engine.table
         return {
             "rows": table.rows,
@@ -303,28 +310,19 @@ class Model(ModelBase):
 
 
 class FM(Model):
-    """A factorization machine: one vector for each feature. `k` is 8 by default, and 0 is the linear model.
-
-    See `Model` for the arguments.
-    """
+    """A factorization machine: one vector for each feature. `k` is 8 by default, and 0 gives a linear model."""
 
     _kind, _default_k = "fm", 8
 
 
 class FFM(Model):
-    """A field-aware factorization machine: a feature has one vector for each field. `k` is 4 by default.
-
-    See `Model` for the arguments.
-    """
+    """A field-aware factorization machine: a feature has one vector for each field. `k` is 4 by default."""
 
     _kind, _default_k = "ffm", 4
 
 
 class DeepFM(Model):
-    """An FM whose vectors, summed by field, also feed a ReLU network. `k` is 8 and `hidden` (64, 32) by default.
-
-    See `Model` for the arguments.
-    """
+    """An FM whose vectors, summed by field, also feed a ReLU network. By default `k` is 8 and `hidden` (64, 32)."""
 
     _kind, _default_k, _default_hidden = "deepfm", 8, (64, 32)
 

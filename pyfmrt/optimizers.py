@@ -48,13 +48,11 @@ class Optimizer:
 
 @dataclass(frozen=True)
 class AdaGrad(Optimizer):
-    """Steps that shrink, for each feature, as its gradients add up. The default.
+    """The default optimiser, whose steps shrink for each feature as its gradients add up.
 
-    `learning_rate` and `l2` are for the bias and the linear weights; `factor_rate` and `factor_l2` are for the
-    vectors, and `network_rate` is for a DeepFM's layers. L2 applies to the weights that a row uses, but not the bias.
-
-    A feature's vectors share one sum of squared gradients. With `per_weight`, each weight has its own, as in
-    libffm and xLearn, which doubles the memory and slows learning.
+    `learning_rate` and `l2` are for the linear weights, `factor_rate` and `factor_l2` for the vectors, and
+    `network_rate` for a DeepFM's layers. A feature's vectors share one sum of squared gradients. With `per_weight`,
+    each weight has its own, as in libffm and xLearn, which doubles the memory.
     """
 
     _stored_name, _rule = "adagrad", _ADAGRAD
@@ -73,10 +71,9 @@ class AdaGrad(Optimizer):
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """Steps of a fixed rate, which never stop adapting to drift. The rates and L2 are as for AdaGrad.
+    """Steps of a fixed rate, with AdaGrad's settings. Its scores never settle, especially where clicks are rare.
 
-    With `adaptive_l2`, an FM tunes its L2 on each row before it learns the row, starting from `l2` and `factor_l2`:
-    one strength for the bias, one for the linear weights, and one for each factor. This doubles the memory.
+    With `adaptive_l2`, an FM tunes its L2 on each row, starting from `l2` and `factor_l2`. This doubles the memory.
     """
 
     _stored_name, _rule = "sgd", _SGD
@@ -95,7 +92,7 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """Adam on the weights that a row uses. The rates and L2 are as for AdaGrad. Its moments triple the memory."""
+    """Adam on the weights that a row uses, with AdaGrad's settings. Its moments triple the memory."""
 
     _stored_name, _rule = "adam", _ADAM
 
@@ -144,15 +141,17 @@ class Private(Optimizer):
 
 @dataclass(frozen=True)
 class DPAdam(Private):
-    """Adam under (`epsilon`, `delta`) differential privacy for each row. docs/privacy.md states the guarantee.
+    """Adam under (`epsilon`, `delta`) differential privacy for each row. docs/background/privacy.md has the guarantee.
 
-    Each row's gradient is clipped to the norm `clip`, which by default follows from the number of fields. A step of
-    `fit` takes each row with the chance `sampling_rate`. Online, a step takes `batch_size` rows, and `online_share`
-    of the budget is kept from `fit` for that. `public` declares inputs that need no protection: "valid", "ids" or
-    "overlap". `correct_noise` takes the noise's variance out of the second moment.
+    - `clip` is the longest gradient of a row. The default is 0.8 times the root of (fields + 1).
+    - `sampling_rate` is each row's chance to be in a step of `fit`. With very many rows, lower it to get more steps.
+    - `batch_size` is the number of rows in an online step, and `online_share` the share of the budget that `fit` leaves
+        for those.
+    - `public` declares inputs that need no protection: "ids", "valid" or "overlap".
+    - `shrinkage` holds near zero the linear weights whose gradients are below that share of the noise.
+    - `correct_noise` takes the noise's variance out of the second moment.
 
     The rates are as for AdaGrad. L2 decays every weight at every step, and `factor_l2` is also the network's.
-    `shrinkage` holds near zero the linear weights whose gradients are below about that share of the noise.
     """
 
     _stored_name, _rule = "dp-adam", _ADAM
@@ -172,7 +171,7 @@ class DPAdam(Private):
 
 @dataclass(frozen=True)
 class DPSGD(Private):
-    """Plain steps on the noised gradient over `batch_size`. The settings are as for DPAdam."""
+    """Plain noised steps, with DPAdam's settings. Keep `sampling_rate` near `batch_size` over the number of rows."""
 
     _stored_name, _rule = "dp-sgd", _SGD
 

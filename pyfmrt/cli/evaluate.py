@@ -1,4 +1,4 @@
-"""Measure a model on labelled rows."""
+"""Print the metrics of pyfmrt.evaluate for labelled rows."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ from pyfmrt.loading import load_scorer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", metavar="MODEL", help="the model file")
     reading.add_arguments(parser)
     parser.add_argument("--by", metavar="COL", help="also give the metrics for each value of this column")
     parser.add_argument("--json", action="store_true", help="print one JSON object")

@@ -1,4 +1,4 @@
-"""Show what is in a model file, or the versions in a feed."""
+"""Check a model file and show what it holds, or list the versions in a feed."""
 
 import argparse
 import dataclasses
@@ -30,7 +30,7 @@ _SHOWN_APART = ("kind", "k", "rules", "optimizer", "network")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL_OR_FEED")
+    parser.add_argument("model", metavar="MODEL_OR_FEED", help="a model file, or a feed's folder")
 
 
 def _network_facts(network: Weights, header: Header) -> Facts:

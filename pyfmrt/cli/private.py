@@ -21,13 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("a new private model")
     group.add_argument("--epsilon", type=float, metavar="E", help="train with differential privacy for each row")
     group.add_argument("--delta", type=float, metavar="D", help="well below one over the number of rows")
-    group.add_argument("--online-share", type=float, metavar="S", help="of the budget, kept for learning later rows")
+    group.add_argument("--online-share", type=float, metavar="S", help="the share of the budget kept for later rows")
     group.add_argument(
         "--public",
         type=reading.names,
         action="extend",
         metavar="INPUTS",
-        help=f"that need no protection, of {', '.join(PUBLIC_INPUTS)}",
+        help=f"inputs that need no protection: {', '.join(PUBLIC_INPUTS)}",
     )
 
 

@@ -47,11 +47,11 @@ def _unescaped(text: str) -> str:
 
 def add_arguments(parser: argparse.ArgumentParser, kinds: bool = False) -> None:
     parser.add_argument("data", nargs="+", metavar="DATA", help="files, folders or globs; - is standard input")
-    group = parser.add_argument_group("reading DATA (COLS is comma-separated)")
+    group = parser.add_argument_group("reading DATA", r"COLS is comma-separated. Write a comma in a name as \,")
     group.add_argument("--format", choices=READERS, help="detected if not given")
     group.add_argument("--label", metavar="COL", help="by default label, click, clicked, is_click, target or y")
     group.add_argument("--weight", metavar="COL", help="each row's weight")
-    columns = {"ignore": "are no features", "multi": "hold several tokens in a cell", **(_KINDS if kinds else {})}
+    columns = {"ignore": "are not features", "multi": "hold several tokens in a cell", **(_KINDS if kinds else {})}
     for option, meaning in columns.items():
         group.add_argument(f"--{option}", metavar="COLS", type=names, action="extend", help=f"columns that {meaning}")
     group.add_argument(

@@ -1,4 +1,7 @@
-"""Print one score for each row."""
+"""Print one score for each row.
+
+A skipped row prints nan, so that the scores stay in line with the rows.
+"""
 
 import argparse
 import sys
@@ -15,11 +18,11 @@ from pyfmrt.util.parallel import checked_threads
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", metavar="MODEL", help="the model file")
     reading.add_arguments(parser)
     parser.add_argument("--raw", action="store_true", help="print logits, not probabilities")
     parser.add_argument("--tag", metavar="COL", help="print this column after each score; _tag is Vowpal Wabbit's tag")
-    parser.add_argument("--threads", type=int, default=1, metavar="N")
+    parser.add_argument("--threads", type=int, default=1, metavar="N", help="how many threads score")
 
 
 def _tag_text(value: object) -> str:

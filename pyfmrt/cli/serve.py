@@ -34,10 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--outcomes", metavar="DIR", help="where the joined rows are logged")
     group.add_argument("--label", metavar="NAME", help="the outcome to learn; by default click")
     group.add_argument("--given", metavar="NAME", help="learn only the impressions that had this outcome")
-    group.add_argument("--click-window", type=float, metavar="S", help="that an impression waits; by default 600")
-    group.add_argument("--attribution-window", type=float, metavar="S", help="for which a late outcome still counts")
-    group.add_argument("--publish-every", type=float, metavar="S", help="by default 10")
-    group.add_argument("--max-shift", type=float, metavar="X", help="the guard's factor; by default 3, and inf is none")
+    group.add_argument("--click-window", type=float, metavar="S", help="seconds that an impression waits (600)")
+    group.add_argument("--attribution-window", type=float, metavar="S", help="further seconds for a late outcome")
+    group.add_argument("--publish-every", type=float, metavar="S", help="seconds between versions (10)")
+    group.add_argument("--max-shift", type=float, metavar="X", help="the guard's factor (3); inf turns it off")
 
 
 def _listener(host: str, port: int) -> socket.socket:

@@ -1,4 +1,8 @@
-"""Train a model on a log."""
+"""Train a model on a log.
+
+The model remembers --label, --weight, --ignore, --multi and --columns, and later commands apply them. The output is
+replaced only once the new model is whole, and never if it is an input or is not a model.
+"""
 
 import argparse
 import os

@@ -1,4 +1,7 @@
-"""Search for the best settings, save that model, and print the train command that makes it."""
+"""Search for the best settings, save that model, and print the train command that makes it.
+
+A setting that is given is not searched. With --resume, only the rates and L2 are. Ctrl-C saves the best model so far.
+"""
 
 import argparse
 import os
@@ -20,7 +23,6 @@ _OWN_FLAGS = ("--trials", "--threads")  # a trial runs on one thread
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     train.add_arguments(parser, tuning=True)
     parser.add_argument("--trials", type=int, default=30, metavar="N", help="how many settings to try (default 30)")
-    parser.epilog = "A setting that is given is not searched."
 
 
 def _train_command(arguments: list[str], searched: Choice) -> str:

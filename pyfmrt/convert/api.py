@@ -24,14 +24,11 @@ def import_model(
     optimizer: AdaGrad | None = None,
     config: files.PathArgument | Mapping[str, Any] | None = None,
 ) -> Model:
-    """Reads a "libffm", "xlearn", "libfm", "deepctr-torch", "json" or "pyfmrt" file, by default as detected.
+    """Reads a "libffm", "xlearn", "libfm", "deepctr-torch", "json" or "pyfmrt" file. `format` is detected by default.
 
-    `config` describes a DeepCTR-Torch model's columns, as a JSON file or a dict.
-    `fields` names the numbered fields, in order. The other options give what the file does not record:
-    whether rows were normalised, the link ("logistic", "probit" or "identity"), the range that a regression
-    value is clipped to, and the rates to go on learning at. A link or a normalisation that the file lacks
-    must be given, and what else was assumed is listed in `model.metadata["pyfmrt.converted"]["assumed"]`.
-    A file's AdaGrad sums are always kept, one for each weight.
+    `fields` names the numbered fields, in order. `normalize`, `link`, `clip` and `config` give what the file does not
+    record, and `optimizer` has the rates to go on learning at. `metadata["pyfmrt.converted"]` lists what else was
+    assumed.
     """
     if optimizer is not None and not isinstance(optimizer, AdaGrad):
         raise InputError(f"optimizer must be an AdaGrad(...), not {short_repr(optimizer)}")

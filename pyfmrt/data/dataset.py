@@ -47,9 +47,9 @@ class _Parsed(NamedTuple):
 
 
 class Dataset:
-    """Rows in files, read anew on each pass and in bounded memory. Made by `read`.
+    """The rows of the files given to `read`. They are read anew on each pass, in bounded memory.
 
-    Iterating gives (row, label). A model's own field kinds decide how the cells are read for it.
+    Iterating gives (row, label), with every column and no inferred kind.
     """
 
     def __init__(self, origins: list[Origin], format: str | None, options: Options) -> None:
@@ -143,10 +143,7 @@ class Dataset:
 
     @property
     def fields(self) -> dict[str, FieldKind]:
-        """Each field's kind, as a model's first argument takes it: the declared one, or what the first rows show.
-
-        A column that is unique in each row is left out. Files without a header are passed over once to find the fields.
-        """
+        """Each field's declared or inferred kind, as a model's first argument takes it."""
         numbered = self._numbered_kinds()
         fields = InferredFields(numbered | self._inferred_kinds())
         fields.as_inferred = dict(fields)
@@ -157,7 +154,7 @@ class Dataset:
 
     @property
     def labels(self) -> Floats:
-        """The labels as they are written, with true and yes as 1, and false and no as 0."""
+        """The labels as an array, with true and yes as 1, and false and no as 0."""
         blocks = self._blocks(self._own_schema(), Labels.REAL)
         return np.concatenate([np.empty(0), *(block.labels for block in blocks if block.labels is not None)])
 
@@ -172,7 +169,7 @@ class Dataset:
             rows.clear()
 
     def load(self) -> "Dataset":
-        """The same rows, parsed into memory once. The files are not read again."""
+        """Returns the same rows, parsed into memory once."""
         if self._loaded:
             return self
         loaded, known = copy.copy(self), dict[str, bytes]()
@@ -331,17 +328,18 @@ def read(
     encoding: str | None = None,
     skip_bad_rows: bool = False,
 ) -> Dataset:
-    """A lazy view of a file, a folder, a glob or a list of them. "-" is standard input.
+    """Opens `paths` as a Dataset: a file, a folder, a glob, a list of them, or "-" for standard input.
 
-    `format` is "csv", "criteo", "libffm", "libsvm", "jsonl", "parquet" or "vw", and is detected if not given. Text
-    may be compressed. The label is the column `label`, or the one called label, click, clicked, is_click, target or y.
-
-    A column has the kind that its first rows show, unless it is named in `numeric`, `binned`, `categorical`, `time`
-    or `vector`. `multi` names the columns whose cells hold several tokens between "|", or maps each to its own mark.
-
-    For CSV, `columns` names those of a file without a header, `separator` is the text between cells, `quoting` is
-    "double", "backslash" or "none", and `decimal` is "." or ",". Text without a byte-order mark is in `encoding`, by
-    default UTF-8. `skip_bad_rows` leaves bad rows out with a warning, where they would be an error.
+    - `format` is detected if it is not given.
+    - `label` names the label's column. By default it is label, click, clicked, is_click, target or y.
+    - `weight` names a column of row weights, and `ignore` the columns or objects that are not features.
+    - `numeric`, `binned`, `categorical`, `time` and `vector` name columns of those kinds. Other kinds are inferred.
+    - `multi` names the columns with several tokens between "|", or maps each to its own separator. A model stores that
+        separator, and then splits the field's text wherever it comes from.
+    - `columns` names the columns of a file without a header, and `separator` is the text between cells.
+    - `quoting` is "double", "backslash" or "none", and `decimal` is "." or ",".
+    - `encoding` applies to text without a byte-order mark. The default is UTF-8.
+    - `skip_bad_rows` leaves bad rows out with a warning. Damage to the file as a whole is still an error.
     """
     options = {name: value for name, value in locals().items() if name not in ("paths", "format")}
     return open_dataset(paths, format, checked_options(**options))

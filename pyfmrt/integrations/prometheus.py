@@ -36,9 +36,10 @@ class _HasStats(Protocol):
 
 
 class Collector(registry.Collector):
-    """Reads a Runtime, a Replica or a Model at each scrape: `REGISTRY.register(Collector(runtime))`.
+    """Turns each number in `source.stats()` into a metric: `REGISTRY.register(Collector(runtime))`.
 
-    Two collectors in one registry each need a `prefix` of their own.
+    Names start with `prefix`, which must be unique in the registry, and `labels` go on every metric. The switch's phase
+    is 0 without one, 1 in the overlap and 2 after cut-over.
     """
 
     def __init__(self, source: _HasStats, prefix: str = "pyfmrt", labels: Mapping[str, str] | None = None) -> None:
@@ -54,7 +55,7 @@ class Collector(registry.Collector):
                 )
 
     def describe(self) -> Iterator[Metric]:
-        """The names by which a registry refuses a second collector with this prefix."""
+        """Names the metrics for the registry."""
         for key in dict.fromkeys(["rows", *self._source.stats()]):
             yield self._family(key)
 
@@ -63,6 +64,7 @@ class Collector(registry.Collector):
         return family(f"{self._prefix}_{key}", f'"{key}" of stats()', labels=list(self._labels))
 
     def collect(self) -> Iterator[Metric]:
+        """Reads the metrics, at each scrape."""
         for key, value in self._source.stats().items():
             if key == "switch_phase":
                 value = 0 if value is None else 1 + PHASES.index(value)

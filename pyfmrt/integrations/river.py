@@ -144,40 +144,40 @@ class _Regressor(_Estimator, base.Regressor):
 
 
 class FMClassifier(_Classifier):
-    """A factorization machine for the labels False and True. `model` is the `pyfmrt.FM`, to save and to serve.
+    """An FM for the labels False and True, with the parameters of `Model`. `model` is the pyfmrt model.
 
-    A feature that `fields` does not declare is numeric if its first value is a number, and otherwise categorical.
-    Its first 200 values may then show that it holds ids, counts or times. The parameters are those of `pyfmrt.Model`.
+    A feature that `fields` does not declare is numeric if its first value is a number, and otherwise categorical. It
+    starts again if its first 200 values show ids, counts or times. Each name is a field, so do not one-hot encode.
     """
 
     _kind = FM
 
 
 class FFMClassifier(_Classifier):
-    """A field-aware factorization machine, like `FMClassifier`. Each feature name is a field."""
+    """An FFM, used as `FMClassifier` is."""
 
     _kind = FFM
 
 
 class DeepFMClassifier(_Classifier):
-    """A DeepFM, like `FFMClassifier`. `hidden` gives the sizes of its layers."""
+    """A DeepFM, used as `FFMClassifier` is."""
 
     _kind = DeepFM
 
 
 class FMRegressor(_Regressor):
-    """A factorization machine for squared error, with the parameters of `FMClassifier`."""
+    """An FM for squared error."""
 
     _kind = FM
 
 
 class FFMRegressor(_Regressor):
-    """A field-aware factorization machine for squared error, with the parameters of `FMClassifier`."""
+    """An FFM for squared error."""
 
     _kind = FFM
 
 
 class DeepFMRegressor(_Regressor):
-    """A DeepFM for squared error, with the parameters of `DeepFMClassifier`."""
+    """A DeepFM for squared error."""
 
     _kind = DeepFM

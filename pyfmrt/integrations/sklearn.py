@@ -239,7 +239,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def fit(self: _Self, X: Any, y: Any, sample_weight: Any = None) -> _Self:
-        """Trains a new model for `epochs` shuffled epochs, or by default for as many as help on held-out rows."""
+        """Trains a new model."""
         return self._learn(X, y, sample_weight, None, whole=True)
 
     def _scores(self, X: Any, raw: bool = False) -> Floats:
@@ -307,44 +307,44 @@ class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 class FMClassifier(_Classifier):
-    """A factorization machine for two classes. Once fitted, `model_` is the `pyfmrt.FM`, to save and to serve.
+    """An FM for two classes. Once fitted, `model_` is the pyfmrt model.
 
-    A data frame's columns get the kinds that their values show, unless `fields` maps a name to another kind.
-    In an array or a sparse matrix, each column is a number that multiplies one feature. `random_state` is the
-    model's `seed`, and the other parameters are those of `pyfmrt.Model` and its `fit`.
+    A table's columns get the kinds that their values show, unless `fields` maps a name to another kind. In a matrix,
+    each column is a number that multiplies one feature. Without `epochs`, a copy stops early on a tenth of the rows,
+    and all rows are then learned for that many epochs, `n_iter_`. `random_state` is the `seed`, and the other
+    parameters are those of `Model` and `fit`.
+
+    The estimators pass scikit-learn's checks, except that a weight of 2 is one step and a repeated row is two.
     """
 
     _kind = FM
 
 
 class FFMClassifier(_Classifier):
-    """A field-aware factorization machine for two classes, with the parameters of `FMClassifier`.
-
-    For a matrix, `fields` names or numbers each column's field. By default each column is a field of its own.
-    """
+    """An FFM. For a matrix, `fields` gives each column's field, and by default each has its own."""
 
     _kind = FFM
 
 
 class DeepFMClassifier(_Classifier):
-    """A DeepFM for two classes, with the parameters of `FFMClassifier`. `hidden` gives the sizes of its layers."""
+    """A DeepFM, used as `FFMClassifier` is."""
 
     _kind = DeepFM
 
 
 class FMRegressor(_Regressor):
-    """A factorization machine for squared error, with the parameters of `FMClassifier`."""
+    """An FM for squared error."""
 
     _kind = FM
 
 
 class FFMRegressor(_Regressor):
-    """A field-aware factorization machine for squared error, with the parameters of `FFMClassifier`."""
+    """An FFM for squared error."""
 
     _kind = FFM
 
 
 class DeepFMRegressor(_Regressor):
-    """A DeepFM for squared error, with the parameters of `DeepFMClassifier`."""
+    """A DeepFM for squared error."""
 
     _kind = DeepFM

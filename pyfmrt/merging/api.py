@@ -105,11 +105,9 @@ def _merged(snapshots: list[ModelSnapshot], base: ModelSnapshot | None) -> Model
 
 
 def merge(models: Iterable[Model], base: Model | None = None) -> Model:
-    """A new model that joins models trained apart from one start. Their ids and their fields may differ.
+    """Returns a model that joins `models`, which were trained apart with the same settings.
 
-    `base` is that start. It may be left out if they began empty, and a missing or wrong one is refused.
-    DeepFMs always need it. A weight is the mean over the models that changed it. Private, frozen and mapped
-    models are refused.
+    `base` is the model that they all started from. FMs and FFMs that began empty need none.
     """
     if not isinstance(models, Iterable) or isinstance(models, str | bytes) or not (models := list(models)):
         raise InputError(f"merge takes a list of one or more models, not {short_repr(models)}")

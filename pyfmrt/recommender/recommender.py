@@ -68,11 +68,11 @@ def _at_event(number: int) -> Iterator[None]:
 class Recommender(ForkAware):
     """Learns which items users choose, one event at a time, with an FM over ids, side features and context.
 
-    The `method` "pairwise" contrasts each event's item with `negatives` others, drawn at random. "ifm" is the
-    incremental FM of Kitazawa (2016), which learns from the events alone and ranks by closeness to 1.
+    The `method` "pairwise" contrasts each event's item with `negatives` random ones, 8 by default. "ifm" is the
+    incremental FM of Kitazawa (2016). `optimizer` is an AdaGrad or an SGD, and `k` and `seed` are as for a model.
 
-    Users, items and fields may be new at any time. A field is categorical unless `fields` gives its kind.
-    Any number of threads may call it, one at a time: each call holds a lock.
+    Users, items and fields may be new at any time, and the user None is anonymous. A field is categorical unless
+    `fields` gives its kind. Threads may share a recommender, and take turns.
     """
 
     def __init__(
@@ -129,7 +129,7 @@ class Recommender(ForkAware):
                 return batches
 
     def add_item(self, item: Any, features: Features = None) -> None:
-        """Makes an item one that can be recommended. `features`, if given, replace those that it had."""
+        """Adds an item that can be recommended. `features`, if given, replace those that it had."""
         self._check_learns()
         (key, name), state = identified(item), self._state
         (side,) = self._encoded(item_row(features))
@@ -139,7 +139,7 @@ class Recommender(ForkAware):
             state.removed.discard(key)
 
     def remove_item(self, item: Any) -> bool:
-        """Erases an item and its weights. Its events are ignored until `add_item`. False if it was not there."""
+        """Erases an item, and ignores its events until `add_item`. Returns False if it was not there."""
         self._check_learns()
         key, state = identified(item)[0], self._state
         with self._lock:
@@ -149,7 +149,7 @@ class Recommender(ForkAware):
         return held
 
     def forget_user(self, user: Any) -> bool:
-        """Erases a user's weights and history, from later files too. False if there were none."""
+        """Erases a user's weights and history. Returns False if there were none."""
         self._check_learns()
         if (key := user_key(user)) is None:
             return False
@@ -187,7 +187,7 @@ class Recommender(ForkAware):
         exclude_seen: bool = True,
         candidates: Iterable[Any] | None = None,
     ) -> list[tuple[Any, float]]:
-        """The best `n` items as (item, score), best first. Changes nothing.
+        """Returns the best `n` items as (item, score). A score orders one call's items, and is not a probability.
 
         `exclude_seen` leaves out the items of the user's events. With `candidates`, only those are ranked.
         """
@@ -207,13 +207,11 @@ class Recommender(ForkAware):
         exclude_seen: bool = True,
         learn: bool = True,
     ) -> dict[str, Any]:
-        """Ranks each event's item among all items, and then learns the event.
+        """Ranks each event's item among all items, and then learns the event, unless `learn` is off.
 
-        An event is (user, item), (user, item, context) or (user, item, context, item features). The result has
-        "recall_curve", the share of the last `window` items that were in the top `n`; "recall", that curve's mean;
-        "mean_percentile_rank", where 0 is best and 50 is chance; and "events".
-
-        Without `learn` nothing changes: the events' new items and histories go to a copy.
+        An event is (user, item), which a context and the item's features may follow. The result has "recall_curve", the
+        share of the last `window` items that were in the top `n`; "recall", that curve's mean; "mean_percentile_rank",
+        where 0 is best and 50 is chance; and "events". Ties count as if broken at random.
         """
         self._check_learns()
         n, window = checks.whole_number("n", n, 1, _MAX_COUNT), checks.whole_number("window", window, 1, _MAX_COUNT)
@@ -269,7 +267,7 @@ class Recommender(ForkAware):
             snapshot.write(file)
 
     def save(self, path: files.PathArgument) -> None:
-        """Writes the recommender as it is at this instant, for `pyfmrt.load`."""
+        """Writes the recommender, for `load`."""
         with files.replacing(path) as file:
             self._write(file)
 
@@ -283,7 +281,7 @@ class Recommender(ForkAware):
         self._state.model.metadata = metadata
 
     def stats(self) -> dict[str, int]:
-        """Counters: "events" learned, "users", "items", and the "features" that have weights."""
+        """Counts the "events" learned, "users", "items" and "features"."""
         state = self._state
         events, features = state.model.stats()["rows"], state.model.n_features
         return {"events": events, "users": len(state.seen), "items": len(state.catalog), "features": features}

@@ -37,7 +37,7 @@ class VectorLength(Exception):
 
 @dataclass(frozen=True, init=False)
 class Binned:
-    """A field kind for prices and rates. A value's token is the number of edges at or below it."""
+    """A kind of field for prices and rates. A value's token is the number of `edges` at or below it."""
 
     edges: tuple[float, ...]
     _stored = "bins"

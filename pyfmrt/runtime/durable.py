@@ -244,10 +244,10 @@ class Durable(ScoringCalls, JournalledLearner):
                 self._checkpoint_if_due()
 
     def flush(self, position: Any = None) -> None:
-        """On return everything so far survives a crash, together with `position`, if one is given.
+        """Makes everything so far survive a crash. On a full disk it raises, and a later flush loses nothing.
 
-        After a crash the state is that of the last flush. A full disk raises, and a later flush loses nothing.
-        Without a position the last one stays, and `stats()["rows_past_position"]` says how far the state is ahead.
+        `position` is your place in your own source, stored along with the state: a number, text, bytes, or a list or
+        dict of them.
         """
         with background.uninterrupted(), self._lock:
             self._commit(position)
@@ -327,10 +327,7 @@ class Durable(ScoringCalls, JournalledLearner):
         return records.unpack_position(self._checkpointer.flushed_position)
 
     def checkpoint(self) -> None:
-        """Flushes, and then writes a checkpoint, so that the next start has no journal to replay.
-
-        Other threads go on scoring and learning meanwhile.
-        """
+        """Flushes and writes a checkpoint, so that the next start has no journal to replay."""
         self._check_open()
         self._checkpointer.await_checkpoint()  # before the lock, which learners need
         with background.uninterrupted(), self._lock:
@@ -339,10 +336,7 @@ class Durable(ScoringCalls, JournalledLearner):
         checkpoint.finish()
 
     def close(self) -> None:
-        """Flushes, waits for a checkpoint under way, and lets go of the folder. Scoring goes on working.
-
-        If rows were given since a position was flushed, it does not flush: they will come again from that position.
-        """
+        """Flushes, unless rows were given since the last position, and releases the folder. Scoring still works."""
         self._close(flush=True)
 
     def _close(self, flush: bool) -> None:

@@ -52,7 +52,7 @@ class Intake(Durable):
         weight: float = 1.0,
         score: float | None = None,
     ) -> None:
-        """The row is learned by the first `poll` after its window has closed, with the label that its outcome gives.
+        """Holds the row until its window closes. `impression_id` is text, bytes or a whole number.
 
         `weight` is the row's, such as an inverse propensity. `score` is the one that was bid with.
         """
@@ -77,7 +77,10 @@ class Intake(Durable):
     def outcome(
         self, impression_id: str | bytes | int, name: str, value: float = 1.0, time: float | None = None
     ) -> None:
-        """What came of an impression, even of one that has yet to arrive. A regression learns `value`."""
+        """Reports what came of an impression. The first outcome of each `name` stands.
+
+        A regression learns `value`, and a binary model learns 1 unless it is 0.
+        """
         try:
             now = self._watermark.clock()
             record = event.outcome(
@@ -90,7 +93,7 @@ class Intake(Durable):
             raise
 
     def click(self, impression_id: str | bytes | int, time: float | None = None) -> None:
-        """`outcome(impression_id, "click")`."""
+        """Short for `outcome(impression_id, "click")`."""
         self.outcome(impression_id, "click", 1.0, time)
 
     def _take_event(self, record: Record, now: float, clocked: bool) -> None:
@@ -106,7 +109,7 @@ class Intake(Durable):
     def poll(self, time: float | None = None) -> int:
         """Takes in the workers' events, learns the impressions whose windows have closed, and returns how many.
 
-        `time` says that every event up to then has been given. Without it, the events and the clock tell.
+        To replay a log, give `time`, which says that every event up to then has been given.
         """
         clock = self._watermark.clock()  # first, so that every click made before it has had the time to arrive
         now = clock if time is None else records.checked_time(time)
@@ -229,14 +232,11 @@ class Intake(Durable):
         return join.impressions * min(state.model.score({}), MAX_RATE) >= _MIN_EXPECTED
 
     def pause(self) -> None:
-        """For a known outage of the click feed: no window closes until `resume`."""
+        """Keeps every window open until `resume`, also across a restart. Use it for a known outage of the clicks."""
         self._change(RecordType.PAUSE)
 
     def resume(self, keep_waiting: bool = False) -> None:
-        """Ends a pause, and discards the waiting impressions, whose clicks may be lost.
-
-        With `keep_waiting` they stay: for when the delayed clicks have all been given, with their own times.
-        """
+        """Ends a pause. It discards the waiting impressions, unless `keep_waiting` says that their clicks have come."""
         keep_waiting = checks.flag("keep_waiting", keep_waiting)
         with self._lock:
             self._check_open()

@@ -67,13 +67,11 @@ class Publishing(Durable):
         *,
         max_shift: float | None = 3.0,
     ) -> int:
-        """Writes the model as it is now to the folder `feed`, for replicas, and returns the new version.
+        """Writes the model, flushed or not, to the folder `feed`, and returns the new version.
 
-        That is a delta where one will do, unless `snapshot` is set. `dtype` may also be "float16" or "int8".
-        The last `keep` snapshots stay, with their deltas. Other threads go on scoring and learning meanwhile.
-
-        If the model scores the same recent rows over `max_shift` times higher or lower than the last hour's versions,
-        only its erasures go out, and the last version is returned.
+        That is a delta where one will do, unless `snapshot` is set. `dtype` is as for `freeze`. The last `keep`
+        snapshots stay, with their deltas. If scores have moved by more than the factor `max_shift`, the guard holds the
+        version back and the last one is returned. None publishes regardless.
         """
         dtype, snapshot = checks.choice("dtype", dtype, layout.STORAGE_TYPES), checks.flag("snapshot", snapshot)
         keep = checks.whole_number("keep", keep, 1, _KEEP_ALL)
@@ -146,9 +144,10 @@ class Publishing(Durable):
         return version
 
     def rollback(self, feed: files.PathArgument, version: int) -> int:
-        """Goes on from that version's weights, less what was erased, flushes, and publishes them as a new version.
+        """Goes on from the weights and settings of `version`, and publishes them as a new version, which it returns.
 
-        Waiting impressions stay. It is refused during a switch, and for a version from one.
+        Forgotten tokens and removed fields stay out. Added fields, waiting impressions, step sizes and privacy spending
+        stay as they are. A version from within a switch is refused.
         """
         version = checks.whole_number("version", version, 1, listing.MAX_VERSION)
         with self._publishing_to(feed) as publisher:

@@ -38,19 +38,20 @@ def _quality(window: MetricsWindow, binary: bool) -> dict[str, float | None]:
 
 
 class Runtime(Intake, Publishing):
-    """Owns a model and the folder `state`. A copy of `initial` is the model only while that folder is empty.
+    """Learns online and durably, in the folder `state`. docs/background/runtime.md explains its rules.
 
-    An impression waits `click_window` seconds (600) for the outcome `label` ("click"), among at most `max_waiting`
-    (16 million). For `attribution_window` seconds more, a late outcome corrects what was learned. With `given`, only
-    impressions that have that outcome are learned. `events` is the folder or the Redis URL through which replicas send
-    theirs, and `outcomes` a folder for the joined rows. The state folder remembers all these, but no password.
+    - `initial` is copied while the folder is empty. A restart may pass the same model again, or an untrained one like
+        it.
+    - `click_window` is how many seconds an impression waits (600), among at most `max_waiting` (16 million).
+    - `label` is the outcome that is learned ("click"). For `attribution_window` more seconds, a late one still counts.
+    - `given` restricts learning to the impressions that have that outcome within the click window.
+    - `events` is the folder or Redis URL through which replicas send events. `outcomes` is a folder for the joined
+        rows.
+    - `downsample` (True) drops negatives to match the model's `negative_rate`. Turn it off if the source has done so.
+    - `clock` gives the time wherever a call has none.
 
-    It keeps the share of negatives that the model's `negative_rate` names. Turn `downsample` off if the
-    source has done that already. `clock` gives the time wherever a call is given none.
-
-    With a private model, no row is ever in two noised steps: docs/deployment.md says what a crash then costs.
-
-    Any number of threads may use it. Scoring takes no lock, and changes take turns.
+    The folder remembers all but `clock`. A new value replaces the old, except for `label` and `given`, and None turns
+    an option off. A folder that was moved needs `events` and `outcomes` again.
     """
 
     def __init__(
@@ -93,7 +94,7 @@ class Runtime(Intake, Publishing):
         max_features: int | Keep | None = KEEP,
         min_count: int | Keep = KEEP,
     ) -> None:
-        """`Model.reconfigure`, journalled. It is refused during a switch."""
+        """See `Model.reconfigure`."""
         given = zip(CHANGEABLE, (optimizer, negative_rate, max_features, min_count), strict=True)
         changes = {name: value for name, value in given if value is not KEEP}
         with background.uninterrupted(), self._lock:
@@ -102,18 +103,15 @@ class Runtime(Intake, Publishing):
             self._change_phase(RecordType.RECONFIGURE, {name: stored[name] for name in changes})
 
     def add_field(self, name: str, kind: schema.FieldKind = "categorical") -> None:
-        """`Model.add_field`, journalled."""
+        """See `Model.add_field`."""
         self._change(RecordType.ADD_FIELD, *records.plain_field(schema.named_field(name, kind)))
 
     def remove_field(self, name: str) -> None:
-        """`Model.remove_field`, journalled. The field is also taken out of the waiting impressions."""
+        """See `Model.remove_field`. The field also leaves waiting and later impressions."""
         self._change(RecordType.REMOVE_FIELD, schema.named_field(name, "categorical").name)
 
     def forget(self, field: str, token: Any) -> bool:
-        """`Model.forget`, journalled. No row given before it, and no model given later, brings the token back.
-
-        The next `flush` takes it out of the outcome log, which it has to read for that.
-        """
+        """See `Model.forget`. No row given before it, and no model given later, brings the token back."""
         known = describe(self.model).schema
         name, kind = known.fields[known.number_of(field)]
         known.keys_of(field, token)
@@ -124,12 +122,12 @@ class Runtime(Intake, Publishing):
             return self._erase(str(name), plain, self._latest_time())
 
     def replace_model(self, model: Scorer, *, since: float | None = None, force: bool = False) -> None:
-        """Goes on with a copy of this model, whose fields may differ. Waiting impressions are learned by it.
+        """Goes on with a copy of `model`, whose kind and fields may differ. It learns the waiting impressions.
 
-        With `since`, the copy first learns the rows in `outcomes`, and the late outcomes, from that time on.
-        Unless `force` is set, a model that scores the latest rows far worse than the present one raises GuardError.
-        Scoring goes on meanwhile.
-        It is refused during a switch, which would otherwise be lost without a word.
+        With `since`, the copy first learns the logged rows and late outcomes from that time on. Unless `force` is set,
+        GuardError is raised if it refuses most of the latest 2,000 rows, or if its loss on them is a quarter above the
+        present model's and no better than a constant's. There is no check under 500 rows, for another task or for a
+        private model.
         """
         served.learnable("the new model", model)
         force, state = checks.flag("force", force), self._state
@@ -178,7 +176,7 @@ class Runtime(Intake, Publishing):
         *,
         horizon: int | None = None,
     ) -> None:
-        """Starts a `SpaceSwitch` on the model, journalled. Until it ends, `model` is that switch."""
+        """Starts a `SpaceSwitch`. Until it ends, `replace_model`, `reconfigure` and `rollback` are refused."""
         mode, horizon = checks.choice("mode", mode, MODES), checked_horizon(horizon) or None
         with self._lock:
             self._check_open()
@@ -186,7 +184,7 @@ class Runtime(Intake, Publishing):
             self._change_phase(RecordType.BEGIN_SWITCH, names, list(map(records.plain_field, fields)), mode, horizon)
 
     def cut_over(self) -> None:
-        """`SpaceSwitch.cut_over`, journalled. Impressions that are still waiting are learned in the new space."""
+        """See `SpaceSwitch.cut_over`. Waiting impressions are learned with the new fields."""
         with self._lock:
             self._check_open()
             check_overlap(self._state.model)
@@ -195,11 +193,11 @@ class Runtime(Intake, Publishing):
             self._change_phase(RecordType.CUT_OVER)
 
     def finish_switch(self) -> None:
-        """Goes on with the plain model of `SpaceSwitch.finish`. The retired fields leave the waiting impressions."""
+        """See `SpaceSwitch.finish`. The retired fields leave the waiting impressions."""
         self._change_phase(RecordType.FINISH_SWITCH)
 
     def abandon_switch(self) -> None:
-        """Before cut-over, goes on with the old model. The arriving fields leave the waiting impressions."""
+        """See `SpaceSwitch.abandon`. The arriving fields leave the waiting impressions."""
         self._change_phase(RecordType.ABANDON_SWITCH)
 
     def _change_phase(self, *record: Any) -> None:
@@ -209,9 +207,28 @@ class Runtime(Intake, Publishing):
             self._serve_own_model()
 
     def stats(self) -> dict[str, Any]:
-        """The model's counters, test-then-learn metrics of the latest rows, and the state of the join and the disk.
+        """Returns the model's counters and those below. It takes no lock, so it answers while the disk does not.
 
-        It takes no lock, so it answers while the disk does not.
+        - "logloss", "auc", "calibration", "mean_score" and "mean_label", or "rmse", describe the last "window_rows"
+            rows, each scored before it was learned. "served_logloss", "served_auc" and "served_calibration" describe
+            the scores that came with the last "served_rows" impressions. Each window has at most 50,000.
+        - "events", "impressions" and "clicks" count what came. "waiting" impressions have an open window, and
+            "waiting_clicks" have no impression yet. "early_clicks" found theirs later, and "unknown_clicks" never did.
+        - "late_clicks", "repeated_clicks", "repeated_impressions" and "repeated_labels" were ignored. "late_outcomes"
+            corrected a label, and "skipped_negatives" were down-sampled.
+        - "dropped_events" were dropped by workers, and "dropped_impressions" beyond `max_waiting`, which "overloads"
+            polls noticed. "discarded_impressions" may have lost their clicks, and "refused_impressions" no longer fit
+            the model.
+        - "lag_seconds" is how late events arrive. "paused" and "outage" say that windows are being held open, and
+            "outage_polls" counts the polls that missed clicks.
+        - "switch_phase", "switch_rows" and "switch_weight", the old model's, describe a switch.
+        - A private model has "waiting_rows" for its next step, "dropped_rows" lost in crashes, and "skipped_calls" that
+            came again.
+        - "rows_past_position" counts the calls since the last position. "journal_bytes", "unwritten_bytes",
+            "checkpoints" and "checkpointing" describe the disk.
+        - "version" is the last one published, and "held_versions" counts those that the guard held back.
+        - "write_errors", "event_errors", "clock_errors", "torn_journals" and "damaged_checkpoints" count the faults
+            survived since the start. "last_error" has the latest, and the logger `pyfmrt` gets them too.
         """
         model, state = self.model, self._state
         quality, as_served = (

@@ -20,7 +20,7 @@ class ScoringCalls(ScoreForwarder):
         return self.model.score_candidates(context, candidates, select)
 
     def prepare(self, candidates: Any) -> Prepared:
-        """See `Model.prepare`. The candidates stay right when another model is served."""
+        """See `Model.prepare`."""
         return self.model.prepare(candidates)
 
     def explain(self, row: Any) -> dict[str, Any]:

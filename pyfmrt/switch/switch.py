@@ -53,15 +53,12 @@ def checked_sides(schema: Schema, retiring: Any, arriving: FieldsArgument) -> tu
 
 
 class SpaceSwitch(SwitchBase):
-    """Carries what a model has learned about its `retiring` fields over to the `arriving` ones (FESL).
+    """Carries what `model` has learned about its `retiring` fields over to the `arriving` ones.
 
-    Learn from rows that have both, call `cut_over()`, learn on, and take the plain model from `finish()`.
-    After cut-over, the old model runs on recovered features beside a new one. The `mode` "combine" weighs
-    their scores, and "select" draws one of them at each `learn`. The weights tune their own rate; with
-    `horizon`, the number of rows from cut-over to finish, they have the paper's fixed one.
-
-    The switch takes `model` over, which then only scores, unless `abandon()` gives it back.
-    Any number of threads may score, learn and save at once. Learning holds a lock.
+    `arriving` is given as a model's fields are. The switch takes the model over, and `model` itself then only scores.
+    After cut-over, the `mode` "combine" weighs the old and the new model's scores, and "select" draws one of them at
+    each `learn`. `horizon`, the number of rows from cut-over to finish, selects the paper's fixed rate.
+    docs/background/switching.md has the method.
     """
 
     def __init__(
@@ -152,10 +149,7 @@ class SpaceSwitch(SwitchBase):
         self._enter(self._state.linked())
 
     def cut_over(self) -> None:
-        """Ends the overlap. From here on the retiring fields are gone, and their values in a row are ignored.
-
-        It is refused while so few rows have had both spaces that much of what the retiring fields know would be lost.
-        """
+        """Ends the overlap, after which the retiring fields are ignored. It is refused while too few rows had both."""
         self._check_free("cut_over")
         self._check_overlap()
         self._cut_over()
@@ -184,7 +178,7 @@ class SpaceSwitch(SwitchBase):
         engine_of(model).batcher = state.batcher
 
     def finish(self) -> Model:
-        """One plain model that scores as the pair does, without the retired fields."""
+        """Returns one plain model that scores as the pair does, without the retired fields."""
         self._check_free("finish_switch")
         return self._finish()
 
@@ -242,7 +236,7 @@ class SpaceSwitch(SwitchBase):
         return reading, ahead(source.blocks(reading, need), threads) if source.lazy else kept
 
     def learn_many(self, rows: Any, labels: Any = None, weights: Any = None, threads: int = 1) -> Floats:
-        """See `Model.learn_many`. Rows are learned in order on one thread; a second reads ahead."""
+        """See `Model.learn_many`. Only one thread learns at a time."""
         self._check_changeable()
         source = open_source(rows, labels, weights, label_need(self._state.settings), learning=True)
         with self._batch_lock:
@@ -286,11 +280,11 @@ class SpaceSwitch(SwitchBase):
         return stage.score_views(context, *views, indices)
 
     def prepare(self, candidates: Any) -> Prepared:
-        """See `Model.prepare`. The candidates stay right through the switch, and for the model that it gives."""
+        """See `Model.prepare`."""
         return candidates if isinstance(candidates, Prepared) else Prepared(self._engine, candidates, keep=True)
 
     def explain(self, row: Any) -> dict[str, Any]:
-        """See `Model.explain`. Each part is weighted as the score is. Fields that are not scored are "ignored"."""
+        """See `Model.explain`. Each part is weighted as the score is."""
         state = self._state
         share = state.hedge.share if state.is_cut else 1.0
         unscored = state.schema.numbers.keys() - state.models["old"].schema.numbers.keys()
@@ -306,14 +300,14 @@ class SpaceSwitch(SwitchBase):
         return {**whole, "ignored": whole["ignored"] + ignored}
 
     def add_field(self, name: str, kind: FieldKind = "categorical") -> None:
-        """Adds a field that carries on. No existing score changes."""
+        """See `Model.add_field`."""
         field = named_field(name, kind)
         with self._changing() as state:
             check_new_field(state.settings)
             self._enter(state.plus([field]))
 
     def remove_field(self, name: str) -> None:
-        """See `Model.remove_field`. Before cut-over, it takes only a field that carries on."""
+        """See `Model.remove_field`. Before cut-over, it refuses retiring and arriving fields."""
         with self._changing() as state:
             state.schema.number_of(name)
             if not all(name in model.schema.numbers for model in state.models.values()):
@@ -323,10 +317,7 @@ class SpaceSwitch(SwitchBase):
                 model.table.erase_field(model.schema.numbers[name])
 
     def forget(self, field: str, token: Any) -> bool:
-        """See `Model.forget`. The token also leaves the rows that the switch keeps.
-
-        A retiring token takes with it what the map has copied from it to arriving ids, also after cut-over.
-        """
+        """See `Model.forget`. It also erases the switch's copies of the token."""
         self._check_changeable()
         with self._batch_lock:
             keys = self._state.schema.keys_of(field, token)
@@ -353,7 +344,7 @@ class SpaceSwitch(SwitchBase):
             return SwitchSnapshot(self._state, scoring_only)
 
     def freeze(self, dtype: str = "float32") -> "SpaceSwitch":
-        """A copy that only scores. See `Model.freeze`."""
+        """See `Model.freeze`."""
         dtype = checks.choice("dtype", dtype, layout.STORAGE_TYPES)
         with self._snapshot() as whole:
             models = {
@@ -363,12 +354,12 @@ class SpaceSwitch(SwitchBase):
         return from_state(switchfile.scoring_state(whole.summary, models))
 
     def save(self, path: files.PathArgument) -> None:
-        """Writes the switch as it is at this instant, for `pyfmrt.load`. Learning goes on meanwhile."""
+        """See `Model.save`."""
         with self._snapshot() as snapshot, files.replacing(path) as file:
             snapshot.write(file)
 
     def privacy_spent(self) -> tuple[float, float]:
-        """See `Model.privacy_spent`. The switch itself spends nothing."""
+        """See `Model.privacy_spent`."""
         return from_parts(self._state.models["old"]).privacy_spent()
 
     @property
@@ -378,14 +369,14 @@ class SpaceSwitch(SwitchBase):
 
     @property
     def weights(self) -> tuple[float, float]:
-        """Those of the old and of the new model, which sum to 1. In "select" mode they are the odds of the draw."""
+        """The weights of the old and the new model, which sum to 1."""
         state = self._state
         weight = state.hedge.weight if state.is_cut else 1.0
         return weight, 1 - weight
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """The model's own dict, which is saved with the switch and passed on to the model that it gives."""
+        """See `Model.metadata`."""
         return self._state.metadata
 
     @metadata.setter
@@ -396,7 +387,7 @@ class SpaceSwitch(SwitchBase):
 
     @property
     def fields(self) -> dict[str, FieldKind]:
-        """Each field's kind, by name: both spaces during the overlap, and the new one after it."""
+        """See `Model.fields`. The overlap has both sets."""
         state = self._state
         return (state.models["old"].schema if state.is_cut else state.schema).kinds()
 
@@ -406,10 +397,7 @@ class SpaceSwitch(SwitchBase):
         return max(model.table.count for model in self._state.models.values())
 
     def stats(self) -> dict[str, int]:
-        """A model's counters, with "bytes" for the whole switch, and "switch_rows": those that count in this phase.
-
-        During the overlap they are the rows that had both spaces, and after it all that were learned.
-        """
+        """See `Model.stats`. "switch_rows" counts the overlap's rows with both sets of fields, or those since."""
         state = self._state
         totals, window = state.models["old"].table.totals, state.window
         window_bytes = 0 if window is None else 16 * window.size

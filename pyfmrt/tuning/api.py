@@ -35,11 +35,11 @@ def tune(
     seed: int = 0,
     threads: int = 1,
 ) -> Model:
-    """The fitted model with the least loss on `valid`, of a search over the kind of model, k, the rates and L2.
+    """Searches over the kind of model, k, the rates and L2, and returns the best fitted model.
 
-    The data is as for `fit`. The first trial has the defaults, and another wins only by more than chance on `valid`.
-    `threads` trials run at once, and the same arguments give the same model. Each trial prints a line on standard
-    error, and has a dict in the model's `metadata["pyfmrt.tuning"]`. Ctrl-C returns the best model so far.
+    `rows`, `labels`, `weights` and `valid` are as for `fit`, and `fields` and `task` as for a model. Of the `trials`,
+    `threads` run at once, and the same arguments and `seed` give the same model. Each trial has a dict in the model's
+    `metadata["pyfmrt.tuning"]`. Ctrl-C returns the best model so far.
     """
     rows, fields = (list(given) if isinstance(given, Iterator) else given for given in (rows, fields))
     has_fields = _has_fields(rows)

@@ -49,10 +49,7 @@ def _fields_of(names: list[str], schema: Schema) -> dict[str, str]:
 
 
 def score(model: Model, rows: Any, column: str = "score") -> Any:
-    """For a Dataset of files, the array that `model.score_many` gives, with a task for each file.
-
-    For a Ray dataset, a lazy one with the scores added as `column`. Columns that are no field pass through.
-    """
+    """Returns an array of scores for a Dataset of files, or a Ray dataset with the scores added as `column`."""
     check_known(model, "the model", "scoring on Ray")
     check_rows(rows)
     with on_cluster():

@@ -166,11 +166,11 @@ def fit(
     shards: int | None = None,
     threads: int = 1,
 ) -> list[dict[str, Any]]:
-    """`model.fit` by iterative parameter mixing. In an epoch each shard is learned apart, and the results are merged.
+    """Does what `model.fit` does, by learning shards apart and merging them after each epoch.
 
-    `rows` is a Dataset of files that every machine can read, or a Ray dataset. `labels` and `weights` name columns.
-    `shards` is the number of tasks, each of `threads` threads; by default they fill the cluster. Each epoch's dict also
-    has "shards", "bytes_sent" and "bytes_received". The model changes once, at the end, and not at all after an error.
+    `rows` is a Ray dataset, or a Dataset of files that every machine can read. `shards` is the number of tasks, each of
+    `threads` threads. By default they fill the cluster. Each epoch's dict also has "shards", "bytes_sent" and
+    "bytes_received".
     """
     check_trainable(model)
     return observed_fit(model, rows, labels, weights, valid, epochs, shards, threads, Observer())
