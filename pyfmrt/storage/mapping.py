@@ -78,18 +78,29 @@ def _copy(source: BinaryIO, path: str) -> None:
         shutil.copyfileobj(source, copy, _COPY_BYTES)
 
 
+def _held(path: str) -> tuple[Mappable, Callable[[], None]] | None:
+    """None if there is no such copy. Its last user may remove it at any moment until it is locked."""
+    with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as undo:
+        copy = undo.enter_context(Mappable(io.FileIO(path)))
+        in_use = os.open(path, os.O_RDONLY)
+        release = weakref.finalize(copy, _release, in_use, path)
+        undo.callback(release)
+        fcntl.flock(in_use, fcntl.LOCK_SH)
+        os.stat(path)
+        undo.pop_all()
+        return copy, release
+    return None
+
+
 def _shared_copy(source: BinaryIO) -> tuple[Mappable, Callable[[], None]]:
     folder, status = _own_folder(), os.fstat(source.fileno())
     source.seek(max(status.st_size - 4, 0))
     identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, source.read(4).hex()
     path = os.path.join(folder, "-".join(map(str, identity)) + ".fmrt")
     with _locked(folder):  # processes that start together must end up with the same file
-        if not os.path.exists(path):
+        while (held := _held(path)) is None:
             _copy(source, path)
-        copy, in_use = Mappable(io.FileIO(path)), os.open(path, os.O_RDONLY)
-        release = weakref.finalize(copy, _release, in_use, path)
-        fcntl.flock(in_use, fcntl.LOCK_SH)
-    return copy, release
+    return held
 
 
 @contextlib.contextmanager

@@ -1,6 +1,8 @@
 """Publishing, and following a feed."""
 
+import fcntl
 import gc
+import io
 import os
 import shutil
 import tempfile
@@ -309,6 +311,23 @@ def test_a_dropped_replica_leaves_no_thread_and_no_copy(runtime, feed, copies):
     assert len(os.listdir(copies)) == 2 and second.refresh() and len(os.listdir(copies)) == 1
     first = second = None
     wait_until(lambda: set(threading.enumerate()) <= before and not os.listdir(copies))
+
+
+@pytest.mark.parametrize(("module", "step"), [(io, "FileIO"), (fcntl, "flock")])
+def test_a_copy_that_its_last_user_removes_meanwhile_is_made_again(runtime, feed, copies, monkeypatch, module, step):
+    advance(runtime, feed)
+    leaving, real = [Replica(feed, refresh_every=None)], getattr(module, step)
+
+    def after_the_other_has_left(*arguments):
+        if arguments[1:] in ((), (fcntl.LOCK_SH,)) and leaving:
+            leaving.clear()
+            gc.collect()
+            assert not os.listdir(copies)
+        return real(*arguments)
+
+    monkeypatch.setattr(module, step, after_the_other_has_left)
+    replica = Replica(feed, refresh_every=None)
+    assert replica.version == 1 and not leaving and len(os.listdir(copies)) == 1
 
 
 def test_the_copy_that_a_killed_worker_left_is_swept_away(runtime, feed, copies):
