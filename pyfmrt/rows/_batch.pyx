@@ -6,6 +6,7 @@ from libc.stdlib cimport calloc, free, qsort, realloc
 from libc.string cimport memcpy
 
 from pyfmrt.kernels._types cimport ABSENT, Entry
+from pyfmrt.util._platform cimport use_huge_pages_in
 
 from pyfmrt import limits
 from pyfmrt.errors import CapacityError, InputError
@@ -68,6 +69,7 @@ cdef class Batch:
         cdef void* entries = realloc(self.entries, capacity * sizeof(Entry))
         if entries == NULL:
             no_memory("these rows", capacity * sizeof(Entry))
+        use_huge_pages_in(entries, capacity * sizeof(Entry))  # an epoch reads the rows in random order
         self.entries, self.capacity = <Entry*>entries, capacity
         return 0
 

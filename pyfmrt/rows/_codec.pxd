@@ -1,5 +1,4 @@
 cimport cython
-from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint16_t, uint64_t
 
 from pyfmrt.rows._batch cimport Batch
@@ -7,12 +6,9 @@ from pyfmrt.rows._lists cimport Lists
 from pyfmrt.rows._tokens cimport Field
 
 
-cdef enum:
-    RECENT_BITS = 10
-
-cdef struct Recent:
-    PyObject* name
-    int number
+cdef struct Name:  # a place in an open-addressed table
+    Py_hash_t hash  # Python's own, which a dict's keys carry
+    const Field* field  # NULL where the place is empty
 
 
 @cython.final
@@ -25,14 +21,15 @@ cdef class Codec:
     cdef tuple _tables  # own what the fields point to
     cdef bint _grows
     cdef bint _compresses
-    cdef Recent _recent[1 << RECENT_BITS]
+    cdef Name* _by_hash
+    cdef size_t _hash_mask
     cdef uint16_t* _id_fields
     cdef int _id_count
     cdef bint _takes_numbered
     cdef bint _takes_pairs
     cdef Lists _lists  # None in most models
 
-    cdef int _known_number(self, PyObject* name) noexcept
+    cdef int _index_names(self) except -1
     cdef int _add_dict(self, dict row, Batch batch) except -1
     cdef int _number_of(self, object name) except -2
     cdef int add_row(self, object row, Batch batch) except -1

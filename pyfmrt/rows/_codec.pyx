@@ -6,12 +6,12 @@ from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check, PyFloat_CheckExact
 from cpython.list cimport PyList_CheckExact
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check, PyLong_CheckExact
 from cpython.object cimport PyObject
-from cpython.ref cimport Py_INCREF, Py_XDECREF, Py_XINCREF
+from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_CheckExact
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_Check, PyUnicode_CheckExact
 from libc.math cimport copysign, fabs, log
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
@@ -21,10 +21,10 @@ from pyfmrt.rows._hash cimport xxh64
 from pyfmrt.rows._lists cimport PLAIN, Lists
 from pyfmrt.rows._tokens cimport (
     BINNED, CATEGORICAL, ID, MISSING, NOT_AN_ID, NUMERIC, SMALL_BINS, SMALL_COUNTS, TOKEN, TOO_LARGE, Field, Items,
-    TokenKind, TokenStatus, as_item, check_value, fill_small_bins, from_bool, from_float, from_integer,
-    from_numeric_text, from_signed, from_text, items_of, next_item, open_binned, status_message,
+    TokenKind, TokenStatus, as_item, check_value, count_in, fill_small_bins, from_bool, from_float, from_integer,
+    from_numeric_text, from_signed, from_small_count, from_text, items_of, next_item, open_binned, status_message,
 )
-from pyfmrt.util._platform cimport prefetch
+from pyfmrt.util._platform cimport likely, prefetch, unlikely
 
 from collections.abc import Mapping, Sequence
 from numbers import Number
@@ -39,14 +39,20 @@ from pyfmrt.rows.values import as_text, could_be_weights, is_nested
 cdef extern from "Python.h":
     """
     #define is_ascii_str(value) (PyUnicode_CheckExact(value) && PyUnicode_IS_COMPACT_ASCII(value))
+    #define ascii_data(text) ((const char*)((PyASCIIObject*)(text) + 1))
+    #define known_hash(text) (((PyASCIIObject*)(text))->hash)
     """
     bint is_ascii_str(PyObject* value)
-    void* PyUnicode_DATA(PyObject* text)
+    const char* ascii_data(PyObject* text)
+    Py_hash_t known_hash(PyObject* text)  # -1 if it has not been computed
     Py_ssize_t PyUnicode_GET_LENGTH(PyObject* text)
     long long exact_int_value "PyLong_AsLongLongAndOverflow"(PyObject* number, int* overflow)
 
 cdef extern from "rows/_dicts.h":
-    void borrow_items(dict row, PyObject** names, PyObject** values)
+    ctypedef struct DictItem:
+        PyObject* name
+        PyObject* value
+    const DictItem* borrow_items(dict row, DictItem* room)
 
 cdef enum:
     BORROWED = 512
@@ -115,12 +121,24 @@ cdef int _from_scalar(const Field* field, object value, Entry* entry) except -1:
     return UNUSABLE if text is None else _from_str(field, text, entry)
 
 
+cdef inline int _from_ascii(const Field* field, const char* text, Py_ssize_t size, Entry* entry) noexcept:
+    """For the text of a str, which follows its header, so that a short count can be read as one word."""
+    cdef uint32_t word
+    cdef int count
+    if field.kind == BINNED and likely(size <= 4):
+        memcpy(&word, text + size - 4, 4)
+        count = count_in(word, size)
+        if likely(count >= 0):
+            return from_small_count(field, count, entry) + (MISSING - TOKEN) * (size == 0)  # a branch would be missed
+    return from_text(field, text, size, entry)
+
+
 cdef inline int _from_plain(const Field* field, PyObject* value, Entry* entry) noexcept:
     """The types that can be read without running or allocating anything; UNUSABLE for the rest."""
     cdef int overflow
     cdef int64_t number
-    if is_ascii_str(value):
-        return from_text(field, <const char*>PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value), entry)
+    if likely(is_ascii_str(value)):
+        return _from_ascii(field, ascii_data(value), PyUnicode_GET_LENGTH(value), entry)
     if value == <PyObject*>None:
         return MISSING
     if PyFloat_CheckExact(<object>value):
@@ -156,27 +174,33 @@ cdef inline bint _add_plain_list(const Field* field, PyObject* value, int64_t sp
     return True
 
 
-cdef list _owned(PyObject** names, PyObject** values, Py_ssize_t count):
+cdef list _owned(const DictItem* borrowed, Py_ssize_t count):
     """Names and values in turn. They are held first, as making the list may start the garbage collector."""
+    cdef DictItem held[BORROWED]
     cdef Py_ssize_t i
     cdef list items
     for i in range(count):
-        Py_XINCREF(names[i])
-        Py_XINCREF(values[i])
+        held[i] = borrowed[i]
+        Py_XINCREF(held[i].name)
+        Py_XINCREF(held[i].value)
     try:
         items = []
         for i in range(count):
-            items.append(<object>names[i])
-            items.append(<object>values[i])
+            items.append(<object>held[i].name)
+            items.append(<object>held[i].value)
         return items
     finally:
         for i in range(count):
-            Py_XDECREF(names[i])
-            Py_XDECREF(values[i])
+            Py_XDECREF(held[i].name)
+            Py_XDECREF(held[i].value)
 
 
-cdef inline uint64_t _recent_place(PyObject* name) noexcept:
-    return (<uint64_t>name * <uint64_t>0x9E3779B97F4A7C15ULL) >> (64 - RECENT_BITS)
+cdef inline Name* _place_for(Name* names, size_t mask, Py_hash_t code) noexcept:
+    """A name is known by its 64-bit hash, as a token is."""
+    cdef size_t at = code & mask
+    while unlikely(names[at].hash != code) and names[at].field != NULL:
+        at = (at + 1) & mask
+    return &names[at]
 
 
 cdef double real_number(object value, str what) except? -1:
@@ -287,38 +311,33 @@ cdef class Codec:
                 self._id_fields[self._id_count] = NO_FIELD if name is None else field.number
                 self._id_count += 1
         self._tables = tuple(tables)
+        self._index_names()
+
+    cdef int _index_names(self) except -1:
+        cdef Py_hash_t code
+        self._hash_mask = (4 << int.bit_length(self.count)) - 1
+        self._by_hash = <Name*>calloc(self._hash_mask + 1, sizeof(Name))
+        if self._by_hash == NULL:
+            raise MemoryError
+        for name, number in self.numbers.items():
+            code = hash(name)
+            _place_for(self._by_hash, self._hash_mask, code)[0] = Name(hash=code, field=&self.fields[<int>number])
+        return 0
 
     def __dealloc__(self):
-        cdef int i
-        for i in range(1 << RECENT_BITS):
-            Py_XDECREF(self._recent[i].name)
+        free(self._by_hash)
         free(self.fields)
         free(self._id_fields)
 
     cdef int refuse(self, int number, str reason) except -1:
         raise InputError(f"field {short_repr(self.names[number])}: {reason}")
 
-    cdef inline int _known_number(self, PyObject* name) noexcept:
-        """Callers tend to reuse their key objects, so those are remembered by address. -1 if this one is not."""
-        cdef Recent* recent = &self._recent[_recent_place(name)]
-        return recent.number if recent.name == name else -1
-
     cdef int _number_of(self, object name) except -2:
         """-1 if there is no such field."""
-        cdef Recent* recent = &self._recent[_recent_place(<PyObject*>name)]
-        if recent.name == <PyObject*>name:
-            return recent.number
         if not PyUnicode_Check(name):
             raise InputError(f"the keys of a row are field names, which are text, not {short_repr(name)}")
         cdef PyObject* found = PyDict_GetItemWithError(self.numbers, name)
-        if found == NULL:
-            return -1
-        cdef int number = <object>found
-        if PyUnicode_CheckExact(name):
-            Py_INCREF(name)
-            Py_XDECREF(recent.name)
-            recent.name, recent.number = <PyObject*>name, number
-        return number
+        return -1 if found == NULL else <int><object>found
 
     cdef int _add_other(self, int number, object value, Batch batch) except -1:
         """Several tokens in one field, or a value that is refused."""
@@ -468,52 +487,47 @@ cdef class Codec:
 
     cdef inline int _add_dict(self, dict row, Batch batch) except -1:
         """The items are borrowed for as long as no Python code can run, which might change the dict."""
-        cdef PyObject* names[BORROWED]
-        cdef PyObject* values[BORROWED]
-        cdef Py_ssize_t i, done = 0, count = len(row)
-        cdef int number, status
+        cdef DictItem room[BORROWED]
+        cdef Py_ssize_t i, count = len(row)
+        if count > BORROWED or batch.marks_absent:
+            for name, value in row.copy().items():
+                self._add_named(name, value, batch, 0)
+            return 0
+        cdef const DictItem* item = borrow_items(row, room)
+        cdef const DictItem* end = item + count
+        for i in range(count):
+            prefetch(item[i].value)  # a request's values lie all over the heap
+            prefetch(<char*>item[i].value + 56)
+        if batch.size + count > batch.capacity:
+            batch.reserve(count)
+        cdef Entry* entry = batch.entries + batch.size
+        cdef Name* names = self._by_hash
+        cdef size_t mask = self._hash_mask
+        cdef const Field* field
+        cdef int status
         cdef bint added
-        cdef Entry* entry
-        if count <= BORROWED and not batch.marks_absent:
-            borrow_items(row, names, values)
-            for i in range(count):
-                prefetch(values[i])  # a request's values lie all over the heap
-                prefetch(<char*>values[i] + 56)
-            if batch.size + count > batch.capacity:
-                batch.reserve(count)
-            entry = batch.entries + batch.size
-            while done < count:
-                number = self._known_number(names[done])
-                if number < 0:
-                    if not PyUnicode_CheckExact(<object>names[done]):
-                        break
-                    number = self._number_of(<object>names[done])
-                    if number < 0:
-                        if not _is_simple(values[done]) and (self._grows or self.records):
-                            break
-                        batch.note_unknown(<object>names[done])
-                        done += 1
-                        continue
-                status = UNUSABLE if self.fields[number].splitter else _from_plain(
-                    &self.fields[number], values[done], entry
-                )
-                if status != TOKEN and status != MISSING:
-                    batch.size = entry - batch.entries
-                    added = _add_plain_list(&self.fields[number], values[done], count - done, batch)
-                    entry = batch.entries + batch.size
-                    if not added:
-                        break
-                entry += status == TOKEN
-                done += 1
-            batch.size = entry - batch.entries
-            if done == count:
-                return 0
-            rest = _owned(names + done, values + done, count - done)
+        while item < end and likely(PyUnicode_CheckExact(<object>item.name)):
+            field = _place_for(names, mask, known_hash(item.name)).field
+            if unlikely(field == NULL):
+                if known_hash(item.name) == -1 or not _is_simple(item.value) and (self._grows or self.records):
+                    break
+                batch.note_unknown(<object>item.name)
+                item += 1
+                continue
+            status = UNUSABLE if unlikely(field.splitter) else _from_plain(field, item.value, entry)
+            if unlikely(status != TOKEN and status != MISSING):
+                batch.size = entry - batch.entries
+                added = _add_plain_list(field, item.value, end - item, batch)
+                entry = batch.entries + batch.size
+                if not added:
+                    break
+            entry += status == TOKEN
+            item += 1
+        batch.size = entry - batch.entries
+        if item < end:
+            rest = _owned(item, end - item)
             for i in range(0, len(rest), 2):
                 self._add_named(rest[i], rest[i + 1], batch, 0)
-            return 0
-        for name, value in row.copy().items():
-            self._add_named(name, value, batch, 0)
         return 0
 
     cdef int add_row(self, object row, Batch batch) except -1:

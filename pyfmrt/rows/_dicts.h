@@ -16,21 +16,23 @@
 #endif
 #endif
 
-/* Both arrays have room for the dict's length. */
-static inline void borrow_items(PyObject *dict, PyObject **names, PyObject **values) {
+typedef struct {
+    PyObject *name, *value;
+} DictItem;
+
+/* The dict's own items, or else a copy in `room`, which fits the dict's length. */
+static inline const DictItem *borrow_items(PyObject *dict, DictItem *room) {
     Py_ssize_t at = 0, count = PyDict_GET_SIZE(dict);
 #ifdef PYFMRT_READS_DICTS
     PyDictKeysObject *keys = ((PyDictObject *)dict)->ma_keys;
+    /* The items' place is known only from the header before them. One wait for memory serves both. */
+    for (Py_ssize_t ahead = 64; ahead < 96 + 20 * count; ahead += 64) __builtin_prefetch((char *)keys + ahead);
     if (((PyDictObject *)dict)->ma_values == NULL && DK_IS_UNICODE(keys) && keys->dk_nentries == count) {
-        const PyDictUnicodeEntry *items = DK_UNICODE_ENTRIES(keys); /* none was deleted, so there are no gaps */
-        for (Py_ssize_t i = 0; i < count; i++) {
-            names[i] = items[i].me_key;
-            values[i] = items[i].me_value;
-        }
-        return;
+        return (const DictItem *)DK_UNICODE_ENTRIES(keys); /* none was deleted, so there are no gaps */
     }
 #endif
-    for (Py_ssize_t i = 0; i < count; i++) PyDict_Next(dict, &at, &names[i], &values[i]);
+    for (Py_ssize_t i = 0; i < count; i++) PyDict_Next(dict, &at, &room[i].name, &room[i].value);
+    return room;
 }
 
 #endif

@@ -3,6 +3,8 @@
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from pyfmrt.util._platform cimport unlikely
+
 
 cdef extern from *:
     const uint64_t PRIME_1 "0x9E3779B185EBCA87ULL"
@@ -39,20 +41,27 @@ cdef inline uint64_t _stripes(const char* text, Py_ssize_t count, uint64_t seed)
     return h
 
 
+cdef inline uint64_t _with_word(uint64_t h, const char* text) noexcept nogil:
+    return _rotate(h ^ _round(0, _word(text)), 27) * PRIME_1 + PRIME_4
+
+
 cdef inline uint64_t xxh64(const char* text, Py_ssize_t size, uint64_t seed) noexcept nogil:
-    cdef uint64_t h = (_stripes(text, size >> 5, seed) if size >= 32 else seed + PRIME_5) + <uint64_t>size
-    cdef Py_ssize_t at = size & ~31
+    cdef uint64_t h = seed + PRIME_5
+    cdef const char* end = text + size
     cdef uint32_t half
-    while at + 8 <= size:
-        h = _rotate(h ^ _round(0, _word(text + at)), 27) * PRIME_1 + PRIME_4
-        at += 8
-    if at + 4 <= size:
-        memcpy(&half, text + at, 4)
-        h = _rotate(h ^ (half * PRIME_1), 23) * PRIME_2 + PRIME_3
-        at += 4
-    while at < size:
-        h = _rotate(h ^ (<unsigned char>text[at] * PRIME_5), 11) * PRIME_1
-        at += 1
+    if unlikely(size >= 32):
+        h, text = _stripes(text, size >> 5, seed), text + (size & ~31)
+    h += <uint64_t>size
+    if size & 16:
+        h, text = _with_word(_with_word(h, text), text + 8), text + 16
+    if size & 8:
+        h, text = _with_word(h, text), text + 8
+    if size & 7:
+        if size & 4:
+            memcpy(&half, text, 4)
+            h, text = _rotate(h ^ (half * PRIME_1), 23) * PRIME_2 + PRIME_3, text + 4
+        while text < end:
+            h, text = _rotate(h ^ (<unsigned char>text[0] * PRIME_5), 11) * PRIME_1, text + 1
     h = (h ^ (h >> 33)) * PRIME_2
     h = (h ^ (h >> 29)) * PRIME_3
     return h ^ (h >> 32)

@@ -3,6 +3,7 @@ from libc.string cimport memcpy
 
 from pyfmrt.kernels._types cimport Entry
 from pyfmrt.rows._hash cimport xxh64
+from pyfmrt.util._platform cimport likely, unlikely
 
 
 cdef enum TokenKind:
@@ -93,20 +94,27 @@ cdef inline TokenStatus emit(
     return TOKEN
 
 
-cdef inline int small_count(const char* text, Py_ssize_t size) noexcept nogil:
-    """The value of one to four digits, or -1. There is no loop, as the size is hard to predict."""
-    cdef uint32_t digits
-    if size > 4:
-        return -1
-    digits = (  # the last four bytes, with the first standing in for those that are not there
-        <uint32_t><uint8_t>text[0] | <uint32_t><uint8_t>text[max(size - 3, 0)] << 8
-        | <uint32_t><uint8_t>text[max(size - 2, 0)] << 16 | <uint32_t><uint8_t>text[size - 1] << 24
-    )
-    digits = (digits ^ <uint32_t>0x30303030U) & (<uint32_t>0xFFFFFFFFU << (32 - 8 * size))
+cdef inline int count_in(uint32_t word, Py_ssize_t size) noexcept nogil:
+    """The value of the word's last `size` bytes, or -1 unless they are digits. A loop would be mispredicted."""
+    cdef uint32_t digits = (word ^ <uint32_t>0x30303030U) & <uint32_t>(<uint64_t>0xFFFFFFFF00000000ULL >> (8 * size))
     if (digits | (digits + <uint32_t>0x76767676U)) & <uint32_t>0x80808080U:
         return -1
     digits = digits * 10 + (digits >> 8)
     return (digits & 255) * 100 + ((digits >> 16) & 255)
+
+
+cdef inline int small_count(const char* text, Py_ssize_t size) noexcept nogil:
+    """The value of one to four digits, or -1."""
+    if size > 4:
+        return -1
+    return count_in(  # the last four bytes, with the first standing in for those that are not there
+        <uint32_t><uint8_t>text[0] | <uint32_t><uint8_t>text[max(size - 3, 0)] << 8
+        | <uint32_t><uint8_t>text[max(size - 2, 0)] << 16 | <uint32_t><uint8_t>text[size - 1] << 24, size
+    )
+
+
+cdef inline TokenStatus from_small_count(const Field* field, int count, Entry* entry) noexcept nogil:
+    return emit(field, field.bin_keys[field.small_bins[count]], 1, 0, entry)
 
 
 cdef inline bint has_other_spellings(const char* text, Py_ssize_t size) noexcept nogil:
@@ -140,6 +148,16 @@ cdef inline bint has_other_spellings(const char* text, Py_ssize_t size) noexcept
     )
 
 
+cdef inline bint is_usual_id(const char* text, Py_ssize_t size) noexcept nogil:
+    """A quicker way to rule other spellings out, for 8 to 16 characters from "0" up in ASCII."""
+    cdef uint64_t head, tail, gap = 0x5050505050505050ULL, highs = 0x8080808080808080ULL
+    if not 8 <= size <= 16:
+        return False
+    memcpy(&head, text, 8)
+    memcpy(&tail, text + size - 8, 8)
+    return ((head | tail | ~((head + gap) & (tail + gap))) & highs) == 0 and text[0] != c'['
+
+
 cdef inline TokenStatus as_item(const Field* field, TokenStatus status, Entry* entry) noexcept nogil:
     """For an item of a list. In a vector, a missing number keeps its place."""
     return emit(field, 0, 0, 0, entry) if status == MISSING and field.kind == VECTOR and field.canonical else status
@@ -152,11 +170,13 @@ cdef inline TokenStatus from_text(const Field* field, const char* text, Py_ssize
     if field.kind != CATEGORICAL:
         count = small_count(text, size) if field.kind == BINNED else -1
         if count >= 0:
-            return emit(field, field.bin_keys[field.small_bins[count]], 1, 0, entry)
+            return from_small_count(field, count, entry)
         return from_numeric_text(field, text, size, c'.', entry)
+    if likely(is_usual_id(text, size)):
+        return emit(field, xxh64(text, size, field.seed), 1, 0, entry)
     if not field.canonical:
         size = without_zero_fraction(text, size)
-    elif has_other_spellings(text, size):
+    elif unlikely(has_other_spellings(text, size)):
         return from_spelling(field, text, size, entry)
     return emit(field, xxh64(text, size, field.seed), 1, 0, entry)
 

@@ -33,6 +33,14 @@ static inline void use_huge_pages(void *area, size_t bytes, int wanted) {
 #endif
 }
 
+/* The same for a large block from malloc. Its pages are advised whole, or realloc could no longer remap them. */
+static inline void use_huge_pages_in(void *block, size_t bytes) {
+#ifdef MADV_HUGEPAGE
+    size_t lead = (uintptr_t)block & 4095;
+    if (bytes >= 2 * HUGE_PAGE) madvise((char *)block - lead, bytes + lead, MADV_HUGEPAGE);
+#endif
+}
+
 /* Zeroed memory, or NULL. */
 static inline void *map_pages(size_t bytes) {
     size_t size = whole_pages(bytes), slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;

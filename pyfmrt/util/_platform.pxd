@@ -1,6 +1,10 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 
+cdef extern from * nogil:  # Cython defines them
+    bint likely(bint condition)
+    bint unlikely(bint condition)
+
 cdef extern from "util/_platform.h" nogil:
     # The atomics are macros over any type, declared here once for each type that needs them.
     uint32_t load_u32 "load_acquire"(const uint32_t* p)
@@ -16,5 +20,6 @@ cdef extern from "util/_platform.h" nogil:
 
     void* map_pages(size_t size)
     void use_huge_pages(void* area, size_t size, bint wanted)
+    void use_huge_pages_in(void* block, size_t size)
     void unmap_pages(void* area, size_t size)
     void discard_pages(void* area, size_t size)

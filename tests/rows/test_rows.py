@@ -3,6 +3,7 @@
 import collections
 import datetime
 import decimal
+import itertools
 import math
 import types
 
@@ -41,6 +42,13 @@ def test_keys_are_xxh64_at_every_length():
 @given(st.text(min_size=1) | st.text("-+.01e \r\n", min_size=1, max_size=12))
 def test_any_text_is_a_token(text):
     assert features({"site": text}) == [one for one in [feature_of({"name": "site", "kind": "token"}, text)] if one[1]]
+
+
+@pytest.mark.parametrize("length", range(6, 19))
+def test_one_odd_character_anywhere_in_an_id_is_seen(length):
+    for digit, at, odd in itertools.product("1a", range(length), " \t\r\n.-+,/0Eeé"):
+        text = digit * at + odd + digit * (length - at - 1)
+        assert features({"site": text}) == [feature_of({"name": "site", "kind": "token"}, text)]
 
 
 @seeded
