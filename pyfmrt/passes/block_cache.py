@@ -16,9 +16,9 @@ BUFFER_ENTRIES = 1 << 21  # of a lazy Dataset that are in memory at once: 32 MB
 class BlockCache:
     """If the rows all fit one block, it is kept."""
 
-    def __init__(self, source: Source, schema: Schema, need: Labels, threads: int) -> None:
+    def __init__(self, source: Source, schema: Schema, need: Labels) -> None:
         self.schema = schema
-        self._source, self._need, self._threads = source, need, threads
+        self._source, self._need = source, need
         self._kept: Block | None = None
         self.order = OrderTest()
         self.rows: int | None = None  # known after one pass, as is `block_count`
@@ -28,7 +28,7 @@ class BlockCache:
     def _read(self) -> Iterator[Block]:
         blocks = self._source.blocks(self.schema, self._need)
         if self._source.lazy:
-            return ahead(joined(blocks, BUFFER_ENTRIES), self._threads)
+            return ahead(joined(blocks, BUFFER_ENTRIES), threads=2)  # parsing overlaps learning, and changes no result
         first = list(itertools.islice(blocks, 2))  # a loaded Dataset is one block already, and is not copied
         return iter(first) if len(first) < 2 else joined(itertools.chain(first, blocks))
 

@@ -111,17 +111,17 @@ class Trainer:
             before = engine.schema
             schema = schema_for(source, before)
             self._fields = len(before)
-            train, field_counts = BlockCache(source, schema, self._need, self._threads), {0: len(schema)}
+            train, field_counts = BlockCache(source, schema, self._need), {0: len(schema)}
             unknown = {} if unchecked else train.check()
             names, pending = new_fields.admitted(engine, unknown, train.seen_once) if unknown and adds else ({}, None)
             if names:
                 schema, field_counts = schema.grown(names)
-                train = BlockCache(source, schema, self._need, self._threads)
+                train = BlockCache(source, schema, self._need)
                 unknown = train.check()
             for block in train if unknown and not (adds or source.lazy) else ():  # a file's header is matched instead
                 check_names(engine, source, schema, block)
             engine.apply_unknown_policy(unknown, 0, True)
-            held_out = None if valid is None else BlockCache(valid, schema, self._need, self._threads)
+            held_out = None if valid is None else BlockCache(valid, schema, self._need)
             if held_out is not None:
                 engine.apply_unknown_policy(held_out.check(), 0, False)
                 if not any(block.batch.rows for block in held_out):
