@@ -15,8 +15,9 @@ from pyfmrt.kernels._types cimport (
     ACCUMULATE, BLOCK, FIELD_BLOCKS, FLOAT16, FLOAT32, INT16, INT8, MAX_INPUTS, FeatureRows, FeatureState, FeatureSums,
     Kernels, Layer, Network, NetworkBuffers, NoisedStep, Offers, Part, PresentField, Rule, Scratch, Shape, Step, Term,
     Update, WeightBlock, is_one, partner_stride, plain_shape, prefetch_next, tail_bytes, tail_of, vector_bytes,
+    with_linear_terms,
 )
-from pyfmrt.util._platform cimport load_ordered, prefetch
+from pyfmrt.util._platform cimport likely, load_ordered, prefetch, unlikely
 
 
 cdef extern from "kernels/_simd.h" nogil:
@@ -36,14 +37,17 @@ cdef extern from "kernels/_simd.h" nogil:
     float vec_sum(vec v)
     float vec_max(vec v)
     void vec_add_fixed_point(int32_t* p, vec v, int left)
+    float dithered(double number, uint32_t dither)
 
 cdef extern from "kernels/_simd_ints.h" nogil:
     enum: BYTES
+    enum: STRIP
     ctypedef struct ivec:
         pass
     ivec ints_load(const char* p, int left)
     void ints_store(char* p, ivec v, int left)
     void ints_transpose(const char** rows, int64_t at, int left, int size, ivec* out)
+    void ints_transpose_strip(const char** rows, int64_t at, int left, int size, ivec* out)
     ivec ints_splat(int32_t x)
     ivec ints_and(ivec a, ivec b)
     ivec ints_or(ivec a, ivec b)

@@ -2,9 +2,9 @@ cimport cython
 from libc.math cimport erfc, exp, sqrt
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
-from pyfmrt.kernels._types cimport Entry, Kernels, Scratch, Shape, Term, vector_bytes
+from pyfmrt.kernels._types cimport Entry, Kernels, Scratch, Shape, Term
 from pyfmrt.rows._batch cimport Batch
-from pyfmrt.table._index cimport Probe, mix64
+from pyfmrt.table._index cimport Bucket, mix64
 from pyfmrt.table._table cimport Store, chunk_of, weights_of
 from pyfmrt.util._platform cimport prefetch
 
@@ -40,6 +40,10 @@ cdef struct Sums:
     double squares
     double network
 
+cdef struct FirstBucket:  # a Probe, in the form that is quickest for a key that lies there
+    const Bucket* bucket
+    uint64_t at
+
 cdef struct NextRow:  # a row that has been looked up before its turn
     uint32_t* slots
     Term* terms
@@ -47,7 +51,7 @@ cdef struct NextRow:  # a row that has been looked up before its turn
     Sums sums
 
 cdef struct RowBuffers:  # one thread's memory for one row
-    Probe* probes
+    FirstBucket* probes
     uint32_t* slots
     Term* terms
     float* units  # for a step
@@ -74,7 +78,7 @@ cdef Sums sums_of(const ModelView* view, const Entry* entries, int count, RowBuf
 cdef void look_up_next(
     const ModelView* view, const Entry* entries, int count, RowBuffers* work, bint learning, bint early
 ) noexcept nogil
-cdef void start_look_up(const ModelView* view, const Entry* entries, int count, Probe* probes) noexcept nogil
+cdef void start_look_up(const ModelView* view, const Entry* entries, int count, FirstBucket* probes) noexcept nogil
 cdef void end_look_up(
     const ModelView* view, const Entry* entries, int count, RowBuffers* work, bint learning, bint early
 ) noexcept nogil
@@ -117,14 +121,6 @@ cdef inline void fill_term(const ModelView* view, const Entry* entry, uint32_t s
     term.value = entry.value
     term.column = entry.field & column_mask(view)
     term.columns = chunk_of(view.store, slot).columns
-
-
-cdef inline double with_linear_terms(const ModelView* view, const RowBuffers* work, double total) noexcept nogil:
-    cdef const Term* terms = work.terms
-    cdef int64_t i, column_bytes = vector_bytes(view.shape.k, view.shape.storage)
-    for i in range(work.term_count):
-        total += <double>terms[i].value * (<const float*>(terms[i].weights + terms[i].columns * column_bytes))[0]
-    return total
 
 
 cdef inline double linear_scale(const ModelView* view, double squares) noexcept nogil:

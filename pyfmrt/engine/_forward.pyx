@@ -1,25 +1,23 @@
 """Entries to a score: key, slot, kernel. Callers are readers of the table while they are in here."""
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from pyfmrt.kernels._types cimport (
     BLOCK, FIELD_BLOCKS, NO_FIELD, RAW_ID, Entry, Network, NetworkBuffers, PrefetchQueue, PresentField, Shape, Term,
-    Update, WeightBlock, partner_stride, prefetch_next, tail_of, vector_bytes,
+    Update, WeightBlock, partner_stride, prefetch_next, tail_of, vector_bytes, with_linear_terms,
 )
 from pyfmrt.rows._batch cimport Batch, no_memory
 from pyfmrt.table._index cimport NO_SLOT, Bucket, Index, Probe, mix64, probe_in, search, start_of
 from pyfmrt.table._table cimport MAX_CHUNKS, Chunk, Store, is_slot, patched_slot
-from pyfmrt.util._platform cimport load_u32, load_u64, prefetch
+from pyfmrt.util._platform cimport likely, load_u32, load_u64, prefetch
 
-
-cdef extern from *:
-    bint likely(bint condition) nogil  # Cython defines it
 
 cdef enum:
-    NARROW_ROW = 192  # bytes: a row of such features is fetched in one go
+    TINY_ROW = 64  # bytes
+    NARROW_ROW = 192  # a row of such features is fetched in one go
 
 # Each case of these two gets a look-up loop of its own.
 cdef enum:  # the table
@@ -28,6 +26,7 @@ cdef enum:  # the table
     SEARCHED  # it has a patch or buckets, and the slots have been found already
 
 cdef enum:  # how the weights are prefetched
+    TINY
     NARROW
     WIDE
     BY_KERNELS
@@ -70,7 +69,7 @@ cdef int64_t _lay_out(RowBuffers* work, char* area) noexcept nogil:
     cdef char* at = area
     cdef int64_t k = work.shape.k, columns = work.shape.columns
     cdef int64_t row = partner_stride(&work.shape) * sizeof(float), field_rows = min(work.capacity, columns) * row
-    work.probes = <Probe*>_carve(&at, work.capacity * sizeof(Probe))
+    work.probes = <FirstBucket*>_carve(&at, work.capacity * sizeof(FirstBucket))
     work.slots = <uint32_t*>_carve(&at, work.capacity * sizeof(uint32_t))
     work.terms = <Term*>_carve(&at, work.capacity * sizeof(Term))
     work.units = <float*>_carve(&at, work.capacity * sizeof(float))
@@ -119,7 +118,7 @@ cdef int reserve(RowBuffers* work, const Shape* shape, int64_t count) except -1 
 
 
 cdef inline void _probe(
-    const Index* index, uint64_t buckets, bint flat, const Entry* entries, int count, Probe* probes
+    const Index* index, uint64_t buckets, bint flat, const Entry* entries, int count, FirstBucket* probes
 ) noexcept nogil:
     cdef uint64_t capacity = index.capacity, directory = load_u64(&index.directory), key
     cdef Probe probe = probe_in(directory, capacity, 0)
@@ -132,10 +131,10 @@ cdef inline void _probe(
             probe = probe_in(directory, capacity, key)
         prefetch(probe.buckets + probe.at)
         prefetch(probe.buckets + probe.at + 2)  # a search may run on into the next line
-        probes[i] = probe
+        probes[i] = FirstBucket(bucket=probe.buckets + probe.at, at=probe.at)
 
 
-cdef void start_look_up(const ModelView* view, const Entry* entries, int count, Probe* probes) noexcept nogil:
+cdef void start_look_up(const ModelView* view, const Entry* entries, int count, FirstBucket* probes) noexcept nogil:
     """Every bucket is asked for before any is read, so the cache misses overlap."""
     cdef const Store* store = view.store
     if store.patched:
@@ -148,23 +147,22 @@ cdef void start_look_up(const ModelView* view, const Entry* entries, int count, 
         _probe(&store.index, 0, False, entries, count, probes)
 
 
-cdef inline uint32_t _slot_at(Probe probe, uint64_t capacity, uint64_t key) noexcept nogil:
+cdef inline uint32_t _slot_at(const FirstBucket* first, const Index* index, bint erases, uint64_t key) noexcept nogil:
     """Most keys are in the first bucket, so that case has no loop."""
-    cdef const Bucket* bucket = probe.buckets + probe.at
-    cdef uint32_t slot = load_u32(&bucket.mark) - 1
-    if not likely(bucket.key == key and slot < NO_SLOT - 1):
-        search(probe, capacity, key, &slot)
+    cdef uint32_t slot = load_u32(&first.bucket.mark) - 1
+    if not likely(first.bucket.key == key and (not erases or slot < NO_SLOT - 1)):
+        search(Probe(buckets=<Bucket*>first.bucket - first.at, at=first.at), index.capacity, key, &slot)
     return slot
 
 
 cdef void _end_search(
-    const ModelView* view, const Entry* entries, int count, const Probe* probes, uint32_t* slots
+    const ModelView* view, const Entry* entries, int count, const FirstBucket* probes, uint32_t* slots
 ) noexcept nogil:
     cdef const Store* store = view.store
-    cdef uint64_t capacity = store.index.capacity, buckets = view.rules.buckets
+    cdef uint64_t buckets = view.rules.buckets
     cdef int64_t i
     for i in range(count):
-        slots[i] = _slot_at(probes[i], capacity, bucket_key(entries[i].key, buckets))
+        slots[i] = _slot_at(probes + i, &store.index, True, bucket_key(entries[i].key, buckets))
     if store.patched:
         for i in range(count):
             slots[i] = patched_slot(store, bucket_key(entries[i].key, buckets), slots[i])
@@ -184,42 +182,41 @@ cdef inline void _join(
     cdef const Chunk* chunks = view.store.chunks
     cdef Chunk only = chunks[0]
     cdef const Chunk* chunk = &only
-    cdef const Probe* probes = work.probes
+    cdef const FirstBucket* probes = work.probes
     cdef uint32_t* slots = row.slots
     cdef Term* term = row.terms
-    cdef uint64_t capacity = view.store.index.capacity
     cdef int bits = view.store.chunk_bits
     cdef uint32_t position, position_mask = (<uint32_t>1 << bits) - 1
-    cdef uint16_t field, field_mask = column_mask(view)
-    cdef int64_t i, last
+    cdef uint64_t word, word_mask = <uint64_t>column_mask(view) << 32 | 0xFFFFFFFFULL
+    cdef int64_t i
     cdef char* weights
     cdef char* state
     for i in range(count):
         if table != SEARCHED:
-            slots[i] = _slot_at(probes[i], capacity, entries[i].key)
+            slots[i] = _slot_at(probes + i, &view.store.index, table == ANY, entries[i].key)
         position = slots[i]
         if table != ONE_CHUNK:
             chunk, position = &chunks[min(position >> bits, <uint32_t>MAX_CHUNKS)], position & position_mask
         if not likely(position < chunk.capacity):
             continue
-        weights, field = chunk.weights + position * chunk.weight_stride, entries[i].field
+        term.weights = weights = chunk.weights + position * chunk.weight_stride
         if fetching == WIDE:
             fetch(weights, chunk.weight_stride)
-        elif fetching == BY_KERNELS:
+        else:
             prefetch(weights)  # side by side, the walks of the page table overlap
-        elif fetching == NARROW:
-            last = chunk.weight_stride - 1
-            prefetch(weights)
-            prefetch(weights + (last * 43 >> 7))  # a third of the way
-            prefetch(weights + (last * 43 >> 6))
-            prefetch(weights + last)
+        if fetching == NARROW:
+            prefetch(weights + 64)
+            prefetch(weights + chunk.weight_stride - 65)
+        if fetching == NARROW or fetching == TINY:
+            prefetch(weights + chunk.weight_stride - 1)
         if learning:
             term.state = state = chunk.state + position * chunk.state_stride
             prefetch(state)
             prefetch(state + chunk.state_stride - 1)
-        term.weights, term.value = weights, entries[i].value
-        term.column, term.columns = field & field_mask, chunk.columns
-        if not likely(field != NO_FIELD):
+        memcpy(&word, &entries[i].value, 8)  # value, field and flags become value, column and columns
+        word = word & word_mask | <uint64_t>chunk.columns << 48
+        memcpy(&term.value, &word, 8)
+        if not likely(entries[i].field != NO_FIELD):
             if not view.rules.keep_strays:
                 continue
             if view.field_aware:
@@ -250,7 +247,9 @@ cdef void end_look_up(
     cdef NextRow* row = &work.next_row
     cdef int64_t i, row_bytes = vector_bytes(view.shape.columns * view.shape.k, view.shape.storage) + 8
     row.sums = Sums(linear=0, pairs=0, squares=0, network=0)
-    if row_bytes <= NARROW_ROW:
+    if row_bytes <= TINY_ROW:
+        _join_in(view, entries, count, work, learning, TINY)
+    elif row_bytes <= NARROW_ROW:
         _join_in(view, entries, count, work, learning, NARROW)
     elif early:
         _join_in(view, entries, count, work, learning, BY_KERNELS)
@@ -296,9 +295,9 @@ cdef Sums with_terms(const ModelView* view, RowBuffers* work, Sums sums) noexcep
     if view.shape.units and network.pooled:
         memset(work.scratch.totals, 0, view.shape.k * sizeof(float))
         sums.pairs = view.kernels.pair_fields(view.shape.k, network, &work.scratch.network, work.scratch.totals)
+        sums.linear = with_linear_terms(&view.shape, work.terms, work.term_count, sums.linear)
     else:
-        sums.pairs = view.kernels.pair_sum(&view.shape, work.terms, work.term_count, &work.scratch)
-    sums.linear = with_linear_terms(view, work, sums.linear)
+        sums.pairs = view.kernels.pair_sum(&view.shape, work.terms, work.term_count, &work.scratch, &sums.linear)
     return sums
 
 

@@ -169,6 +169,8 @@ cdef inline bint _are_ready(const ModelView* view, Example example, const RowBuf
     cdef int64_t i
     if work.term_count != example.count or view.store.readers.snapshots or view.rules.keep_strays:
         return False
+    if <int>view.store.chunks[0].columns >= view.shape.columns:  # later chunks are no narrower
+        return True
     for i in range(example.count):
         ready &= terms[i].columns >= view.shape.columns
     return ready
@@ -185,6 +187,17 @@ cdef void _rescale(const Shape* shape, const Term* term, float factor) noexcept 
         (<float*>term.weights)[i] *= factor
 
 
+cdef inline bint _are_plain(const Term* terms, int count, int64_t state_per_column) noexcept nogil:
+    """Whether each value is 1, as all those of its feature have been. Bits are quicker to compare than floats."""
+    cdef const FeatureState* feature
+    cdef uint32_t differences = 0
+    cdef int64_t i
+    for i in range(count):
+        feature = <const FeatureState*>(<const float*>terms[i].state + terms[i].columns * state_per_column)
+        differences |= (<const uint32_t*>&terms[i].value)[0] ^ 0x3F800000 | (<const uint32_t*>&feature.scale.count)[0]
+    return differences == 0
+
+
 cdef double _follow_scales(const ModelView* view, RowBuffers* work, Step* step, bint* rescaled) noexcept nogil:
     """Sets the step's units. Returns the row's share of its weight, which is less if one feature would swamp it."""
     cdef const Term* terms = work.terms
@@ -194,10 +207,10 @@ cdef double _follow_scales(const ModelView* view, RowBuffers* work, Step* step, 
     cdef int64_t i, repeats = 0
     cdef float factor, size
     cdef double largest = OUTLIER
-    cdef bint plain = True
-    for i in range(work.term_count):
-        scale = &feature_state_in(view.store, terms[i].state, terms[i].columns).scale
-        plain &= is_one(&terms[i].value) & (scale.count == 0)
+    cdef bint plain = (
+        _are_plain(terms, work.term_count, view.shape.k * view.store.rule.state_per_weight)
+        if view.store.rule.state_per_weight else _are_plain(terms, work.term_count, 0)
+    )
     if plain and work.term_count <= view.fields:
         return 1
     for i in range(work.term_count):

@@ -10,7 +10,7 @@ cdef Sums _add_entries(
     cdef NetworkBuffers* buffers = &work.scratch.network
     look_up_next(view, entries, count, work, False, False)
     sums.squares += advance_row(work).squares
-    sums.linear = with_linear_terms(view, work, sums.linear)
+    sums.linear = with_linear_terms(&view.shape, work.terms, work.term_count, sums.linear)
     view.kernels.project(&view.shape, network, work.terms, work.term_count, buffers)
     sums.pairs += view.kernels.pair_fields(view.shape.k, network, buffers, total)
     if not network.pooled and buffers.present < work.term_count:
@@ -25,7 +25,7 @@ cdef int _by_field(const void* a, const void* b) noexcept nogil:
 cdef double _pairs_within_fields(const ModelView* view, RowBuffers* work) noexcept nogil:
     cdef Term* terms = work.terms
     cdef int64_t i, first = 0
-    cdef double pairs = 0
+    cdef double pairs = 0, unused = 0
     for i in range(1, work.term_count):
         if terms[i].column < terms[i - 1].column:  # only in numbered rows
             qsort(terms, work.term_count, sizeof(Term), _by_field)
@@ -33,7 +33,7 @@ cdef double _pairs_within_fields(const ModelView* view, RowBuffers* work) noexce
     for i in range(1, work.term_count + 1):
         if i == work.term_count or terms[i].column != terms[first].column:
             if i - first > 1:
-                pairs += view.kernels.pair_sum(&view.shape, terms + first, i - first, &work.scratch)
+                pairs += view.kernels.pair_sum(&view.shape, terms + first, i - first, &work.scratch, &unused)
             first = i
     return pairs
 

@@ -94,7 +94,6 @@ cdef void _sum_features(const ModelView* view, const Offers* offers, Round* roun
         sums.linear, sums.square = 0, held or (feature.flags & RAW_ID) != 0
         if held and (not stray or view.rules.keep_strays):
             fill_term(view, feature, work.slots[i], term)
-            prefetch(term.weights)  # side by side, the walks of the page table overlap
             if not (stray and view.field_aware):
                 continue
             sums.linear = tail_of(&view.shape, term)[0]
@@ -130,6 +129,7 @@ cdef inline float _own_pairs(
     cdef uint32_t bits = <uint32_t>own
     cdef Term* term = work.terms
     cdef float pairs
+    cdef double unused = 0
     cdef int64_t i
     if tag and own >> 32 == tag:
         memcpy(&pairs, &bits, 4)
@@ -139,7 +139,7 @@ cdef inline float _own_pairs(
         if candidate.size < 0:
             term.value *= entries[i].value
         term += term.columns != 0
-    pairs = view.kernels.pair_sum(&view.shape, work.terms, term - work.terms, &work.scratch)
+    pairs = view.kernels.pair_sum(&view.shape, work.terms, term - work.terms, &work.scratch, &unused)
     memcpy(&bits, &pairs, 4)
     store_u64(&candidate.own, <uint64_t>tag << 32 | bits)
     return pairs
@@ -187,6 +187,7 @@ cdef void _score_in_rounds(
         _sum_features(view, &offers, &round, work)
         features = round.feature_of
         for i in range(first, stop):
+            prefetch(&ads.candidates[row_at(auction, min(i + AHEAD, stop - 1))])  # the weights have pushed it out
             candidate = &ads.candidates[row_at(auction, i)]
             entries = ads.entries + candidate.start
             sums = _add_features(&round, entries, features, size_of(candidate), candidate.size >= 0, shared)

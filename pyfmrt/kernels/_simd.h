@@ -15,6 +15,14 @@
 
 #define PRIMITIVE static inline __attribute__((always_inline))
 
+/* Rounds up or down by 29 random bits, so that a step too small for float32 is not lost on average.
+ * The bits are changed in a vector, as moving them to an integer register and back is slow. */
+PRIMITIVE float dithered(double number, uint32_t dither) {
+    typedef double doubles __attribute__((vector_size(16)));
+    typedef uint64_t words __attribute__((vector_size(16)));
+    return (float)((doubles)(((words)(doubles){number, number} + dither) >> 29 << 29))[0];
+}
+
 #if defined(PYFMRT_AVX512)
 
 #include <immintrin.h>

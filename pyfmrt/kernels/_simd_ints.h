@@ -2,6 +2,7 @@
  *
  * `left` counts bytes here: a positive multiple of 4 for loads, and of 8 for stores.
  * ints_low32 and its kin interleave the low or the high halves of each 16 bytes of two vectors.
+ * ints_join_strips loads a strip from each of two rows, where a vector holds two.
  * dot_int8 and dot_int16 give each 32-bit lane's dot product, as floats. `vnni` must be a constant.
  * int16_product is a * b / 2^15, rounded to nearest. int16_sum saturates, and int16_wrapped_sum does not.
  * int16_where_larger compares sizes. vec_store_int16 takes numbers that fit, and rounds them towards zero.
@@ -12,6 +13,7 @@
 #include "_simd.h"
 
 #define BYTES (4 * LANES)
+#define STRIP (BYTES < 32 ? BYTES : BYTES / 2) /* the bytes of a row that ints_transpose_strip takes */
 
 #if defined(PYFMRT_AVX512) || defined(PYFMRT_AVX2)
 
@@ -43,6 +45,13 @@ PRIMITIVE ivec ints_load(const char *p, int left) {
     if (__builtin_constant_p(left) && left <= 16) return _mm512_zextsi128_si512(ints_load_part(p, left));
     return _mm512_maskz_loadu_epi32(lanes_of(left >> 2), p);
 }
+PRIMITIVE __m256i ints_load_strip(const char *p, int left) {
+    if (__builtin_constant_p(left) && left >= STRIP) return _mm256_loadu_si256((const __m256i *)p);
+    return _mm256_maskz_loadu_epi32(lanes_of(left >> 2), p);
+}
+PRIMITIVE ivec ints_join_strips(const char *a, const char *b, int left) {
+    return _mm512_inserti64x4(_mm512_castsi256_si512(ints_load_strip(a, left)), ints_load_strip(b, left), 1);
+}
 PRIMITIVE void ints_store(char *p, ivec v, int left) { vec_store((float *)p, (vec)v, left >> 2); }
 PRIMITIVE ivec int16_where_nonzero(ivec test, ivec v) {
     return _mm512_maskz_mov_epi16(_mm512_test_epi16_mask(test, test), v);
@@ -70,6 +79,9 @@ PRIMITIVE ivec ints_load(const char *p, int left) {
     if (__builtin_constant_p(left) && left <= 16) return _mm256_zextsi128_si256(ints_load_part(p, left));
     ivec wanted = _mm256_cmpgt_epi32(_mm256_set1_epi32(left), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
     return _mm256_maskload_epi32((const int *)p, wanted);
+}
+PRIMITIVE ivec ints_join_strips(const char *a, const char *b, int left) {
+    return _mm256_inserti128_si256(_mm256_castsi128_si256(ints_load_part(a, left)), ints_load_part(b, left), 1);
 }
 PRIMITIVE void ints_store(char *p, ivec v, int left) {
     __m128i low = _mm256_castsi256_si128(v);
@@ -223,27 +235,52 @@ PRIMITIVE vec vec_load_sums(const float *p, int count) {
     return parts[0];
 }
 
-/* A square of BYTES / size rows, each with as many pieces of `size` bytes (4, 8 or 16) from `at`, transposed. */
+/* Within each 16 bytes, transposes 16 / size vectors of as many pieces of `size` bytes (4, 8 or 16). */
+PRIMITIVE void ints_transpose_tiles(ivec *in, int size, ivec *out) {
+    if (size == 4) {
+        ivec low01 = ints_low32(in[0], in[1]), high01 = ints_high32(in[0], in[1]);
+        ivec low23 = ints_low32(in[2], in[3]), high23 = ints_high32(in[2], in[3]);
+        in[0] = low01, in[1] = low23, in[2] = high01, in[3] = high23;
+    }
+    UNROLLED for (int i = 0; i < 16 / size; i++) {
+        out[i] = size == 16 ? in[0] : i % 2 ? ints_high64(in[i - 1], in[i]) : ints_low64(in[i], in[i + 1]);
+    }
+}
+
+/* A square of BYTES / size rows, each with as many pieces from `at`, transposed. */
 PRIMITIVE void ints_transpose(const char *const *rows, int64_t at, int left, int size, ivec *out) {
     const int tile = 16 / size;
-    vec tiles[4][LANES / 4], turned[LANES / 4];
-    UNROLLED for (int group = 0; group < LANES / 4; group++) { /* first within each 16 bytes */
-        ivec in[4];
+    ivec in[4], tiles[LANES / 4][4];
+    vec square[LANES / 4], turned[LANES / 4];
+    UNROLLED for (int group = 0; group < LANES / 4; group++) {
         UNROLLED for (int i = 0; i < tile; i++) in[i] = ints_load(rows[group * tile + i] + at, left);
-        if (size == 4) {
-            ivec low01 = ints_low32(in[0], in[1]), high01 = ints_high32(in[0], in[1]);
-            ivec low23 = ints_low32(in[2], in[3]), high23 = ints_high32(in[2], in[3]);
-            in[0] = low01, in[1] = low23, in[2] = high01, in[3] = high23;
-        }
-        UNROLLED for (int i = 0; i < tile; i++) {
-            if (size == 16) tiles[i][group] = (vec)in[0];
-            else tiles[i][group] = (vec)(i % 2 ? ints_high64(in[i - 1], in[i]) : ints_low64(in[i], in[i + 1]));
-        }
+        ints_transpose_tiles(in, size, tiles[group]);
     }
     UNROLLED for (int i = 0; i < tile; i++) {
-        vec_transpose(tiles[i], turned);
+        UNROLLED for (int group = 0; group < LANES / 4; group++) square[group] = (vec)tiles[group][i];
+        vec_transpose(square, turned);
         UNROLLED for (int group = 0; group < LANES / 4; group++) out[group * tile + i] = (ivec)turned[group];
     }
+}
+
+/* The same for STRIP / size pieces of each row. The loads do a part of the work, and fewer straddle cache lines. */
+PRIMITIVE void ints_transpose_strip(const char *const *rows, int64_t at, int left, int size, ivec *out) {
+    const int tile = 16 / size;
+    ivec in[4];
+    UNROLLED for (int half = 0; half < STRIP / 16; half++, rows += 2 * tile) {
+#if defined(X86)
+        UNROLLED for (int i = 0; i < tile; i++) in[i] = ints_join_strips(rows[i] + at, rows[tile + i] + at, left);
+#else
+        UNROLLED for (int i = 0; i < tile; i++) in[i] = ints_load(rows[i] + at, left);
+#endif
+        ints_transpose_tiles(in, size, out + half * tile);
+    }
+#if defined(PYFMRT_AVX512)
+    UNROLLED for (int i = 0; i < tile; i++) {
+        ivec low = out[i], high = out[tile + i];
+        out[i] = _mm512_shuffle_i32x4(low, high, 0x88), out[tile + i] = _mm512_shuffle_i32x4(low, high, 0xDD);
+    }
+#endif
 }
 
 #endif

@@ -177,7 +177,7 @@ cdef struct Part:  # of a sum of such features
     float value
 
 cdef struct Kernels:  # documented where they are defined, in _kernels.pyx
-    float (*pair_sum)(const Shape*, const Term*, int, Scratch*) noexcept nogil
+    float (*pair_sum)(const Shape*, const Term*, int, Scratch*, double*) noexcept nogil
     void (*step_vectors)(const Shape*, const Term*, int, Step, Scratch*) noexcept nogil
     void (*step_int16)(const Shape*, const Term*, int, Step, Scratch*) noexcept nogil
     void (*step_linear)(int64_t, const Term*, int, Step, int64_t) noexcept nogil
@@ -261,3 +261,10 @@ cdef inline void prefetch_next(PrefetchQueue* upcoming, int64_t most) noexcept n
 cdef inline float* tail_of(const Shape* shape, const Term* term) noexcept nogil:
     """The term's linear weight, followed by its scale."""
     return <float*>(term.weights + vector_bytes(term.columns * shape.k, shape.storage))
+
+
+cdef inline double with_linear_terms(const Shape* shape, const Term* terms, int count, double total) noexcept nogil:
+    cdef int64_t i, column_bytes = vector_bytes(shape.k, shape.storage)
+    for i in range(count):
+        total += <double>terms[i].value * (<const float*>(terms[i].weights + terms[i].columns * column_bytes))[0]
+    return total

@@ -19,12 +19,14 @@ cdef inline void _cross_terms(
     cdef const float* partners
     cdef int64_t t, at, size, first = offers.first * shape.k & -BLOCK, stride = partner_stride(&shape)
     cdef int64_t row_bytes = vector_bytes(shape.columns * shape.k, shape.storage) + tail_bytes(shape.storage)
+    cdef int64_t end_byte = vector_bytes(offers.end * shape.k, shape.storage)
     for t in range(-FEATURES_AHEAD, count):
         if t + FEATURES_AHEAD < count:
-            term, at = &terms[t + FEATURES_AHEAD], 0
-            while at < row_bytes:
+            term, at = &terms[t + FEATURES_AHEAD], vector_bytes(first, shape.storage)
+            while at < end_byte:
                 prefetch(term.weights + at)
                 at += 64
+            prefetch(term.weights + end_byte - 1)
             prefetch(term.weights + row_bytes - 1)
         if t < 0:
             continue

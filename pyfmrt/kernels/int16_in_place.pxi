@@ -6,6 +6,7 @@
 
 cdef enum:
     FAINT = 256  # of 2^15. A smaller fraction would round most products to 0, so it is taken by chance, as this one
+    SELDOM = 16  # a small growth of AdaGrad's sums is taken this many times over, on one row in as many
 
 cdef extern from *:
     """
@@ -133,7 +134,15 @@ cdef inline void _measure_int16(int64_t columns, int size, const ByField* fields
         vec_store(squares + i * LANES, vec_load_sums(by_word + i * LANES * words, words), LANES)
 
 
-cdef inline float _find_multiples(const ByField* fields, float unit, const Step* step) noexcept nogil:
+cdef inline float _times_measured(float largest, const Step* step, uint64_t* draw) noexcept nogil:
+    """How many times over to count the partners' squares, which are slow to find. `largest` bounds every product."""
+    cdef double growth = step.deviation * largest if step.rule.number == ADAGRAD else 0
+    if 2 * fabs(step.grad) * largest > step.limit or SELDOM * growth * growth > 0.25:
+        return 1
+    return SELDOM if growth and SELDOM * _chance(draw) < 1 else 0
+
+
+cdef inline float _find_multiples(const ByField* fields, float unit, float times, const Step* step) noexcept nogil:
     """`_update_for`, for all the fields at once. Returns the largest multiple, or 1 if a gradient must be clipped."""
     cdef vec own_unit, value, partners, grad, rate, total, multiple, zero = vec_splat(0), peak = zero, steepest = zero
     cdef vec most = vec_splat(step.limit * step.limit)
@@ -141,12 +150,13 @@ cdef inline float _find_multiples(const ByField* fields, float unit, const Step*
     while i < fields.count:
         own_unit, rate = vec_load(fields.units + i, LANES), vec_splat(step.rate)
         value = vec_load(fields.values + i, LANES) * own_unit
-        partners, grad = vec_load(fields.squares + i, LANES) * vec_splat(step.share), vec_splat(step.grad) * value
+        partners = vec_load(fields.squares + i, LANES) * vec_splat(step.share) if times else zero
+        grad = vec_splat(step.grad) * value
         steepest = _larger(steepest, grad * grad * partners)
         if step.rule.number == ADAGRAD:
             value *= vec_splat(step.deviation)
             total = vec_clamp(vec_load(fields.sums + i, LANES), zero, vec_splat(step.max_sum))
-            total += vec_clamp(value * value * partners, zero, most)
+            total += vec_clamp(value * value * partners, zero, most) * vec_splat(times)
             vec_store(fields.sums + i, total, LANES)
             rate *= vec_rsqrt(total)
         multiple = -rate * grad * own_unit * (vec_splat(unit) / vec_load(fields.scales + i, LANES))
@@ -255,7 +265,7 @@ cdef inline bint _step_in_int16(
     """False, with nothing changed, if the row is not of the usual kind. An absent field steps zeros by zero."""
     cdef ByField fields
     cdef Rounding rounding
-    cdef vec factors, peaks = vec_splat(0)
+    cdef vec values, factors, peaks = vec_splat(0), value_peaks = vec_splat(0)
     cdef float factor = 0
     cdef int64_t t, own = 0, span = BYTES // size
     if not (fabs(step.grad) < 1e15 and step.deviation < 1e15):
@@ -263,19 +273,23 @@ cdef inline bint _step_in_int16(
     if not _list_fields(columns, terms, count, size, step, scratch, &fields):
         return False
     for t in range(fields.count // LANES):
-        factors = vec_load(fields.values + t * LANES, LANES) * vec_load(fields.scales + t * LANES, LANES)
+        values = vec_load(fields.values + t * LANES, LANES)
+        factors = values * vec_load(fields.scales + t * LANES, LANES)
         vec_store(fields.factors + t * LANES, factors, LANES)
         peaks = _larger(peaks, factors)
+        value_peaks = _larger(value_peaks, values * vec_load(fields.units + t * LANES, LANES))
     cdef float unit = vec_max(peaks)  # of the partners
     if not 1e-12 < unit < 1e6 or 2 * _as_fractions(
         &fields, fields.factors, 32767 / unit, size, fields.shares, draw
     ) <= count:
         return False
-    _measure_int16(columns, size, &fields, scratch)
-    cdef float peak = _find_multiples(&fields, unit, step)
+    cdef float times = _times_measured(vec_max(value_peaks) * unit * INT16_LIMIT, step, draw)
+    if times:
+        _measure_int16(columns, size, &fields, scratch)
+    cdef float peak = _find_multiples(&fields, unit, times, step)
     if not peak < 1:
         return False
-    for t in range(count if step.rule.number == ADAGRAD else 0):
+    for t in range(count if times and step.rule.number == ADAGRAD else 0):
         (<float*>terms[t].state)[0] = fields.sums[terms[t].column]
     if _start_rounding(peak, &rounding, &factor, draw):
         _as_fractions(&fields, fields.multiples, factor, size, fields.steps, draw)

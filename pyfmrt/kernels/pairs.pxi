@@ -161,9 +161,7 @@ cdef inline float _sparse_pairs(const Term* terms, int count, int64_t k, Scratch
     return vec_sum(total)
 
 
-cdef float pair_sum(const Shape* shape, const Term* terms, int count, Scratch* scratch) noexcept nogil:
-    """The sum of all pair terms."""
-    cdef float pairs
+cdef inline float _float_pairs(const Shape* shape, const Term* terms, int count, Scratch* scratch) noexcept nogil:
     if shape.columns == 1:
         if shape.storage == FLOAT32:  # each gets a loop of its own
             return _fm_pairs(terms, count, shape.k, FLOAT32)
@@ -174,19 +172,30 @@ cdef float pair_sum(const Shape* shape, const Term* terms, int count, Scratch* s
         if shape.k == 4:
             return _sparse_pairs(terms, count, 4, scratch)
         return _sparse_pairs(terms, count, shape.k, scratch)
-    if shape.storage == INT8 and _int8_pairs(shape, terms, count, False, scratch, &pairs):
-        return pairs
-    if shape.storage == INT16 and _int16_pairs(shape, terms, count, scratch, &pairs):
-        return pairs
-    pairs = _sum_fields(shape, terms, count, scratch)
-    return pairs + _across_fields(shape, scratch)
+    cdef float inside = _sum_fields(shape, terms, count, scratch)
+    return inside + _across_fields(shape, scratch)
 
 
-cdef float pair_sum_with_vnni(const Shape* shape, const Term* terms, int count, Scratch* scratch) noexcept nogil:
+cdef float pair_sum(const Shape* shape, const Term* terms, int count, Scratch* scratch, double* linear) noexcept nogil:
+    """The sum of all pair terms. The linear terms are added to `linear`, since their weights lie beside the scales."""
     cdef float pairs
-    if shape.storage == INT8 and shape.columns > 1 and _int8_pairs(shape, terms, count, True, scratch, &pairs):
+    if shape.columns > 1:
+        if shape.storage == INT8 and _int8_pairs(shape, terms, count, False, scratch, &pairs, linear):
+            return pairs
+        if shape.storage == INT16 and _int16_pairs(shape, terms, count, scratch, &pairs, linear):
+            return pairs
+    pairs = _float_pairs(shape, terms, count, scratch)
+    linear[0] = with_linear_terms(shape, terms, count, linear[0])
+    return pairs
+
+
+cdef float pair_sum_with_vnni(
+    const Shape* shape, const Term* terms, int count, Scratch* scratch, double* linear
+) noexcept nogil:
+    cdef float pairs
+    if shape.storage == INT8 and shape.columns > 1 and _int8_pairs(shape, terms, count, True, scratch, &pairs, linear):
         return pairs
-    return pair_sum(shape, terms, count, scratch)
+    return pair_sum(shape, terms, count, scratch, linear)
 
 
 cdef inline void _transpose(

@@ -166,41 +166,47 @@ cdef void step_vectors(
         _step_fm(shape.k, terms, count, step, scratch)
 
 
-cdef inline void _step_linear(
-    int rule, bint scaled, int64_t k, const Term* terms, int count, const Step* step, int64_t stamp
+cdef inline void _step_linear_weight(
+    int rule, float* weight, FeatureState* feature, float grad, float size, float unit, const Step* step
 ) noexcept nogil:
-    cdef int64_t i, before = k * step.rule.state_per_weight, column_floats = vector_bytes(k, step.storage) // 4
-    cdef float limit = step.limit, grad = <float>_bounded(step.grad, 1e15), size = <float>min(step.deviation, 1e15)
-    cdef float gradient, deviation, change, value, unit = 1
+    cdef float gradient = max(-step.limit, min(grad + step.l2 * weight[0] / unit, step.limit))
+    cdef float deviation = min(fabsf(size), step.limit), change = _scalar_change(
+        rule, &feature.factor_sum if step.rule.has_moments else &feature.linear_sum, &feature.drift,
+        &feature.factor_sum, gradient, deviation * deviation, step,
+    )
+    weight[0] = dithered(<double>weight[0] - change * unit, step.dither)
+
+
+cdef inline void _step_linear(
+    int rule, bint plain, int64_t k, const Term* terms, int count, Step step, int64_t stamp
+) noexcept nogil:
+    """`step` is a copy, which the stores cannot change. If `plain`, it is AdaGrad's with shared sums and no scales."""
+    cdef int64_t i, column_floats = vector_bytes(k, step.storage) // 4
+    cdef int64_t before = 0 if plain else k * step.rule.state_per_weight
+    cdef float grad = <float>_bounded(step.grad, 1e15), size = <float>min(step.deviation, 1e15), value, unit
     cdef FeatureState* feature
     cdef float* weight
-    cdef Term term
+    step.rule.has_moments &= not plain
     for i in range(count):
-        term = terms[i]  # a copy, which the stores cannot change
-        feature, weight = <FeatureState*>(<float*>term.state + term.columns * before), <float*>term.weights
+        feature = <FeatureState*>(<float*>terms[i].state + terms[i].columns * before)
+        weight, value = <float*>terms[i].weights + terms[i].columns * column_floats, terms[i].value
+        if plain and likely(is_one(&terms[i].value)):
+            _step_linear_weight(rule, weight, feature, grad, size, 1, &step)
+        elif step.rate >= 0:
+            unit = _unit_of(&terms[i], &step)
+            value *= unit
+            _step_linear_weight(rule, weight, feature, grad * value, size * value, unit * step.output_scale, &step)
         feature.uses += 1
         feature.stamp = stamp
-        if step.rate < 0:
-            continue
-        value, weight = term.value, weight + term.columns * column_floats
-        if scaled:
-            unit = _unit_of(&terms[i], step)
-            value, unit = value * unit, unit * step.output_scale
-        gradient = max(-limit, min(grad * value + step.l2 * weight[0] / unit, limit))
-        deviation = min(fabsf(size * value), limit)
-        change = _scalar_change(
-            rule, &feature.factor_sum if step.rule.has_moments else &feature.linear_sum, &feature.drift,
-            &feature.factor_sum, gradient, deviation * deviation, step,
-        )
-        weight[0] = _rounded(<double>weight[0] - change * unit, step.dither)
 
 
 cdef void step_linear(int64_t k, const Term* terms, int count, Step step, int64_t stamp) noexcept nogil:
     """Also counts the use. With a negative rate it only counts, for a model that has no linear terms."""
-    if step.rule.number == ADAGRAD and step.units == NULL and step.output_scale == 1:  # the usual case, unrolled
-        _step_linear(ADAGRAD, False, k, terms, count, &step, stamp)
+    cdef bint scaled = step.units != NULL or step.output_scale != 1
+    if step.rule.number == ADAGRAD and not (scaled or step.rule.state_per_weight or step.rate < 0):  # the usual case
+        _step_linear(ADAGRAD, True, k, terms, count, step, stamp)
     else:
-        _step_linear(step.rule.number, True, k, terms, count, &step, stamp)
+        _step_linear(step.rule.number, False, k, terms, count, step, stamp)
 
 
 cdef void l2_grads(int64_t k, const Term* terms, int count, float* grads, Scratch* scratch) noexcept nogil:

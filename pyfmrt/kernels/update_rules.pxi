@@ -36,12 +36,6 @@ cdef inline double _bounded(double number, double limit) noexcept nogil:
     return max(-limit, min(number, limit))
 
 
-cdef inline float _rounded(double number, uint32_t dither) noexcept nogil:
-    """Up or down by chance, so that a step too small for float32 is not lost on average."""
-    cdef uint64_t bits = ((<uint64_t*>&number)[0] + dither) >> 29 << 29
-    return <float>(<double*>&bits)[0]
-
-
 cdef inline Update _update_for(const Term* term, float squares, const Step* step) noexcept nogil:
     """The step of a feature whose vectors share one rate, from the sum of its partners' squares."""
     cdef float rate = step.rate, unit = _unit_of(term, step)

@@ -38,8 +38,10 @@ def assert_same_step(model, row, label, weight=1.0):
     excess = np.abs(after.vectors - expected.vectors) - 3 * scales[:, :, None] - 0.01 * np.abs(wanted).max()
     assert np.mean(excess[wanted != 0] > 0) <= 0.03 if wanted.any() else np.all(excess <= 0)
     assert np.all(excess <= 0.01 * np.abs(before.vectors))  # L2 may differ for a partner that is 0, or is faint
-    for name in ("linear", "linear_sums", "factor_sums"):
+    for name in ("linear", "linear_sums"):
         np.testing.assert_allclose(getattr(after, name), getattr(expected, name), rtol=1e-3, atol=1e-6)
+    sums = [before.factor_sums + times * (expected.factor_sums - before.factor_sums) for times in (1, 0, 16)]
+    assert any(np.allclose(after.factor_sums, each, rtol=1e-3, atol=1e-6) for each in sums)  # a small growth is sampled
 
 
 @pytest.mark.parametrize(("k", "fields"), SHAPES)
@@ -105,6 +107,17 @@ def test_steps_far_below_one_rounding_add_up(k, rate):
     exact, rounded = moved
     assert rounded @ exact / (exact @ exact) == pytest.approx(1, abs=0.25)  # chance spreads it by up to 0.06
     assert np.corrcoef(exact, rounded)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("fields", [8, 39])
+def test_adagrads_sums_grow_as_in_float32(fields):
+    names, grown = [f"f{number}" for number in range(fields)], []
+    rows = [dict.fromkeys(names, number % 3) for number in range(20_000)]
+    for dtype in ("float32", "int16"):
+        model = pyfmrt.FFM(names, optimizer=pyfmrt.AdaGrad(factor_rate=1e-3), dtype=dtype)
+        model.learn_many(rows, [0, 1] * 10_000)
+        grown.append(np.mean(Reference(model).factor_sums - 1))
+    assert grown[1] == pytest.approx(grown[0], rel=0.1)
 
 
 @pytest.mark.parametrize("k", [4, 12])
