@@ -1,7 +1,6 @@
 """A row and an auction through libpyfmrt, from C, Go and Java. It needs `make test-lib` to have run.
 
-libffm joins in if `ffm-train` is on the path, in the folder where it was built. The first release does if
-PYFMRT_FIRST_RELEASE names a Python that has it.
+libffm joins in if `ffm-train` is on the path, in the folder where it was built.
 """
 
 import os
@@ -32,7 +31,7 @@ def _output(folder: Path, *command: object) -> str:
     return subprocess.check_output(list(map(str, command)), text=True, env=ENVIRONMENT, cwd=folder)
 
 
-def programs(workload: Workload, folder: Path) -> dict[str, Command]:
+def programs(workload: Workload, folder: Path, release: Path | None) -> dict[str, Command]:
     """Each prints the µs of a row in its fastest pass, and ours also those of an auction."""
     rows, model = workload.write_csv(folder / "rows.csv"), folder / "int8.fmrt"
     workload.trained().freeze("int8").save(model)
@@ -44,15 +43,9 @@ def programs(workload: Workload, folder: Path) -> dict[str, Command]:
         found["Go, int8"] = [folder / "go", model, rows]
         found["Java, int8"] = ["java", "--enable-native-access=ALL-UNNAMED", "-cp", f"{jar}:.", "Score", model, rows]
     found["Python dict, int8"] = [sys.executable, DRIVERS / "score.py", model, rows]
-    if first := os.environ.get("PYFMRT_FIRST_RELEASE"):
+    if release is not None:
         binned = [name for name, kind in workload.fields.items() if kind == "binned"]
-        found["first release, Python dict, float32"] = [
-            first,
-            DRIVERS / "score.py",
-            folder / "first.fmrt",
-            rows,
-            *binned,
-        ]
+        found["first release, float32"] = [release, DRIVERS / "score.py", folder / "first.fmrt", rows, *binned]
     if trainer := shutil.which("ffm-train"):
         built, numbered = Path(trainer).resolve().parent, workload.write_libffm(folder / "rows.ffm")
         _output(folder, trainer, "-k", 4, "-t", 1, numbered, "libffm.model")
@@ -81,4 +74,6 @@ def run(report: Report) -> None:
         report.note("The C library is left out: it needs `make lib`.")
         return
     workload = criteo(report)
-    measure(report, programs(workload, report.folder), f"In µs: {len(workload.rows):,} {workload.title}")
+    measure(
+        report, programs(workload, report.folder, report.release), f"In µs: {len(workload.rows):,} {workload.title}"
+    )

@@ -1,16 +1,8 @@
 """What int8 and int16 cost in log loss on the real data, and what they save in memory."""
 
-from typing import Any
-
 import pyfmrt
+from benchmarks.accuracy import READING, splits
 from benchmarks.report import Report
-
-_READING: dict[str, dict[str, Any]] = {
-    "criteo": {"format": "criteo"},
-    "avazu": {"ignore": ["id"]},
-    "ml-1m": {},
-    "kuairand": {"ignore": ["time_ms"]},
-}
 
 
 def run(report: Report) -> None:
@@ -18,10 +10,8 @@ def run(report: Report) -> None:
         report.note("Skipped: this needs the real data and a full run.")
         return
     table = []
-    for name, options in _READING.items():
-        train, valid, test = (
-            pyfmrt.read(report.data / name / f"{split}.*", **options).load() for split in ("train", "valid", "test")
-        )
+    for name in READING:
+        train, valid, test = splits(report.data, name)
         full, narrow = (pyfmrt.FFM(train.fields, dtype=dtype) for dtype in ("float32", "int16"))
         for model in (full, narrow):
             model.fit(train, valid=valid)
