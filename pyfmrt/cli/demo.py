@@ -11,7 +11,9 @@ import numpy as np
 
 import pyfmrt
 from pyfmrt.data.generated import CANDIDATE, CONTEXT, AdLog
+from pyfmrt.errors import InputError
 from pyfmrt.passes import metrics
+from pyfmrt.util import files
 
 _TRAIN, _VALID, _LIVE = 100_000, 10_000, 50_000
 _OVERLAP, _AFTER = 5_000, 10_000
@@ -20,7 +22,22 @@ _RENAMED = {"site": "publisher", "advertiser": "brand"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    parser.add_argument(
+        "--write-logs", metavar="DIR", help="only write a generated train.csv, valid.csv and test.csv to this folder"
+    )
+
+
+def _write_logs(log: AdLog, folder: str) -> list[str]:
+    """Three consecutive parts of the log."""
+    parts = {"train.csv": (_TRAIN, 0), "valid.csv": (_VALID, _TRAIN), "test.csv": (_VALID, _TRAIN + _VALID)}
+    paths = [os.path.join(folder, name) for name in parts]
+    for path in filter(os.path.lexists, paths):
+        raise InputError(f"{files.printable(path)}: this file would be overwritten: choose another folder")
+    os.makedirs(folder, exist_ok=True)
+    for path, (count, start) in zip(paths, parts.values(), strict=True):
+        with open(path, "x") as file:
+            log.write_csv(file, count, start)
+    return paths
 
 
 def _log_loss(scores: Any, clicks: list[int]) -> float:
@@ -29,12 +46,7 @@ def _log_loss(scores: Any, clicks: list[int]) -> float:
 
 def _train(log: AdLog, folder: str) -> str:
     print(f"1. Train on {_TRAIN:,} rows of a generated ad log, read from a CSV file.")
-    data = []
-    for name, count, start in (("train.csv", _TRAIN, 0), ("valid.csv", _VALID, _TRAIN)):
-        with open(os.path.join(folder, name), "w") as file:
-            log.write_csv(file, count, start)
-        data.append(pyfmrt.read(file.name, numeric=["bid"], binned=["visits"]))
-    train, valid = data
+    train, valid = (pyfmrt.read(path, numeric=["bid"], binned=["visits"]) for path in _write_logs(log, folder)[:2])
     fields = train.fields
     for title, model in (
         ("linear", pyfmrt.FM(fields, k=0)),
@@ -110,6 +122,9 @@ def _switch(model: pyfmrt.Model, rows: list[dict[str, Any]], clicks: list[int]) 
 
 def run(options: argparse.Namespace) -> None:
     log = AdLog(drift=4)
+    if options.write_logs is not None:
+        print(*_write_logs(log, options.write_logs), sep="\n")
+        return
     with tempfile.TemporaryDirectory() as folder:
         model = pyfmrt.load(_train(log, folder))
     assert isinstance(model, pyfmrt.Model)
