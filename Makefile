@@ -11,7 +11,7 @@ IN_PARALLEL := --numprocesses $(WORKERS) --dist loadgroup
 # Tests start many interpreters, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build demo quick test lib toolchains test-lib test-c test-bindings lint build-sanitized sanitize sanitize-quick bench packaging lowest clean
+.PHONY: build demo quick test lib toolchains test-lib test-c test-bindings lint docs build-sanitized sanitize sanitize-quick bench packaging lowest clean
 .PRECIOUS: .venv/.group-%
 
 build: .venv/.built
@@ -61,6 +61,10 @@ lint: build .venv/.group-test .venv/.group-lint
 	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd %.pxi,$(COMPILED))
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --ignore-missing-stub --mypy-config-file pyproject.toml $(subst /,.,$(STUBS:.pyi=))
+
+# The manual's site, in build/site. A broken link or anchor fails it.
+docs: build .venv/.group-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # Four builds and two runs of the suite, which is too slow for the CI.
 packaging:

@@ -32,7 +32,35 @@ plugins:
 
 nav:
   - Start:
-      - index.md
+      - Contents: index.md
+      - start/install.md
+      - start/first-model.md
+      - start/embedding.md
+      - start/from-vowpal-wabbit.md
+      - start/from-libffm.md
+      - start/from-xlearn.md
+  - Tasks:
+      - tasks/reading-logs.md
+      - tasks/training.md
+      - tasks/evaluating.md
+      - tasks/tuning.md
+      - tasks/fast-scoring.md
+      - tasks/changing-fields.md
+      - tasks/privacy.md
+      - tasks/converting.md
+      - tasks/integrations.md
+      - tasks/recommending.md
+      - tasks/c-go-java.md
+  - Operate:
+      - operate/serving.md
+      - operate/own-server.md
+      - operate/conversions.md
+      - operate/retraining.md
+      - operate/rollback.md
+      - operate/many-hosts.md
+      - operate/monitoring.md
+      - operate/erasure.md
+      - operate/walk-through.md
 
   - Background:
       - performance.md

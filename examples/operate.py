@@ -1,4 +1,4 @@
-"""Eight hours of a bidder, on generated traffic and a simulated clock. docs/operating.md explains each step."""
+"""Eight hours of a bidder, on generated traffic and a simulated clock. See docs/operate/walk-through.md."""
 
 import tempfile
 from pathlib import Path

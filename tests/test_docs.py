@@ -1,104 +1,95 @@
-"""Runs the examples of the README and the docs: each page's Python, and its lines that call `pyfmrt`, in order."""
+"""Runs the Python and shell examples of the README and the manual. tests/capi/test_capi_examples.py runs the others."""
 
 import os
 import re
-import shlex
-import sys
+import shutil
+import subprocess
 
 import pytest
 
+from support import manual, peer_files
+from support.commands import refusal
 from support.helpers import ROOT, run
+from support.manual import DOCS, blocks_of
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(python|py|sh|bash)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-# An example that names a cluster is not run.
-COMMAND = re.compile(r"^(?:\.venv/bin/|python3? -m )?pyfmrt ((?!.*--ray (?!local)).*)$", re.MULTILINE)
+PAGES = [ROOT / "README.md", DOCS / "index.md", *sorted(DOCS.glob("*/*.md"))]
+FIRST, COMPILED = DOCS / "start" / "first-model.md", DOCS / "tasks" / "c-go-java.md"
 
-LOGS = """
-import gzip, os, pyfmrt
-from support.samples import mixed_rows
-
-def write_logs(*names):
-    for seed, name in enumerate(names):
-        os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
-        with (gzip.open if name.endswith(".gz") else open)(name, "wt") as file:
-            print("click,id,site,ad,bid,age", file=file)
-            for number, (row, click) in enumerate(zip(*mixed_rows(300, seed))):
-                cells = [row.get(field, "") for field in ("site", "ad", "bid", "age")]
-                print(click, number, *cells, sep=",", file=file)
+SERVER = "reader.follow(manual.DOCS / 'operate' / 'serving.md')"
+TRAFFIC = """
+import itertools, pyfmrt
+from support.runtimes import wait_until
+rows = itertools.islice(pyfmrt.read("test.csv"), 300)
+reader.server.ok("/v1/events", {"events": [{"type": "label", "row": row, "label": label} for row, label in rows]})
+wait_until(lambda: sum(path.read_bytes().count(b"\\n") for path in pathlib.Path("outcomes").glob("*.jsonl")) >= 300)
 """
-MODEL = """
-import pyfmrt
-fields, row, label = ["site", "cookie"], {"site": "espn", "cookie": "c1"}, 1
-model = pyfmrt.FFM(fields)
-model.learn(row, label)
-"""
-# What a page takes its reader to have already, by its path in docs/. A page that is not listed gets nothing.
-GIVEN = {
-    "commands.md": LOGS + "write_logs('train.csv.gz', 'valid.csv.gz', 'test.csv.gz', 'today.csv')",
-    "data.md": LOGS + "write_logs('logs/day-1.csv.gz', 'logs/day-2.csv.gz')",
-    "distributed.md": LOGS + "write_logs('logs/day-1.csv', 'logs/day-2.csv', 'valid.csv')",
-    "integrations.md": LOGS + "write_logs('train.csv', 'test.csv')",
-    "tuning.md": LOGS + "write_logs('train.csv', 'valid.csv')",
-    "switching.md": MODEL + "row['topic'] = 'golf'",
-    "deployment.md": MODEL
-    + """
-from types import SimpleNamespace
-running, time = [True], SimpleNamespace(sleep=lambda seconds: running.clear())
-source = SimpleNamespace(batches_from=lambda offset: [[(row, label)]])
-""",
-    "operating.md": MODEL
-    + """
-pyfmrt.Runtime("state", model).publish("feed")
-replica, nightly, midnight = pyfmrt.Replica("feed", events="events"), model, 0
-""",
-    "many-hosts.md": MODEL
-    + """
-import atexit, os, pathlib, sys, types
-from support.helpers import ROOT
-sys.path.append(str(ROOT / "tools"))
+REDIS = """
+sys.path.append(str(manual.ROOT / "tools"))
 from benchmarks.redis_server import RedisServer
-atexit.register((server := RedisServer(pathlib.Path("redis").absolute())).kill)
-os.environ["EVENTS"], running = server.url, [True]
-time = types.SimpleNamespace(sleep=lambda seconds: running.clear())
-""",
-    "converting.md": """
-import pyfmrt
-for name in ("test.ffm", "today.ffm"):
-    with open(name, "w") as file:
-        file.write("1 0:17:1 1:4021:1 2:90:1\\n0 0:18:1 1:4021:1 2:91:1\\n")
-peer = pyfmrt.FFM(pyfmrt.read("test.ffm").fields)
-peer.learn_many(pyfmrt.read("test.ffm"))
-pyfmrt.convert.export_model(peer, "ctr.model", "xlearn")
-""",
+os.environ["EVENTS"] = reader.enter_context(RedisServer(pathlib.Path("redis").absolute())).url
+"""
+# What a page takes to be running already.
+RUNNING = {
+    "operate/retraining.md": SERVER + TRAFFIC,
+    "operate/rollback.md": SERVER,
+    "operate/monitoring.md": SERVER,
+    "operate/erasure.md": SERVER,
+    "operate/many-hosts.md": REDIS,
 }
-# And what one block does, by its first words.
-GIVEN_TO_BLOCK = {"rt.begin_switch(": "rt = pyfmrt.Runtime('switching', initial=model)"}
 
 
 def name_of(page):
-    return os.path.relpath(page, ROOT / "docs").removeprefix("../")
+    return os.path.relpath(page, DOCS).removeprefix("../")
 
 
-def steps_of(page):
-    """Python statements. Each block is compiled under the page's name and line, for the traceback."""
-    text = page.read_text()
-    for block in BLOCK.finditer(text):
-        if block[1].startswith("py"):
-            yield from (given for start, given in GIVEN_TO_BLOCK.items() if block[2].startswith(start))
-            code = "\n" * text.count("\n", 0, block.start(2)) + block[2]
-            yield f"exec(compile({code!r}, {str(page)!r}, 'exec'))"
-            continue
-        for arguments in COMMAND.findall(block[2].replace("\\\n", " ")):
-            command = f"{shlex.quote(sys.executable)} -m pyfmrt {arguments}"
-            yield f"__import__('subprocess').run({command!r}, shell=True, check=True)"
-
-
-def run_page(page, folder):
-    (folder / "models").symlink_to(ROOT / "models")
-    script = [f"__import__('os').chdir({os.fspath(folder)!r})", GIVEN.get(name_of(page), ""), *steps_of(page)]
+def follow(page, folder):
+    script = f"""
+import os, pathlib, sys
+from support import manual
+os.chdir({os.fspath(folder)!r})
+manual.shorten_sleep()
+with manual.Reader() as reader:
+    exec({RUNNING.get(name_of(page), "")!r})
+    reader.follow(pathlib.Path({os.fspath(page)!r}))
+"""
     small_ray = {"RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 << 20), "HOME": str(folder)}
-    return run("-c", "\n".join(script), env=small_ray, timeout=600)
+    return run("-c", script, env=small_ray, timeout=600)
+
+
+def write_other_tools_files(folder):
+    (folder / "libffm.model").write_bytes(peer_files.generated("libffm").libffm_binary())
+    (folder / "xlearn.model").write_bytes(peer_files.generated("ffm").xlearn_binary())
+    for name in ("train.ffm", "test.ffm"):
+        (folder / name).write_text("1 0:1:1 1:4:1 2:9:1\n0 0:2:1 1:4:1 2:10:1\n")
+    (folder / "train.vw").write_text("1 'a|site espn |ad nike bid:0.4\n-1 2 'b|site cnn |ad puma bid:0.2\n")
+
+
+@pytest.fixture(scope="module")
+def first_model(tmp_path_factory):
+    """The folder of a reader who has followed "Your first model", and what that printed."""
+    result = follow(FIRST, folder := tmp_path_factory.mktemp("first"))
+    assert result.returncode == 0, result.stderr
+    return folder, result.stdout
+
+
+@pytest.fixture
+def folder(first_model, tmp_path):
+    """Also with the files that the pages take their reader to bring."""
+    shutil.copytree(first_model[0], tmp_path, dirs_exist_ok=True)
+    write_other_tools_files(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "logs").mkdir()
+    for name in ("valid.csv", "test.csv"):
+        shutil.copy(tmp_path / name, tmp_path / "logs")
+    return tmp_path
+
+
+def need_curl():
+    if (
+        not shutil.which("curl")
+        or subprocess.run(["curl", "--json", "{}", "--version"], capture_output=True).returncode
+    ):
+        (pytest.fail if os.environ.get("PYFMRT_REQUIRE_DATA") else pytest.skip)("this page needs curl 7.82 or later")
 
 
 def case_of(page):
@@ -106,18 +97,60 @@ def case_of(page):
     return pytest.param(page, id=name_of(page), marks=[pytest.mark.xdist_group("ray")] * ("--ray" in page.read_text()))
 
 
-@pytest.mark.parametrize("page", [case_of(page) for page in PAGES if any(steps_of(page))])
+@pytest.mark.parametrize(
+    "page", [case_of(page) for page in PAGES if blocks_of(page, "python", "sh") and page not in (FIRST, COMPILED)]
+)
 @pytest.mark.slow
-def test_the_examples_run(page, tmp_path):
-    result = run_page(page, tmp_path)
+def test_the_examples_run(page, folder):
+    if any(manual.ADDRESS in block.code for block in blocks_of(page, "sh")):
+        need_curl()
+    result = follow(page, folder)
     assert result.returncode == 0, result.stderr
+    assert "Warning" not in result.stderr
+
+
+@pytest.mark.slow
+def test_the_first_model_is_as_its_page_says(first_model):
+    assert blocks_of(FIRST, "text")[0].code in first_model[1]
+    metrics = dict(re.findall(r"^(\w+) +([\d.]+)$", first_model[1], re.MULTILINE))
+    assert float(metrics["logloss"]) < float(metrics["baseline"])
+    assert 0.9 < float(metrics["calibration"]) < 1.1
+
+
+def test_writing_the_logs_overwrites_nothing(tmp_path):
+    (tmp_path / "test.csv").write_text("mine")
+    assert "test.csv: this file would be overwritten" in refusal("demo", "--write-logs", tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_the_targets_and_extras_that_are_named_exist():
+    text = "".join(page.read_text() for page in PAGES)
+    targets = set(re.findall(r"(?:^|`)make ([a-z][a-z-]*)", text, re.MULTILINE))
+    assert {"demo", "test"} <= targets <= set(re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    declared = (ROOT / "pyproject.toml").read_text().partition("optional-dependencies]")[2].partition("\n[")[0]
+    extras = set(re.findall(r"^(\w+) =", declared, re.MULTILINE))
+    table = (DOCS / "start" / "install.md").read_text().partition("| extra |")[2]
+    assert set(re.findall(r"`(\w+)`", table)) == extras
+    assert set(",".join(re.findall(r'(?:extra `|"\.\[)([\w,]+)', text)).split(",")) <= extras
+
+
+def test_no_example_is_in_a_language_that_nothing_runs():
+    """The one `pycon` block is run by tests/convert/test_convert_deepctr.py."""
+    for page in PAGES:
+        others = {"c", "go", "java"} if page == COMPILED else {"pycon"} if page.name == "other-models.md" else set()
+        assert {block.language for block in blocks_of(page)} <= {"python", "sh", "text", "json", "", *others}, page
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("block", "message"), [("python\nimport pyfmrt\npyfmrt.FM(k=-1)", 'page.md", line 5'), ("sh\npyfmrt no", "choice")]
+    ("block", "message"),
+    [
+        ("python\nimport pyfmrt\npyfmrt.FM(k=-1)", 'page.md", line 5'),
+        ("sh\npyfmrt no | cat\ntrue", "choice"),
+        (f"sh\ncurl {manual.ADDRESS}/healthz", "needs a server"),
+    ],
 )
 def test_a_broken_example_is_caught(tmp_path, block, message):
     (tmp_path / "page.md").write_text(f"# Title\n\n```{block}\n```\n")
-    result = run_page(tmp_path / "page.md", tmp_path)
+    result = follow(tmp_path / "page.md", tmp_path)
     assert result.returncode == 1 and message in result.stderr

@@ -1,4 +1,4 @@
-"""The Go and Java examples follow a server's feed, and send it events. `make test-bindings` builds them."""
+"""The examples in bindings/, which `make test-bindings` builds, and those of the manual."""
 
 import os
 import re
@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 import pyfmrt
+from support import manual
 from support.helpers import ROOT
 from support.library import BUILT
 from support.runtimes import wait_until
@@ -46,3 +47,32 @@ def test_an_example_scores_and_its_click_is_learned(language, tmp_path):
     with pyfmrt.Runtime(tmp_path / "state") as runtime:
         model.learn(ROW, 1)
         assert runtime.score(ROW) == pytest.approx(model.score(ROW))
+
+
+PAGE = manual.DOCS / "tasks" / "c-go-java.md"
+BUILD_AND_RUN = {
+    "c": "cc -Wall -Werror score.c $(pkg-config --cflags --libs pyfmrt) && ./a.out",
+    "go": "CGO_ENABLED=1 CC=cc go run .",
+    "java": f"java --enable-native-access=ALL-UNNAMED -cp {JAVA}/pyfmrt.jar score.java",
+}
+
+
+@pytest.mark.parametrize("language", BUILD_AND_RUN)
+def test_a_program_of_the_manual_gives_pythons_score(language, tmp_path):
+    model, row = pyfmrt.FFM({"site": "categorical", "bid": "numeric"}), {"site": "site-3", "bid": 0.27}
+    model.learn_many([row, {"site": "other"}] * 5, [1, 0] * 5)
+    model.save(tmp_path / "ctr.fmrt")
+    (block,) = manual.blocks_of(PAGE, language)
+    (tmp_path / f"score.{language}").write_text(block.code)
+    (tmp_path / "go.mod").write_text(
+        f"module score\ngo 1.21\nrequire pyfmrt v0.0.0\nreplace pyfmrt => {ROOT / 'bindings' / 'go'}\n"
+    )
+    paths = {"LD_LIBRARY_PATH": str(BUILT / "lib"), "PKG_CONFIG_PATH": str(BUILT / "lib" / "pkgconfig")}
+    printed = manual.shell(BUILD_AND_RUN[language], cwd=tmp_path, env=os.environ | paths)
+    assert float(printed.split()[0]) == pytest.approx(model.score(row), abs=2e-6)
+
+
+def test_the_manuals_commands_build_and_run_the_c_example():
+    (block,) = manual.blocks_of(PAGE, "sh")
+    printed = manual.shell(manual.BUILDING.sub("", block.code), cwd=ROOT)
+    assert float(printed.split()[0]) == pytest.approx(pyfmrt.load(ROOT / "models" / "ffm.fmrt").score(ROW), abs=2e-6)
