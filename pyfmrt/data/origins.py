@@ -21,7 +21,13 @@ from typing import Any, BinaryIO
 from pyfmrt.errors import InputError
 from pyfmrt.util import extras, files
 
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_DAMAGE: tuple[type[Exception], ...] = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_UNPACKERS: dict[str, Any] = {"gzip": gzip, "bzip2": bz2, "xz": lzma}
+if sys.version_info >= (3, 14):  # whose zip archives may hold zstd too
+    with contextlib.suppress(ImportError):  # Python can be built without it
+        from compression import zstd
+
+        _UNPACKERS["zstd"], _DAMAGE = zstd, (*_DAMAGE, zstd.ZstdError)
 _PACKINGS = {
     "gzip": rb"\x1f\x8b",
     "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
@@ -179,8 +185,8 @@ class Origin:
                 return zipfile.ZipFile(file).open(self.member)
             except (KeyError, RuntimeError) as error:  # gone, encrypted, or packed by a rare method
                 raise InputError(f"{self.name}: it cannot be unpacked ({error})") from None
-        if packing != "zstd":
-            return {"gzip": gzip, "bzip2": bz2, "xz": lzma}[packing].open(file)
+        if packing in _UNPACKERS:
+            return _UNPACKERS[packing].open(file)
         try:
             import pyarrow
         except ImportError:

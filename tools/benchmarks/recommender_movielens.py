@@ -34,10 +34,6 @@ class Stream(NamedTuple):
     def ids_only(self) -> "Stream":
         return Stream(*([Event(*event[:2]) for event in part] for part in self))
 
-    def for_tuning(self) -> "Stream":
-        """Tests on the middle 10%, and lacks the rest."""
-        return Stream(self.train, [], self.valid)
-
 
 def _lines(path: Path) -> list[list[str]]:
     return [line.split("|") for line in path.read_text("latin-1").splitlines()]
