@@ -20,7 +20,7 @@ from pyfmrt.schema import Binned
 from pyfmrt.switch import SpaceSwitch
 from pyfmrt.tuning import tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DPSGD",
     "FFM",
