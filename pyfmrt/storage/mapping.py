@@ -26,6 +26,9 @@ _COPY_BYTES = 8 << 20
 class Mappable(io.BufferedReader):
     """A file that may be mapped. Any other is read into memory."""
 
+    def __init__(self, raw: io.RawIOBase) -> None:
+        super().__init__(raw, 8192)  # from Python 3.14 the default is 128 KiB, read for each array's header
+
     def map(self) -> mmap.mmap:
         area = _Mapping(self.fileno(), 0, access=mmap.ACCESS_READ)
         area.file = self  # a shared copy stays for as long as this object does

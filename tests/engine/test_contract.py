@@ -300,7 +300,8 @@ def test_importing_needs_only_numpy_and_msgpack():
         import pyfmrt
         print(*{name.split(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names))
     """)
-    assert {name for name in loaded.split() if "cython" not in name} <= {"pyfmrt", "numpy", "msgpack"}
+    unlisted = {"_missing_stdlib_info"}  # Python 3.15 has it, but not in stdlib_module_names
+    assert {name for name in loaded.split() if "cython" not in name} <= {"pyfmrt", "numpy", "msgpack", *unlisted}
 
 
 def test_no_call_imports_a_module(tmp_path):
