@@ -26,7 +26,7 @@ quick: build .venv/.group-test $(BIN)/redis-server
 test: build .venv/.group-test $(BIN)/redis-server
 	$(BIN)/python -m pytest $(IN_PARALLEL)
 
-# libpyfmrt, in build/libpyfmrt: see docs/c-library.md.
+# libpyfmrt, in build/libpyfmrt: see docs/reference/c-library.md.
 lib: .venv/.installed
 	$(BIN)/python tools/build_lib.py
 

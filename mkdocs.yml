@@ -25,10 +25,25 @@ markdown_extensions:
 
 hooks:
   - tools/docs_sources.py
+  - tools/docs_reference.py
 
 plugins:
   - search
-  - mkdocstrings
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [tools/docs_reference.py]
+            docstring_style: null
+            filters: ["!^_"]
+            heading_level: 3
+            merge_init_into_class: true
+            show_attribute_values: false
+            show_bases: false
+            show_labels: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
 
 nav:
   - Start:
@@ -62,6 +77,24 @@ nav:
       - operate/erasure.md
       - operate/walk-through.md
 
+  - Reference:
+      - reference/python.md
+      - reference/commands.md
+      - reference/http.md
+      - reference/c-library.md
+      - reference/log-formats.md
+      - reference/other-models.md
+      - reference/combinations.md
+      - reference/limits.md
+      - reference/platforms.md
+      - reference/file-formats.md
+      - reference/runtime-formats.md
   - Background:
+      - background/learning.md
+      - background/runtime.md
+      - background/switching.md
+      - background/privacy.md
+      - background/recommending.md
+      - background/distributed.md
       - performance.md
       - architecture.md

@@ -141,8 +141,8 @@ class Model(ModelBase):
     def learn_many(self, rows: Any, labels: Any = None, weights: Any = None, threads: int = 1) -> Floats:
         """Learns the rows in order, and returns each one's score from before its update.
 
-        `labels` and `weights` are arrays, or name a column. If any row is refused, none is learned, so a trained model
-        reads a Dataset twice. Ctrl-C or a lack of memory keeps the rows learned so far.
+        `labels` and `weights` are arrays, or name a column, and `threads` is as for `fit`. If any row is refused, none
+        is learned, so a trained model reads a Dataset twice. Ctrl-C or a lack of memory keeps the rows learned so far.
         """
         return trainer_for(self._engine, threads).learn_many(rows, labels, weights)
 
@@ -162,6 +162,8 @@ class Model(ModelBase):
         goes back to the best. That undoes what other threads learned since, but no erasure. Under `negative_rate`,
         `valid` may be down-sampled or whole. It returns a dict for each epoch, with "epoch", "rows", "train_loss",
         "valid_loss" and "kept".
+
+        `threads` learn at once. However many they are, one more parses a file meanwhile.
         """
         return trainer_for(self._engine, threads).fit(rows, labels, weights, valid, epochs, Observer())
 

@@ -1,4 +1,4 @@
-"""Each pair of features works, or is refused with the reason that docs/combinations.md gives."""
+"""Each pair of features works, or is refused with the reason that docs/reference/combinations.md gives."""
 
 import itertools
 
@@ -84,7 +84,8 @@ def combined(first, second, folder):
 
 
 def test_the_manual_gives_each_reason():
-    pages = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+    texts = ((ROOT / "docs" / page).read_text() for page in ("reference/combinations.md", "background/privacy.md"))
+    pages = " ".join(" ".join(texts).split())
     assert [reason for reason in REFUSED.values() if reason not in pages] == []
 
 

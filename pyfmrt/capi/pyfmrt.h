@@ -1,4 +1,4 @@
-/* libpyfmrt scores pyfmrt's models from C and C++. docs/c-library.md is the manual.
+/* libpyfmrt scores pyfmrt's models from C and C++. docs/reference/c-library.md is the manual.
  *
  * No call aborts, exits or prints. Any number of threads may share a model and its candidates, and all calls but
  * pyfmrt_close and pyfmrt_free_candidates may run at once. No call keeps a pointer that it is given.

@@ -1,4 +1,7 @@
-"""Print the metrics of pyfmrt.evaluate for labelled rows."""
+"""Print the metrics of pyfmrt.evaluate for labelled rows.
+
+The plot's learning curve compares the model with an empty one that learns the same rows in order.
+"""
 
 import argparse
 import json

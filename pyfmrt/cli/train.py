@@ -19,7 +19,8 @@ from pyfmrt.scorer import describe, engine_of
 
 
 def add_arguments(parser: argparse.ArgumentParser, tuning: bool = False) -> None:
-    threads = "how many trials run at once" if tuning else "with more than one, runs do not repeat exactly"
+    learners = "how many threads learn, while one more parses; with several, runs do not repeat exactly"
+    threads = "how many trials run at once" if tuning else learners
     reading.add_arguments(parser, kinds=True)
     parser.add_argument("-o", "--output", metavar="MODEL", required=True, help="the model file to write")
     parser.add_argument(

@@ -1,4 +1,4 @@
-# From a row's score, label and weight to the gradient that its steps share. docs/learning.md gives the reasons.
+# From a row's score, label and weight to the gradient that its steps share. See docs/background/learning.md.
 
 from libc.math cimport fabs, log, sqrt
 from libc.stdint cimport uint64_t

@@ -1,1 +1,1 @@
-"""Learning under differential privacy. docs/privacy.md states the guarantee."""
+"""Learning under differential privacy. docs/background/privacy.md states the guarantee."""

@@ -1,4 +1,25 @@
-"""One private step: clip and sum the rows' gradients, noise every coordinate, and move every weight."""
+"""One private step: clip and sum the rows' gradients, noise every coordinate, and move every weight.
+
+With C the clip and sigma the noise multiplier that the budget calls for:
+
+- s is the gradient of a row's raw score by all weights, after tokens that share a bucket are merged. Its vectors' part
+    is multiplied by 3. e is the row's score less its label.
+- The row adds u * e * s to the sum, and its curvature beside that, clipped together to the norm 0.999 C. u is the row's
+    weight, lowered until the larger of its two possible errors would not be clipped. A gradient that is not finite adds
+    nothing.
+- Every coordinate gets noise of deviation sigma * C, even in a step without rows. All that follows only reads the
+    noised sum.
+- The sum is divided by batch_size * max(sigma, 1), and its vectors' part by 3. Call the noise's deviation in it d.
+    DPSGD follows it. DPAdam follows its mean over the root of its second moment v; `correct_noise` puts max(v - d^2,
+    0.8 d^2) in place of v.
+- Each weight also decays by rate * L2 * min(sigma, 1) * c. Each linear weight then moves towards zero as far as a
+    gradient of shrinkage * d * c would move it.
+
+The rates are multiplied by c. For a fit of T steps, c is min(1, sqrt(100 / T)), and the rates also fall to zero over
+the second half. At online step t, c is sqrt(50 / t), held between 0.2 and 1; after a fit with a smaller sigma, it is
+multiplied by the ratio of the two. The rates rise evenly over a model's first 10 steps. bias.py has the steps of the
+bias and of a regression's scale.
+"""
 
 import math
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Recommends items from a stream of positive events. docs/recommending.md describes the methods."""
+"""Recommends items from a stream of positive events. docs/background/recommending.md describes the methods."""
 
 from pyfmrt.recommender.recommender import Recommender
 

@@ -1,4 +1,4 @@
-"""A recommender's file: a model file's frame around its FM, its items and its history. See docs/recommending.md."""
+"""A recommender's file: a model file's frame around its FM, its items and its history."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping

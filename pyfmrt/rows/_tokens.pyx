@@ -439,7 +439,7 @@ cdef Py_ssize_t _without_zero_time(const char* text, Py_ssize_t size) noexcept n
 
 
 cdef TokenStatus from_spelling(const Field* field, const char* text, Py_ssize_t size, Entry* entry) noexcept nogil:
-    """A categorical token, by the value that it spells. docs/format.md has the rules in this order."""
+    """A categorical token, by the value that it spells. docs/reference/file-formats.md has these rules, in order."""
     cdef double number
     cdef int64_t moment
     size = _trim(&text, size)

@@ -1,7 +1,7 @@
 """The kinds of field: the names that users give, and the stored kinds behind them.
 
 A stored kind never changes its tokens. So "categorical" and "binned" in a file are the first release's rules, and those
-names from a user mean the stored kinds "token" and "log-bins". docs/format.md defines each.
+names from a user mean the stored kinds "token" and "log-bins". docs/reference/file-formats.md defines each.
 """
 
 import itertools
@@ -23,7 +23,7 @@ _STORED_BINS = re.compile(rf"(?P<plain>bins|edges){_SPLIT}")
 _STORED = re.compile(
     rf"(?P<plain>{'|'.join(_SPLITTABLE)}){_SPLIT}|numeric|time"
     r"|vector( of (?P<count>[1-9][0-9]{0,5}))?"
-    # The rest are for imported networks. docs/converting.md says what they mean.
+    # The rest are for imported networks. docs/reference/other-models.md says what they mean.
     r"|(?P<pool>sum|mean)(:(?P<length>.+))?|vector:(?P<size>[1-9][0-9]{0,4})(/(?P<width>[1-9][0-9]{0,4}))?"
     r"|length|continued",
     re.DOTALL,

@@ -1,1 +1,1 @@
-"""Durable online learning, and replicas that follow it. docs/deployment.md is the manual."""
+"""Durable online learning, and replicas that follow it. docs/background/runtime.md has the rules."""

@@ -22,12 +22,9 @@ from pyfmrt.util import checks, files, forks
 class Replica(ScoringCalls):
     """Scores with the newest version in the folder `feed`, which `Runtime.publish` writes.
 
-    `events` is the folder or the Redis URL through which impressions and clicks reach the learner; it may grow to
-    `max_event_bytes`. A thread follows the feed every `refresh_every` seconds; with None, only `refresh` does.
-    `clock` dates the events that are given no time.
-
-    Any number of threads may use a replica, and so may a forked child. While the feed is still empty,
-    `version` is None and scoring raises.
+    A thread follows the feed every `refresh_every` seconds. With None, only `refresh` does. `events` is the learner's
+    folder or Redis URL, and impressions are dropped once it holds `max_event_bytes`. `clock` dates the events that have
+    no time. While the feed is empty, `version` is None and scoring raises.
     """
 
     def __init__(
@@ -76,8 +73,8 @@ class Replica(ScoringCalls):
     def refresh(self, version: int | None = None) -> bool:
         """Goes to the newest version that can be read, and says whether it has moved since the last call.
 
-        With `version` it goes to that one, or raises, and is held there until `refresh` is next called.
-        `stats()` reports bad files.
+        With `version` it goes to that one, or raises, and stays there until the next call. That version may still have
+        tokens that were erased later.
         """
         if version is not None:
             version = checks.whole_number("version", version, 1, listing.MAX_VERSION)
@@ -129,18 +126,18 @@ class Replica(ScoringCalls):
         weight: float = 1.0,
         score: float | None = None,
     ) -> None:
-        """Hands an impression to the learners, without waiting for them or for the disk. See `Runtime.impression`."""
+        """See `Runtime.impression`. It only queues the event, along with the version being served."""
         record = event.impression(self.model, impression_id, row, self._time(time), weight, score, self.version)
         self._send(record, time is None)
 
     def outcome(
         self, impression_id: str | bytes | int, name: str, value: float = 1.0, time: float | None = None
     ) -> None:
-        """Hands an outcome to the learners. Its impression may have gone through any worker."""
+        """See `Runtime.outcome`. The impression may have gone through any worker."""
         self._send(event.outcome(impression_id, name, value, self._time(time)), time is None)
 
     def click(self, impression_id: str | bytes | int, time: float | None = None) -> None:
-        """`outcome(impression_id, "click")`."""
+        """See `Runtime.click`."""
         self.outcome(impression_id, "click", 1.0, time)
 
     def _time(self, time: float | None) -> float:
@@ -154,7 +151,14 @@ class Replica(ScoringCalls):
         self._sink.send(record, clocked)
 
     def stats(self) -> dict[str, Any]:
-        """The model's counters, the lag behind the feed, and what became of this process's events."""
+        """Returns the model's and the switch's counters, and these.
+
+        - "version" is being served, "age_seconds" is its age, and "held" says whether `refresh` has pinned it.
+        - "lag_versions" and "lag_seconds" say how far the feed is ahead. "overlay_features" counts the ids held outside
+            the shared snapshot.
+        - "events", "queued_events" and "dropped_events" are this process's.
+        - "feed_errors" and "write_errors" count faults, and "last_error" has the latest.
+        """
         self._check_fork()
         current, entries, now = self._current, self._entries(), system_time.time()
         ahead = [entry for entry in entries if current is None or entry.version > current.number]

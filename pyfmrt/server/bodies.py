@@ -1,4 +1,4 @@
-"""Reads requests within the stated limits, which docs/serving.md lists."""
+"""Reads requests within the stated limits, which docs/reference/http.md lists."""
 
 import json
 import re

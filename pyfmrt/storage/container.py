@@ -1,4 +1,4 @@
-"""The frame of a model file: one msgpack map of a header and of aligned arrays. docs/format.md describes it."""
+"""The frame of a model file: a msgpack map of a header and arrays. docs/reference/file-formats.md describes it."""
 
 import contextlib
 import copy

@@ -1,4 +1,4 @@
-# The frame of a model file or a delta: its header, its checksums, and where its arrays lie. See docs/format.md.
+# The frame of a model file or a delta: its header, checksums and arrays. See docs/reference/file-formats.md.
 #
 # The bytes between the arrays follow from the header, so they are made anew and compared. No length there is trusted.
 

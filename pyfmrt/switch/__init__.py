@@ -1,4 +1,4 @@
-"""Carries a model from retiring fields over to arriving ones. docs/switching.md describes the method."""
+"""Carries a model from retiring fields over to arriving ones. docs/background/switching.md describes the method."""
 
 from pyfmrt.switch.switch import SpaceSwitch
 

@@ -1,4 +1,19 @@
-"""A switch at one instant, and its file: a model file's frame around several models. See docs/switching.md."""
+"""A switch at one instant, and its file. docs/reference/file-formats.md has what scoring needs.
+
+The header's `learning` is nil if the switch is frozen. Otherwise it has `rows_before`, `links` (by field: `group`,
+`ridge`, `memory`, `strengths`), `next_linking`, `window_seen`, `window_rows`, `window_entries`, `dense_columns`,
+`pairs` and `compacted_pairs`. These arrays are for learning:
+
+- Those of `map` are a model's, whose `linear_sum` is a feature's precision. A DeepFM's map is an FM, and a private
+    model's `new` is empty.
+- `window/lengths` has an int64 for each kept row, oldest first.
+- `window/entries` has, for each token, a uint64 key, float32 value, uint16 field and uint16 flags. Fields are numbered
+    as in `old`, and during the overlap the arriving ones follow. With buckets, a key here and in `map` is the bucket's.
+- `pairs`, unless there are none, has two uint64 each: an arriving key, and a retiring key that came with it or 0 for
+    many.
+- `dense_map` has float64 rows of `dense_columns`: one for each arriving field, the retired linear weights, and their
+    AdaGrad sums.
+"""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping

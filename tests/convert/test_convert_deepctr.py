@@ -141,7 +141,7 @@ def test_what_the_tensors_show_may_be_left_out_and_what_was_assumed_is_said(save
 
 
 def test_the_example_in_the_docs(save, tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "converting.md").read_text().partition("## DeepCTR-Torch")[2]
+    page = (ROOT / "docs/reference/other-models.md").read_text().partition("## DeepCTR-Torch")[2]
     site, place = sparse("site"), dense("place", 2)
     seen = varlen("seen", "mean", "seen_len", size=30, embedding_name="ad")
     peer, names = generated_deep([site, place], [site, seen, place]), {"pyfmrt": pyfmrt}

@@ -1,4 +1,4 @@
-"""A private step against NumPy and the formulas in docs/privacy.md, with known noise, on every instruction set."""
+"""A private step against NumPy and the formulas in privacy/steps.py, with known noise, on every instruction set."""
 
 import copy
 import math

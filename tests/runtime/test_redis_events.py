@@ -462,7 +462,7 @@ def test_a_key_of_another_type_is_left_alone(site):
 
 
 def test_the_commands_that_the_manual_lists_are_enough(site, short_grace):
-    manual = (Path(__file__).parents[2] / "docs" / "many-hosts.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/http.md").read_text()
     rules = next(line for line in manual.splitlines() if line.startswith("ACL SETUSER"))
     site.redis.execute_command(*rules.split())
     url = site.url.replace("//", "//pyfmrt:PASSWORD@").replace("/0?", "/1?")

@@ -1,4 +1,4 @@
-"""Version 1 of the files, written and read here from docs/runtime-formats.md alone. Users keep these files."""
+"""Version 1 of the files, written and read here from docs/reference/runtime-formats.md alone."""
 
 import struct
 import zlib

@@ -1,4 +1,4 @@
-"""A scorer written from docs/format.md alone, with msgpack, NumPy and xxhash. It does not import pyfmrt."""
+"""A scorer written from docs/reference/file-formats.md alone. It does not import pyfmrt."""
 
 import datetime
 import math

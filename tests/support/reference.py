@@ -1,4 +1,4 @@
-"""One learning step in plain NumPy and float64, from the formulas in docs/reference.md. The oracle of the kernels."""
+"""One learning step in plain NumPy and float64, from docs/background/learning.md. The oracle of the kernels."""
 
 import math
 

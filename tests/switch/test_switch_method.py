@@ -310,7 +310,7 @@ def test_the_finished_model_is_as_good_as_the_pair(change, kind, k):
     }
     costs = cases.Trial(log, changes[change], kind, k, overlap=8000).finishing_costs([0, 20, 100, 2000])
     assert np.abs(costs[2:]).max() <= (0.002 if k else 1e-5)
-    # While two very different models still share the weight, k numbers cannot hold both: docs/switching.md says so.
+    # While two very different models still share the weight, k numbers cannot hold both, as the manual says.
     assert np.abs(costs[:2]).max() <= (1e-5 if not k else 0.002 if change == "unrelated" else 0.005)
 
 

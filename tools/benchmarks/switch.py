@@ -1,4 +1,4 @@
-"""How much of a model's quality a SpaceSwitch saves when fields are replaced. docs/switching.md has the results."""
+"""How much of a model's quality a SpaceSwitch saves when fields are replaced. docs/performance.md has the results."""
 
 from collections.abc import Iterator
 from pathlib import Path

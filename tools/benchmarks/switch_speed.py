@@ -1,4 +1,4 @@
-"""What a SpaceSwitch costs in time and memory. docs/switching.md has the results."""
+"""What a SpaceSwitch costs in time and memory. docs/performance.md has the results."""
 
 import copy
 import time

@@ -1,4 +1,4 @@
-"""A delta: the features that one version changed, added or erased. docs/runtime-formats.md gives the layout."""
+"""A delta: the features that one version changed, added or erased. See docs/reference/runtime-formats.md."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO, NamedTuple

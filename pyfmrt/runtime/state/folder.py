@@ -1,4 +1,4 @@
-"""The state folder: its lock, its checkpoints, and recovery. docs/runtime-formats.md describes the files.
+"""The state folder: its lock, its checkpoints, and recovery. docs/reference/runtime-formats.md describes the files.
 
 Checkpoint n is the state before journal file n. Two checkpoints are kept, with the journal from the older
 one on, so that either is enough.

@@ -1,1 +1,1 @@
-"""Events through a Redis or Valkey stream. docs/runtime-formats.md describes its keys and entries."""
+"""Events through a Redis or Valkey stream. docs/reference/runtime-formats.md describes its keys and entries."""
