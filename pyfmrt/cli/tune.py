@@ -1,6 +1,7 @@
 """Search for the best settings, save that model, and print the train command that makes it.
 
 A setting that is given is not searched. With --resume, only the rates and L2 are. Ctrl-C saves the best model so far.
+Private models and --ray are refused.
 """
 
 import argparse
