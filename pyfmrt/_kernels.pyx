@@ -17,7 +17,7 @@ from pyfmrt.kernels._types cimport (
     Update, WeightBlock, is_one, partner_stride, plain_shape, prefetch_next, tail_bytes, tail_of, vector_bytes,
     with_linear_terms,
 )
-from pyfmrt.util._platform cimport likely, load_ordered, prefetch, unlikely
+from pyfmrt.util._platform cimport load_ordered, prefetch, unlikely
 
 
 cdef extern from "kernels/_simd.h" nogil:

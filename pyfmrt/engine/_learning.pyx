@@ -211,6 +211,7 @@ cdef double _follow_scales(const ModelView* view, RowBuffers* work, Step* step, 
         _are_plain(terms, work.term_count, view.shape.k * view.store.rule.state_per_weight)
         if view.store.rule.state_per_weight else _are_plain(terms, work.term_count, 0)
     )
+    step.ones = plain
     if plain and work.term_count <= view.fields:
         return 1
     for i in range(work.term_count):

@@ -138,6 +138,7 @@ cdef struct Step:  # one gradient step
     double deviation  # stands for `grad` in an optimiser's squares
     const Term* terms
     const float* units  # for each of `terms`, 1 over the scale of its values; NULL if all are 1
+    bint ones  # every value and every unit is known to be 1
     float output_scale  # that of the labels, which multiplies the steps of weights that are added to the score
     float max_sum  # of AdaGrad
     float l2_floor  # L2 leaves smaller weights alone
@@ -216,7 +217,7 @@ cdef inline Step plain_step(Rule rule, float rate, float l2, float limit) noexce
     step.rule, step.rate, step.l2, step.limit = rule, rate, l2, limit
     step.terms, step.units, step.output_scale, step.max_sum, step.l2_floor, step.dither = NULL, NULL, 1, 1e30, 0, 0
     step.grad = step.deviation = step.share = 1
-    step.draw, step.storage = 0, FLOAT32
+    step.draw, step.storage, step.ones = 0, FLOAT32, False
     return step
 
 

@@ -59,8 +59,8 @@ cdef inline bint _measure_partners(
     cdef vec own, whole
     cdef int64_t t, at = 0
     cdef bint exact = True
-    while at + 4 * LANES <= size:
-        _square_columns(terms, count, at, 4, LANES, squares)
+    while at < size and size >= 4 * LANES:  # the last four overlap those before, as one alone is no quicker
+        _square_columns(terms, count, min(at, size - 4 * LANES), 4, LANES, squares)
         at += 4 * LANES
     while at < size:
         _square_columns(terms, count, at, 1, size - at, squares)

@@ -180,7 +180,7 @@ cdef inline void _step_linear_weight(
 cdef inline void _step_linear(
     int rule, bint plain, int64_t k, const Term* terms, int count, Step step, int64_t stamp
 ) noexcept nogil:
-    """`step` is a copy, which the stores cannot change. If `plain`, it is AdaGrad's with shared sums and no scales."""
+    """`step` is a copy, which the stores cannot change. If `plain`, it is AdaGrad's, with shared sums, on ones."""
     cdef int64_t i, column_floats = vector_bytes(k, step.storage) // 4
     cdef int64_t before = 0 if plain else k * step.rule.state_per_weight
     cdef float grad = <float>_bounded(step.grad, 1e15), size = <float>min(step.deviation, 1e15), value, unit
@@ -190,7 +190,7 @@ cdef inline void _step_linear(
     for i in range(count):
         feature = <FeatureState*>(<float*>terms[i].state + terms[i].columns * before)
         weight, value = <float*>terms[i].weights + terms[i].columns * column_floats, terms[i].value
-        if plain and likely(is_one(&terms[i].value)):
+        if plain:
             _step_linear_weight(rule, weight, feature, grad, size, 1, &step)
         elif step.rate >= 0:
             unit = _unit_of(&terms[i], &step)
@@ -202,7 +202,7 @@ cdef inline void _step_linear(
 
 cdef void step_linear(int64_t k, const Term* terms, int count, Step step, int64_t stamp) noexcept nogil:
     """Also counts the use. With a negative rate it only counts, for a model that has no linear terms."""
-    cdef bint scaled = step.units != NULL or step.output_scale != 1
+    cdef bint scaled = not step.ones or step.output_scale != 1
     if step.rule.number == ADAGRAD and not (scaled or step.rule.state_per_weight or step.rate < 0):  # the usual case
         _step_linear(ADAGRAD, True, k, terms, count, step, stamp)
     else:
