@@ -76,7 +76,7 @@ class Roles:
             seen.add(name)
         self._names = Names(header, where)
         self.is_outcome_log = _OUTCOME_LOG.issubset(header)
-        self.weight = self._one("weight", options.weight or ("weight" if self.is_outcome_log else None))
+        self.weight = self._one("weight", self._name_of("weight", options.weight))
         self.by = self._one("by", options.by)
         self.ignored = self._ignored(options.ignore)
         self.declared: dict[str, FieldKind] = {}
@@ -85,7 +85,7 @@ class Roles:
                 raise InputError(f"{short_repr(column)} cannot be both {self.declared[column]} and {kind}")
         self.multi = {column: mark for name, mark in options.multi.items() if (column := self._one("multi", name))}
         if options.label is not None or self.is_outcome_log:
-            self._label_choices = list(filter(None, [self._one("label", options.label or "label")]))
+            self._label_choices = list(filter(None, [self._one("label", self._name_of("label", options.label))]))
         else:
             usual = {plain(name) for name in LABEL_NAMES if finds_label}
             taken = {*self.ignored, *self.declared, *self.multi, self.weight}
@@ -96,6 +96,10 @@ class Roles:
         self.declared = {**(kinds or {}), **self.declared}
         left_out = {self.label, self.weight, *self.ignored, "weight" if self.is_outcome_log else None}
         self.spellings = {name: name for name in self.columns if name not in left_out}  # of the features
+
+    def _name_of(self, role: str, given: str | None) -> str | None:
+        """An outcome log's label and weight have those names, whatever the model's first log called them."""
+        return role if self.is_outcome_log and (given is None or given in self._options.may_lack) else given
 
     def _one(self, option: str, name: str | None) -> str | None:
         column = None if name is None else self._names.find(name)
@@ -116,7 +120,7 @@ class Roles:
     def _columns_text(self) -> str:
         if len(self.header) == 1 and not self.header[0].isidentifier():
             return f"the only column is {listed(self.header)}: if it is several, give the separator (--separator)"
-        return f"the columns are {listed(self.columns)}"
+        return f"the columns are {listed(self.columns, 50)}"
 
     def require_label(self) -> None:
         advice = "name it with the option label (--label)"

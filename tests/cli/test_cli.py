@@ -291,3 +291,22 @@ def test_train_does_not_overwrite_a_log(tmp_path, name):
     assert "is no model" in refusal("train", "-o", tmp_path / name, tmp_path / "day-2.csv")
     assert "would overwrite the input" in refusal("train", tmp_path / name, "-o", tmp_path / "link.fmrt")
     assert (tmp_path / name).read_text() == "label,site\n1,a\n0,b\n"
+
+
+def test_an_outcome_log_serves_a_model_whose_first_log_named_its_label_and_weight_otherwise(save):
+    save("won,cost,ad\n1,2,nike\n0,1,puma\n", "first.csv")
+    succeeds("train", "first.csv", "--label", "won", "--weight", "cost", "-o", "first.fmrt")
+    rows, labels, weights = [{"ad": "nike"}, {"ad": "puma"}], [1, 0], [3, 1]
+    with pyfmrt.Runtime("state", pyfmrt.load("first.fmrt"), outcomes="outcomes") as runtime:
+        for row, label, weight in zip(rows, labels, weights, strict=True):
+            runtime.learn(row, label, weight)
+    assert json.loads(succeeds("eval", "first.fmrt", "outcomes", "--json").out)["mean_label"] == 0.75
+    succeeds("train", "outcomes", "--resume", "first.fmrt", "-o", "new.fmrt")
+    expected = pyfmrt.load("first.fmrt")
+    expected.fit(rows, labels, weights)
+    assert_allclose(pyfmrt.load("new.fmrt").score_many(rows), expected.score_many(rows), atol=1e-3)
+
+
+def test_a_wide_logs_last_column_is_offered_as_its_label(save):
+    save(",".join([*(f"c{number}" for number in range(39)), "won"]) + "\n" + ",".join("1" * 40) + "\n", "wide.csv")
+    assert "'c38', 'won'" in refusal("train", "wide.csv", "-o", "new.fmrt")
