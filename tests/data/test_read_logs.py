@@ -27,6 +27,7 @@ from pyfmrt.data._json import JsonParser
 from pyfmrt.data._records import RecordParser, Use
 from pyfmrt.data.jsonline import json_record
 from pyfmrt.data.origins import Origin
+from pyfmrt.data.records import _or_error
 from pyfmrt.data.sources import table_kinds
 from pyfmrt.schema import Schema, parse_fields
 from support import logs
@@ -361,7 +362,7 @@ def test_the_quick_way_through_json_gives_what_the_json_module_gives(record, asc
     def use_of(name):
         return Use(name, schema.numbers.get(name, -1), is_record=name == "a")
 
-    for kind, given_as in ((JsonParser, line.encode()), (RecordParser, json_record(line))):
+    for kind, given_as in ((JsonParser, line.encode()), (RecordParser, _or_error(json_record, line))):
         batch, _, _, faults = kind(schema.codec, use_of, 0, False, False).parse([given_as] * 2, {}, True, None, None)
         outcomes.append((faults, [batch.row(row) for row in range(batch.rows)]))
     assert outcomes[0] == outcomes[1]
