@@ -18,8 +18,10 @@ theme:
     - {media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey, accent: blue}
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey, accent: blue}
 
+extra_css: [style.css]
+
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
