@@ -12,7 +12,7 @@ from support.commands import refusal
 from support.helpers import ROOT, run
 from support.manual import DOCS, blocks_of
 
-PAGES = [ROOT / "README.md", DOCS / "index.md", *sorted(DOCS.glob("*/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 FIRST, COMPILED = DOCS / "start" / "first-model.md", DOCS / "tasks" / "c-go-java.md"
 
 SERVER = "reader.follow(manual.DOCS / 'operate' / 'serving.md')"
@@ -78,9 +78,6 @@ def folder(first_model, tmp_path):
     shutil.copytree(first_model[0], tmp_path, dirs_exist_ok=True)
     write_other_tools_files(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "logs").mkdir()
-    for name in ("valid.csv", "test.csv"):
-        shutil.copy(tmp_path / name, tmp_path / "logs")
     return tmp_path
 
 
@@ -104,9 +101,11 @@ def case_of(page):
 def test_the_examples_run(page, folder):
     if any(manual.ADDRESS in block.code for block in blocks_of(page, "sh")):
         need_curl()
+    before = (folder / "ctr.fmrt").read_bytes()
     result = follow(page, folder)
     assert result.returncode == 0, result.stderr
     assert "Warning" not in result.stderr
+    assert page.parent.name == "start" or (folder / "ctr.fmrt").read_bytes() == before, "later pages need this model"
 
 
 @pytest.mark.slow
