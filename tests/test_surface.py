@@ -13,6 +13,7 @@ import surface
 from support.helpers import ROOT
 
 PINNED = Path(__file__).with_name("surface.txt").read_text()
+SOURCES = {".py", ".pyx", ".pxd", ".pxi", ".h", ".go", ".java", ".md"}
 
 
 def test_the_public_interface_is_the_pinned_one():
@@ -48,3 +49,13 @@ def test_the_docstrings_name_each_key_of_stats(tmp_path):
 def test_every_option_has_help():
     (commands,) = (item for item in pyfmrt.cli._parser()._actions if isinstance(item, argparse._SubParsersAction))
     assert [action.dest for parser in commands.choices.values() for action in parser._actions if not action.help] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    """`make docs` checks the links inside the manual, and this those that lead into it."""
+    files = [ROOT / "README.md", *ROOT.glob("Makefile"), *ROOT.glob("CHANGELOG.md")]
+    for folder in ("pyfmrt", "tests", "tools", "examples", "models", "bindings"):
+        files += (path for path in (ROOT / folder).rglob("*") if path.suffix in SOURCES)
+    named = {page for path in files for page in re.findall(r"\bdocs/[\w/-]+\.\w+", path.read_text())}
+    assert "docs/reference/file-formats.md" in named
+    assert [page for page in named if not (ROOT / page).is_file()] == []
