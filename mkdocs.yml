@@ -14,9 +14,7 @@ theme:
   name: material
   font: false  # the site fetches nothing from other hosts
   features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight]
-  palette:
-    - {media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey, accent: blue}
-    - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey, accent: blue}
+  palette: {primary: blue grey, accent: blue}
 
 extra_css: [style.css]
 

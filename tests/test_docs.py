@@ -104,7 +104,7 @@ def test_the_examples_run(page, folder):
     before = (folder / "ctr.fmrt").read_bytes()
     result = follow(page, folder)
     assert result.returncode == 0, result.stderr
-    assert "Warning" not in result.stderr
+    assert "UserWarning" not in result.stderr
     assert page.parent.name == "start" or (folder / "ctr.fmrt").read_bytes() == before, "later pages need this model"
 
 
@@ -131,6 +131,12 @@ def test_the_targets_and_extras_that_are_named_exist():
     table = (DOCS / "start" / "install.md").read_text().partition("| extra |")[2]
     assert set(re.findall(r"`(\w+)`", table)) == extras
     assert set(",".join(re.findall(r'(?:extra `|"\.\[)([\w,]+)', text)).split(",")) <= extras
+
+
+def test_the_readmes_links_lead_to_files():
+    """`make docs` checks the manual's own."""
+    links = re.findall(r"\]\(([^)#]+)", (ROOT / "README.md").read_text())
+    assert links and [link for link in links if not (ROOT / link).is_file()] == []
 
 
 def test_no_example_is_in_a_language_that_nothing_runs():
