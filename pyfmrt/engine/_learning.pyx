@@ -127,6 +127,7 @@ cdef void _protect_from_eviction(
             continue
         if _is_writable(view, slot) or _claim(view, params, &example.entries[i], &slot) == DONE:
             _feature_state(view.store, slot).stamp = view.store.totals.rows + 1
+            work.slots[i] = slot
 
 
 cdef Status _claim_terms(
@@ -138,6 +139,8 @@ cdef Status _claim_terms(
     cdef Status status
     cdef uint32_t slot
     cdef int i, undone
+    # Once a feature is copied, the slot that scoring found is stale, and would seem writable when the snapshot closes.
+    cdef bint copies = view.store.readers.snapshots != 0
     if view.store.capped and view.store.count + example.count > view.store.max_ids:
         _protect_from_eviction(view, params, example, work)
     work.term_count = 0
@@ -145,7 +148,7 @@ cdef Status _claim_terms(
         entry, slot = &example.entries[i], work.slots[i]
         status = NOT_ADMITTED
         if entry.field != NO_FIELD:
-            status = DONE if _is_writable(view, slot) else _claim(view, params, entry, &slot)
+            status = DONE if not copies and _is_writable(view, slot) else _claim(view, params, entry, &slot)
         if status == DONE or entry.flags & RAW_ID:
             squares[0] += <double>entry.value * entry.value
         if status == NOT_ADMITTED:

@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -10,7 +11,8 @@ import pytest
 
 import pyfmrt
 from pyfmrt.data.generated import FIELDS, AdLog
-from support.helpers import ROOT, repeating, run_python
+from pyfmrt.scorer import snapshot_of
+from support.helpers import ROOT, bytes_of, repeating, run_python
 from support.runtimes import in_child
 from support.samples import KINDS, mixed_rows, trained
 
@@ -220,3 +222,18 @@ def test_a_storm_of_every_call_at_once(kind, options, tmp_path):
     assert stats["rows"] == sum(learned) - waiting and (stats["evictions"] > 0) == ("max_features" in options)
     save("last.fmrt")
     assert pyfmrt.load(tmp_path / "last.fmrt").n_features == stats["features"]
+
+
+@pytest.mark.parametrize(("repeats", "max_features"), [(2, None), (1, 20_000)])
+def test_a_snapshot_that_closes_in_the_middle_of_a_row_costs_no_step(repeats, max_features):
+    """A feature is copied before its turn if the row has it twice, or must protect it from eviction."""
+    rows = [{"tags": [*range(start, start + 100)] * repeats} for start in range(0, 20_000, 100)]
+    labels = [number % 3 == 0 for number in range(len(rows))]
+    watched, alone = (pyfmrt.FM(["tags"], k=64, max_features=max_features) for _ in range(2))
+    for turn in range(60):
+        alone.learn_many(rows, labels)
+        closing = threading.Timer(turn * 1e-4, snapshot_of(watched).close)
+        closing.start()
+        watched.learn_many(rows, labels)
+        closing.join()
+    assert bytes_of(watched) == bytes_of(alone)
