@@ -16,6 +16,7 @@ from pyfmrt.schema import FieldKind, Schema, parse_fields
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 10_000, 300_000
 _FEWEST_ROWS = 50  # that show a column to be unique
+_MOSTLY = 0.9  # of the rows have such a column. A sparser one may just not have repeated yet
 _FEWEST_NUMBERS = 20  # different ones, that show it to be continuous
 _MOST_TRIED = 500  # of a column's values
 _WIDE_RANGE = 100  # between small and large values, beyond which bins serve better than a multiplier
@@ -153,7 +154,8 @@ def kind_of(name: str, values: Sequence[Any], splitter: str | None = None) -> Fi
         return kind
     if not numbers and _SPELLED_TIME.search(texts[0]) and _are_times(texts):
         return "time"
-    return None if len(distinct) == rows >= _FEWEST_ROWS else "categorical"
+    given = [text for text in map(_text, values) if text.lower() not in _MISSING]
+    return None if len(set(given)) == len(given) >= max(_FEWEST_ROWS, _MOSTLY * rows) else "categorical"
 
 
 def kinds_of(

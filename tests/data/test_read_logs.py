@@ -307,6 +307,12 @@ def test_scoring_is_quiet_about_row_ids_and_about_no_other_column(save):
     assert [str(one.message) for one in caught] == ["the model has no field 'late', so it is ignored"]
 
 
+@pytest.mark.parametrize("gap", ["", "NULL", "\\N"])
+def test_a_row_id_is_left_out_though_a_few_rows_lack_it(save, gap):
+    lines = [f"{n % 2},s{n % 3},{f'r{n}' if n % 20 else gap},{gap if n % 2 else f'u{n}'}\n" for n in range(200)]
+    assert list(pyfmrt.read(save("y,site,request,user\n" + "".join(lines))).fields) == ["site", "user"]
+
+
 def test_declared_kinds_stand_and_iteration_keeps_every_column(save):
     rows = mixed_log()
     path = save("\n".join(map(json.dumps, rows)))
