@@ -74,8 +74,10 @@ def run_cli(*arguments, **options):
 
 def cap_memory(extra_bytes):
     """For use inside run_python: from here on the process may map only this much more. Linux only."""
+    import ctypes
     import resource
 
+    ctypes.CDLL(None).mallopt(-8, 1)  # M_ARENA_MAX: each thread's own arena would map 64 MiB that it does not use
     with open("/proc/self/statm") as file:
         size = int(file.read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
     resource.setrlimit(resource.RLIMIT_AS, (size + extra_bytes, size + extra_bytes))
