@@ -20,7 +20,7 @@ def on_files(files: Files, config: Any) -> Files:
         if copy not in files.src_uris:
             # The byte order mark tells a browser the encoding.
             files.append(File.generated(config, copy, content=target.read_text("utf-8").encode("utf-8-sig")))
-        return "../" * page.src_uri.count("/") + copy
+        return "../" * str(page.src_uri).count("/") + copy
 
     for page in files.documentation_pages():
         text = page.content_string

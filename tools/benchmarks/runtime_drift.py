@@ -39,7 +39,8 @@ def run(report: Report) -> None:
             (rows, clicks), served = log.rows(stretch, first), []
             for number, (row, click) in enumerate(zip(rows, clicks, strict=True), first):
                 now = number / _ROWS_A_SECOND
-                runtime.poll(time=now)
+                if number % _ROWS_A_SECOND == 0:
+                    runtime.poll(time=now)
                 served.append(runtime.score(row))
                 runtime.impression(number, row, time=now)
                 if click:
