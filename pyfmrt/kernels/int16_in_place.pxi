@@ -205,11 +205,12 @@ cdef inline void _step_group(
     char** rows, const ByField* fields, int64_t own, int64_t other, const ivec* mirror, int left, int size,
     bint diagonal, Rounding* rounding,
 ) noexcept nogil:
+    """`rows` are those of the fields from `own` on."""
     cdef ivec shares = ints_load(fields.shares + other * size, BYTES)
     cdef const char* steps = fields.steps + own * size
-    _step_four(rows + own, steps, mirror, shares, other * size, left, 0, size, diagonal, rounding)
+    _step_four(rows, steps, mirror, shares, other * size, left, 0, size, diagonal, rounding)
     if BYTES > 4 * size:  # spelled out, so that `mirror` stays in registers
-        _step_four(rows + own, steps, mirror, shares, other * size, left, 4, size, diagonal, rounding)
+        _step_four(rows, steps, mirror, shares, other * size, left, 4, size, diagonal, rounding)
 
 
 cdef inline void _step_groups(
@@ -218,16 +219,22 @@ cdef inline void _step_groups(
     """One group against itself and each earlier one. `left` is the bytes of a row from this group on."""
     cdef ivec of_own[8]
     cdef ivec of_other[8]
-    cdef int64_t other = 0
+    cdef char* own_rows[8]  # copies, which the stores cannot change
+    cdef char* other_rows[8]
+    cdef int64_t i, other = 0
+    prefetch_next(&scratch.upcoming, BYTES // size)
+    for i in range(BYTES // size):
+        own_rows[i] = rows[own + i]
     while other < own:
-        prefetch_next(&scratch.upcoming, (BYTES // size + 1) // 2)
-        ints_transpose(<const char**>rows + own, other * size, BYTES, size, of_own)
-        ints_transpose(<const char**>rows + other, own * size, left, size, of_other)
-        _step_group(rows, fields, own, other, of_other, BYTES, size, False, rounding)
-        _step_group(rows, fields, other, own, of_own, left, size, False, rounding)
+        for i in range(BYTES // size):
+            other_rows[i] = rows[other + i]
+        ints_transpose(<const char**>own_rows, other * size, BYTES, size, of_own)
+        ints_transpose(<const char**>other_rows, own * size, left, size, of_other)
+        _step_group(own_rows, fields, own, other, of_other, BYTES, size, False, rounding)
+        _step_group(other_rows, fields, other, own, of_own, left, size, False, rounding)
         other += BYTES // size
-    ints_transpose(<const char**>rows + own, own * size, left, size, of_own)
-    _step_group(rows, fields, own, own, of_own, left, size, True, rounding)
+    ints_transpose(<const char**>own_rows, own * size, left, size, of_own)
+    _step_group(own_rows, fields, own, own, of_own, left, size, True, rounding)
 
 
 cdef void _decay_int16(
