@@ -12,7 +12,7 @@ import pyfmrt
 from benchmarks.report import Report
 
 FIELDS = ("site", "ad", "device", "market")
-_KINDS = {"FFM": pyfmrt.FFM, "FM": pyfmrt.FM, "DeepFM": pyfmrt.DeepFM}
+_KINDS: dict[str, Callable[..., pyfmrt.Model]] = {"FFM": pyfmrt.FFM, "FM": pyfmrt.FM, "DeepFM": pyfmrt.DeepFM}
 _OPTIMIZERS = (pyfmrt.AdaGrad, pyfmrt.SGD, pyfmrt.Adam)
 
 
@@ -75,6 +75,7 @@ def run(report: Report) -> None:
     rows = int(float(os.environ.get("PYFMRT_BENCH_ROWS", report.size(100_000_000, 100_000))))
     young = report.size(1_000_000, 100_000)
     jobs = [(name, kind, optimizer) for name, kind in _KINDS.items() for optimizer in _OPTIMIZERS]
+    jobs.append(("FFM, int16", partial(pyfmrt.FFM, dtype="int16"), pyfmrt.AdaGrad))
     jobs = jobs[:1] if rows > 100_000_000 or report.quick else jobs
     report.table(
         f"Score over truth after {rows:,} generated rows at a click rate of 0.1%",
