@@ -32,21 +32,6 @@ class Report:
         lines = [header, ["---"] * len(header), *rows]
         self.note(f"### {title}\n\n" + "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines))
 
-    def bars(self, name: str, title: str, unit: str, values: Mapping[str, float]) -> None:
-        """A bar chart in which pyfmrt's bars stand out."""
-        if self.charts is None:
-            return
-        from matplotlib.figure import Figure
-
-        figure = Figure(figsize=(7, 1.2 + 0.35 * len(values)), layout="constrained")
-        axes = figure.subplots()
-        colours = ["tab:blue" if "pyfmrt" in label else "tab:gray" for label in values]
-        axes.bar_label(axes.barh(list(values), list(values.values()), color=colours), fmt="%.1f", padding=3)
-        axes.set(title=title, xlabel=unit)
-        axes.margins(x=0.1)
-        axes.invert_yaxis()
-        figure.savefig(self.charts / f"{name}.png", dpi=100)
-
     def curves(
         self,
         name: str,

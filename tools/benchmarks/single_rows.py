@@ -36,5 +36,3 @@ def run(report: Report) -> None:
             table.append([job, name, f"{mean:.2f}", f"{median:.2f}", f"{tail:.2f}", f"{ratio:.1f}"])
     title = f"One row from Python, in µs: {len(workload.rows):,} {workload.title}, {model.n_features:,} ids"
     report.table(title, ["call", "system", "mean", "p50", "p99", "times ours"], table)
-    bars = {f"{job}: {name}": float(mean) for job, name, mean, *_ in table}
-    report.bars("single-rows", f"One row from Python, {workload.title}", "µs (lower is better)", bars)
