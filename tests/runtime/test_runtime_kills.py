@@ -37,10 +37,17 @@ def initial():
     return new_model(max_features=300, min_count=2, negative_rate=0.5, on_unknown_field="ignore")
 
 
+def forget_if_due(runtime, step):
+    """A kill never undoes it, so it comes right after a flush, and is repeated before two states are compared."""
+    if step % 160 == 50:
+        runtime.forget("site", ROWS[step % len(ROWS)]["site"])
+
+
 def take_step(runtime, step):
     """Every kind of change, as a function of the step's number alone."""
     row, click = {**ROWS[step % len(ROWS)], "extra": step % 3}, CLICKS[step % len(ROWS)]
     row["domain"] = f"www.{row['site']}"
+    forget_if_due(runtime, step)
     runtime.learn(row, click)
     runtime.impression(step, row, time=step, weight=1 + step % 2, score=runtime.score(row))
     if step % 7 == 0:
@@ -55,7 +62,6 @@ def take_step(runtime, step):
         30: runtime.pause,
         35: lambda: runtime.begin_switch(["site"], ["domain"]),
         40: runtime.resume,
-        50: lambda: runtime.forget("site", row["site"]),
         75: runtime.cut_over,
         90: lambda: runtime.remove_field("extra"),
         110: runtime.finish_switch,
@@ -76,6 +82,7 @@ class UnbrokenRun:
         for step in range(self.steps, steps):
             take_step(self.runtime, step)
         self.steps = steps
+        forget_if_due(self.runtime, steps)
         self.runtime.flush()
         return state_of(self.runtime)
 
@@ -95,7 +102,7 @@ def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(t
         runtime = Runtime(tmp_path / "state", initial(), outcomes=tmp_path / "log", **OPTIONS)
         first = runtime.position or 0
         for step in itertools.count(first):
-            if step == first or step % 13 == 0:
+            if step == first or step % 13 == 0 or step % 160 == 50:
                 runtime.flush(position=step)
                 os.write(pipe, b"%d " % step)
             take_step(runtime, step)
@@ -117,6 +124,7 @@ def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(t
         in_checkpoints += was_checkpointing(tmp_path / "state")
         with Runtime(tmp_path / "state", **OPTIONS) as runtime:
             assert runtime.position >= flushed
+            forget_if_due(runtime, runtime.position)
             assert state_of(runtime) == unbroken.state_after(runtime.position)
             runtime.flush()  # which takes what was forgotten out of the log
             for row, expected in zip(logged(tmp_path / "log"), logged(unbroken.log), strict=True):
@@ -127,12 +135,27 @@ def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(t
             phases[runtime.stats()["switch_phase"]] += 1
     print(f"{KILLS} kills over {unbroken.steps:,} steps: {in_checkpoints} in a checkpoint; by phase {dict(phases)}")
     assert unbroken.steps < 200 or unbroken.runtime.stats()["late_outcomes"] > 0
-    assert in_checkpoints > 0 and unbroken.steps > KILLS
+    assert in_checkpoints > 0 and unbroken.steps > 20
     with Runtime(tmp_path / "state", **OPTIONS) as runtime:  # on a busy machine, few of the child's ever finish
         runtime.checkpoint()
         runtime.checkpoint()
     left = collections.Counter(path.suffix for path in (tmp_path / "state").iterdir())
     assert left.pop(".rows", 0) < 40 and left == {".fmrt": 2, ".state": 2, ".log": 1}
+
+
+@pytest.mark.parametrize("checkpointed", range(35, 200, 11))
+def test_a_replay_from_any_checkpoint_gives_the_same_model_and_outcome_log(tmp_path, no_syncing, checkpointed):
+    """A checkpoint cleans the waiting rows early, which must not change what is learned or logged of them."""
+    unbroken, end = UnbrokenRun(tmp_path / "unbroken"), checkpointed + 25
+    with Runtime(tmp_path / "state", initial(), outcomes=tmp_path / "log", **OPTIONS) as runtime:
+        for step in range(end):
+            if step == checkpointed:
+                runtime.checkpoint()
+            take_step(runtime, step)
+        forget_if_due(runtime, end)
+    with Runtime(tmp_path / "state", **OPTIONS) as runtime, unbroken.runtime:
+        assert state_of(runtime) == unbroken.state_after(end)
+    assert logged(tmp_path / "log") == logged(unbroken.log)
 
 
 def test_a_kill_at_every_file_operation_from_the_first_start_on(tmp_path, no_syncing):

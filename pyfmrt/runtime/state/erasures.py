@@ -66,20 +66,25 @@ class Erasures:
         for field in sorted(self._fields):
             erase_keys(model, field, [key for key, erasure in self.keys.items() if erasure[0] == field])
 
-    def gone(self, schema: Schema, chunk: int) -> set[Name]:
-        """The fields to leave out of a row of that chunk. A worker that is behind still sends those that have left."""
-        return {field for field, left in self.removed.items() if chunk < left} | lacking(schema, self.removed)
+    def removed_since(self, chunk: int) -> set[Name]:
+        return {field for field, left in self.removed.items() if chunk < left}
 
     def cleaned_event(self, schema: Schema, event: bytes, chunk: int) -> tuple[Any, bytes]:
-        """Its cleaned row, or None if it has no row, and the event with that row."""
+        """Its cleaned row, or None if it has no row, and the event without what has left since it came.
+
+        The event loses only what is gone for good. A replay then gives the same rows and lines, whether or not a
+        checkpoint has cleaned it first.
+        """
         try:
             record = records.unpack(event)
             at, time = (4, record[1]) if record[0] == RecordType.LABEL else (3, record[2])
-            cleaned = self.cleaned(schema, row := records.unpack(record[at]), chunk, time)
+            row = records.unpack(record[at])
+            stored = self._without(schema, row, self.removed_since(chunk), chunk, time)
+            cleaned = self.cleaned(schema, stored, chunk, time) if lacking(schema, self.removed) else stored
         except records.MALFORMED:
             return None, event
-        return cleaned, event if cleaned is row else records.pack(
-            [*record[:at], records.pack(cleaned), *record[at + 1 :]]
+        return cleaned, event if stored is row else records.pack(
+            [*record[:at], records.pack(stored), *record[at + 1 :]]
         )
 
     def copy(self) -> "Erasures":
@@ -88,10 +93,13 @@ class Erasures:
         return copied
 
     def cleaned(self, schema: Schema, row: Any, chunk: int, time: float) -> Any:
-        """An unpacked row without what has left since. A row that has none of it is returned itself."""
-        if not self.removed and not self.keys:
+        """An unpacked row without what has left since, nor removed fields that a worker that is behind still sends."""
+        return self._without(schema, row, self.removed_since(chunk) | lacking(schema, self.removed), chunk, time)
+
+    def _without(self, schema: Schema, row: Any, gone: set[Name], chunk: int, time: float) -> Any:
+        """A row that has neither these fields nor an erased token is returned itself."""
+        if not gone and not self.keys:
             return row
-        gone = self.gone(schema, chunk)
 
         def is_erased(key: int) -> bool:
             return key in self.keys and (chunk < self.keys[key][1] or time < self.keys[key][2])

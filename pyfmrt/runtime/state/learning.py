@@ -36,7 +36,7 @@ class Learner:
         self.reserved: Collection[str] = ()  # names that must not become fields
 
     def cleaned(self, event: bytes, chunk: int) -> tuple[Any, bytes]:
-        """Its row without what was erased since, and the event with that row."""
+        """Its row to learn, and the event to keep, without what was erased since."""
         schema = engine_of(self._downsampler.model).schema
         row, event = self._erasures.cleaned_event(schema, event, chunk)
         if self.reserved and schema.grows and isinstance(row, dict):
@@ -64,14 +64,16 @@ class Learner:
             return start
         engine = engine_of(model)
         schema, policy, unknown = engine.schema, engine.settings.on_unknown_field, dict[str | int, int]()
-        gone = erasures.gone(schema, chunk)
+        removed = [f"{field}." for field in erasures.removed_since(chunk)]
 
         def number_of(encoded: bytes) -> int:
             name = encoded.decode(errors="replace")
-            if name in gone:
-                return NOT_PLAIN if name in schema.numbers else IGNORED
+            if any(field.startswith(f"{name}.") for field in removed):  # it, or one of its members
+                return NOT_PLAIN
             if name in schema.numbers:
                 return schema.numbers[name]
+            if name in erasures.removed:
+                return IGNORED
             unknown[name] = 0
             return IGNORED if policy in ("ignore", "warn") and name not in schema.codec.records else NOT_PLAIN
 
