@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from pyfmrt import Replica, Runtime
+from pyfmrt import FM, Replica, Runtime
 from pyfmrt.runtime.state import checkpointer, join, late
 from support.runtimes import (
     CLICKS,
@@ -156,6 +156,22 @@ def test_a_replay_from_any_checkpoint_gives_the_same_model_and_outcome_log(tmp_p
     with Runtime(tmp_path / "state", **OPTIONS) as runtime, unbroken.runtime:
         assert state_of(runtime) == unbroken.state_after(end)
     assert logged(tmp_path / "log") == logged(unbroken.log)
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+@pytest.mark.parametrize("policy", ["add", "ignore"])
+def test_an_erasure_holds_for_waiting_rows_under_a_model_that_lacks_its_field(tmp_path, policy, checkpointed):
+    with Runtime(tmp_path / "state", FM(["site", "user"]), outcomes=tmp_path / "log", click_window=10) as runtime:
+        for number, user in enumerate(["leaving", "staying"]):
+            runtime.impression(number, {"site": "a", "user": user}, time=1)
+        runtime.forget("user", "leaving")
+        if checkpointed:
+            runtime.checkpoint()
+        runtime.replace_model(FM(["site"], on_unknown_field=policy))
+        runtime.poll(time=20)
+    with Runtime(tmp_path / "state") as runtime:
+        assert runtime.model.n_features == (2 if policy == "add" else 1)
+    assert [row["user"] for row in logged(tmp_path / "log")] == [None, "staying"]
 
 
 def test_a_kill_at_every_file_operation_from_the_first_start_on(tmp_path, no_syncing):

@@ -5,6 +5,7 @@ chunk's number tells, or is dated before it.
 """
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -37,18 +38,23 @@ def _holds_ids(schema: Schema, field: str) -> bool:
     return not isinstance(kind, Binned) and not kind.startswith(("numeric", "binned", "vector", "time"))
 
 
+@functools.lru_cache(64)
+def _alone(field: str) -> Schema:
+    return Schema([Field(field, "categorical")])
+
+
 class Erasures:
     def __init__(self, has_sieve: bool = False) -> None:
         self.keys: dict[int, tuple[str, int, float]] = {}  # the field, and the chunk and the time of the erasure
         self.sieve = bytearray(_SIEVE_BYTES) if has_sieve else None  # a bit for each key, which rules out most others
         self.removed: dict[Name, int] = {}  # the chunk at which each field left, even if it has come back since
-        self._fields: set[str] = set()
+        self._fields: dict[str, int] = {}  # the chunk of each one's latest erasure
 
     def add(self, schema: Schema, field: str, token: Any, chunk: int, time: float) -> None:
         if field in schema.numbers and _holds_ids(schema, field):
             keys = schema.keys_of(field, token)
             with contextlib.suppress(InputError):  # a retrained model may give the field this kind
-                keys += Schema([Field(field, "categorical")]).keys_of(field, token)
+                keys += _alone(field).keys_of(field, token)
             self.restore([(key, field, chunk, time) for key in keys])
 
     def restore(self, items: Iterable[tuple[int, str, int, float]]) -> None:
@@ -56,7 +62,7 @@ class Erasures:
             if self.sieve is not None:
                 self.sieve[(key >> 3) % _SIEVE_BYTES] |= 1 << key % 8
             self.keys[key] = field, chunk, time
-            self._fields.add(field)
+            self._fields[field] = max(chunk, self._fields.get(field, 0))
 
     def pieces(self) -> Iterator[Piece]:
         return in_pieces("erased", [(key, *erasure) for key, erasure in self.keys.items()])
@@ -68,6 +74,11 @@ class Erasures:
 
     def removed_since(self, chunk: int) -> set[Name]:
         return {field for field, left in self.removed.items() if chunk < left}
+
+    def hidden_since(self, schema: Schema, chunk: int) -> set[Name]:
+        """The fields whose keys do not show that a row of that chunk needs cleaning."""
+        erased = (field for field, latest in self._fields.items() if chunk < latest)
+        return self.removed_since(chunk) | lacking(schema, erased)
 
     def cleaned_event(self, schema: Schema, event: bytes, chunk: int) -> tuple[Any, bytes]:
         """Its cleaned row, or None if it has no row, and the event without what has left since it came.
@@ -89,7 +100,7 @@ class Erasures:
 
     def copy(self) -> "Erasures":
         copied = Erasures()
-        copied.keys, copied.removed, copied._fields = dict(self.keys), dict(self.removed), set(self._fields)
+        copied.keys, copied.removed, copied._fields = dict(self.keys), dict(self.removed), dict(self._fields)
         return copied
 
     def cleaned(self, schema: Schema, row: Any, chunk: int, time: float) -> Any:
@@ -106,7 +117,7 @@ class Erasures:
 
         def has_erased(field: str, token: Any) -> bool:
             try:
-                return any(map(is_erased, schema.keys_of(field, token)))
+                return any(map(is_erased, (schema if field in schema.numbers else _alone(field)).keys_of(field, token)))
             except InputError:  # the model will refuse the row
                 return False
 
@@ -114,7 +125,9 @@ class Erasures:
             return {name: kept_in(f"{prefix}{name}", v) for name, v in record.items() if f"{prefix}{name}" not in gone}
 
         def kept_in(field: str, value: Any) -> Any:
-            if field not in schema.numbers:  # its members may be fields, with dotted names
+            if (
+                field not in schema.numbers and field not in self._fields
+            ):  # its members may be fields, with dotted names
                 if isinstance(value, tuple):
                     return tuple(kept_in(field, item) for item in value)
                 return kept(value, f"{field}.") if isinstance(value, dict) else value

@@ -46,7 +46,7 @@ class Learner:
     def learn(self, rows: Rows, labels: Floats, chunks: NDArray[np.int64]) -> tuple[Rows, Floats]:
         """Returns the rows as they were learned, and each one's score from just before, or NaN if it was refused."""
         scores, changed, at = np.full(len(rows), math.nan), {}, 0
-        oldest = int(chunks.min()) if self._erasures.removed else 0
+        oldest = int(chunks.min()) if self._erasures.removed or self._erasures.keys else 0
         while (at := self._learn_plain(rows, labels, oldest, scores, at)) < len(rows):
             row, cleaned = self.cleaned(event := rows.event(at), int(chunks[at]))
             if cleaned is not event:
@@ -64,11 +64,11 @@ class Learner:
             return start
         engine = engine_of(model)
         schema, policy, unknown = engine.schema, engine.settings.on_unknown_field, dict[str | int, int]()
-        removed = [f"{field}." for field in erasures.removed_since(chunk)]
+        hidden = [f"{field}." for field in erasures.hidden_since(schema, chunk)]
 
         def number_of(encoded: bytes) -> int:
             name = encoded.decode(errors="replace")
-            if any(field.startswith(f"{name}.") for field in removed):  # it, or one of its members
+            if any(field.startswith(f"{name}.") for field in hidden):  # it, or one of its members
                 return NOT_PLAIN
             if name in schema.numbers:
                 return schema.numbers[name]
