@@ -38,16 +38,17 @@ def initial():
 
 
 def forget_if_due(runtime, step):
-    """A kill never undoes it, so it comes right after a flush, and is repeated before two states are compared."""
+    """A kill never undoes it, so it comes between two flushes, and is repeated before two states are compared."""
     if step % 160 == 50:
+        runtime.flush(position=step)
         runtime.forget("site", ROWS[step % len(ROWS)]["site"])
+        runtime.flush(position=step)
 
 
 def take_step(runtime, step):
     """Every kind of change, as a function of the step's number alone."""
     row, click = {**ROWS[step % len(ROWS)], "extra": step % 3}, CLICKS[step % len(ROWS)]
     row["domain"] = f"www.{row['site']}"
-    forget_if_due(runtime, step)
     runtime.learn(row, click)
     runtime.impression(step, row, time=step, weight=1 + step % 2, score=runtime.score(row))
     if step % 7 == 0:
@@ -81,9 +82,9 @@ class UnbrokenRun:
         assert steps >= self.steps, "a restart went back further than the one before"
         for step in range(self.steps, steps):
             take_step(self.runtime, step)
+            forget_if_due(self.runtime, step + 1)
         self.steps = steps
-        forget_if_due(self.runtime, steps)
-        self.runtime.flush()
+        self.runtime.flush(position=steps)
         return state_of(self.runtime)
 
 
@@ -102,10 +103,11 @@ def test_kills_at_random_instants_lose_nothing_flushed_and_learn_nothing_twice(t
         runtime = Runtime(tmp_path / "state", initial(), outcomes=tmp_path / "log", **OPTIONS)
         first = runtime.position or 0
         for step in itertools.count(first):
-            if step == first or step % 13 == 0 or step % 160 == 50:
+            if step == first or step % 13 == 0:
                 runtime.flush(position=step)
                 os.write(pipe, b"%d " % step)
             take_step(runtime, step)
+            forget_if_due(runtime, step + 1)
 
     dice, unbroken, in_checkpoints = random.Random(1), UnbrokenRun(tmp_path / "unbroken"), 0
     phases = collections.Counter()
@@ -152,10 +154,36 @@ def test_a_replay_from_any_checkpoint_gives_the_same_model_and_outcome_log(tmp_p
             if step == checkpointed:
                 runtime.checkpoint()
             take_step(runtime, step)
-        forget_if_due(runtime, end)
+            forget_if_due(runtime, step + 1)
+        runtime.flush(position=end)
     with Runtime(tmp_path / "state", **OPTIONS) as runtime, unbroken.runtime:
         assert state_of(runtime) == unbroken.state_after(end)
     assert logged(tmp_path / "log") == logged(unbroken.log)
+
+
+def test_the_first_checkpoint_after_a_crash_deletes_no_rows_that_came_meanwhile(tmp_path, monkeypatch):
+    """Their files have the names of those that the crash left."""
+    monkeypatch.setattr(join, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(late, "MEMORY_BYTES", 500)
+
+    def show(runtime):
+        for number in range(50):
+            runtime.impression(number, ROWS[number], time=number)
+            runtime.poll(time=number)
+
+    with Runtime(tmp_path / "state", new_model(), click_window=20, attribution_window=60) as runtime:
+        runtime.flush(position=0)
+        show(runtime)  # which closing undoes, as a crash would
+    with Runtime(tmp_path / "state") as runtime:
+        monkeypatch.setattr(checkpointer.Checkpoint, "start", lambda _: None)  # it runs when it is waited for
+        slow = runtime._checkpointer.start_checkpoint()
+        show(runtime)
+        slow.finish()
+        for number in range(50):
+            runtime.click(number, time=49)
+        runtime.poll(time=100)
+        stats = runtime.stats()
+    assert (stats["window_rows"], stats["mean_label"], stats["event_errors"]) == (50, 1, 0)
 
 
 @pytest.mark.parametrize("checkpointed", [False, True])

@@ -165,6 +165,9 @@ class StateFolder:
             self._replay(state, start, committed)
             self._cut_after(committed, intact)
             self._remove_unused_replacements(start)
+            # Unflushed rows left these. Their names will be used again, and a checkpoint would take them for unused.
+            self.row_files.remove_from("waiting", state.join.next_chunk)
+            self.row_files.remove_from("closed", state.late.next_segment)
             self._close_to_others()
         return state, committed
 

@@ -48,7 +48,7 @@ class LateRows:
         self._files = files
         self._segments: list[_Segment] = []
         self._entries, self._events, self._newest = bytearray(), bytearray(), -math.inf
-        self._next_segment = 0
+        self.next_segment = 0
 
     @property
     def checkpoint_bytes(self) -> int:
@@ -67,11 +67,11 @@ class LateRows:
     def _seal(self) -> None:
         entries = np.frombuffer(bytes(self._entries), ENTRY)
         entries = entries.take(np.argsort(entries["key"], kind="stable"))
-        segment = _Segment(self._next_segment, len(entries), self._newest)
+        segment = _Segment(self.next_segment, len(entries), self._newest)
         if self._files.write(segment.name, b"".join((entries["key"].tobytes(), entries.data, self._events))):
             self._segments.append(segment)
             self._entries, self._events, self._newest = bytearray(), bytearray(), -math.inf
-            self._next_segment += 1
+            self.next_segment += 1
 
     def find(self, keys: set[int]) -> dict[int, tuple[np.void, bytes]]:
         """The entry and the event of each id that it has. The event is empty if the id has had its outcome."""
@@ -119,10 +119,10 @@ class LateRows:
         return [segment.name for segment in self._segments]
 
     def pieces(self) -> Iterator[tuple[str, Any]]:
-        if self._next_segment or self._entries:
-            yield "negatives", [self._next_segment, list(self._segments), bytes(self._entries), bytes(self._events)]
+        if self.next_segment or self._entries:
+            yield "negatives", [self.next_segment, list(self._segments), bytes(self._entries), bytes(self._events)]
 
     def restore(self, next_segment: int, segments: Any, entries: bytes, events: bytes) -> None:
-        self._next_segment, self._segments = next_segment, [_Segment(*segment) for segment in segments]
+        self.next_segment, self._segments = next_segment, [_Segment(*segment) for segment in segments]
         self._entries, self._events = bytearray(entries), bytearray(events)
         self._newest = float(np.frombuffer(entries, ENTRY)["time"].max(initial=-math.inf))

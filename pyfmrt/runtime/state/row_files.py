@@ -54,6 +54,10 @@ class RowFiles:
     def names(self) -> set[str]:
         return set(filter(_NAME.fullmatch, os.listdir(self.folder)))
 
+    def remove_from(self, kind: str, number: int) -> None:
+        first = name_of(kind, number)
+        self.remove(name for name in self.names() if name.startswith(kind) and name >= first)
+
     def remove(self, names: Iterable[str]) -> None:
         for name in names:
             system.remove(self.path(name))
