@@ -1,6 +1,7 @@
 """Helpers for the tests of Runtime and Replica."""
 
 import contextlib
+import ctypes
 import errno
 import itertools
 import json
@@ -154,5 +155,6 @@ def full_disk():
 
 
 def resident_bytes():
+    ctypes.CDLL(None).malloc_trim(0)  # what malloc keeps after a free varies by megabytes
     with open("/proc/self/statm") as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import pyfmrt
+from pyfmrt.runtime.state import state
 from pyfmrt.scorer import model_snapshot
 from support.helpers import bytes_of, run_python
 from support.runtimes import ROWS, needs_linux, new_model, resident_bytes, teach
@@ -184,6 +185,7 @@ def ever_new_ids(folder):
 
 def a_whole_deployment(folder):
     os.fsync = lambda _: None  # only to save time
+    state.METRICS_WINDOW = 5000  # so that it is full after one round, and not ten
     events, feed, ids = f"{folder}/events", f"{folder}/feed", itertools.count()
     options = {"click_window": 100, "events": events}
     runtime = pyfmrt.Runtime(f"{folder}/state", new_model(max_features=2000), **options)
