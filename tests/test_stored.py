@@ -1,7 +1,5 @@
 """What users stored with a release opens whole in every later one. The files under models/ are never regenerated."""
 
-import json
-import pickle
 import re
 import shutil
 
@@ -11,14 +9,10 @@ import pytest
 import pyfmrt
 from support.helpers import ROOT
 from support.reference import Reference
+from support.stored import FIRST, RELEASES, SECOND, assert_scores
 
-STORED = ROOT / "models" / "stored"
-EXPECTED = json.loads((STORED / "expected.json").read_text())
+STORED, EXPECTED, opened = FIRST.folder, FIRST.expected, FIRST.opened
 FILES = sorted((ROOT / "models").glob("*.fmrt")) + sorted(STORED.glob("*.fmrt"))
-
-
-def opened(name):
-    return pickle.loads((STORED / name).read_bytes()) if name.endswith(".pickle") else pyfmrt.load(STORED / name)
 
 
 def exactly(scores):
@@ -26,21 +20,17 @@ def exactly(scores):
     return pytest.approx(scores, abs=1e-7)
 
 
-def assert_scores(scorer, name):
-    assert len({case["score"] for case in EXPECTED[name]}) > 1
-    assert [scorer.score(case["row"]) for case in EXPECTED[name]] == exactly([case["score"] for case in EXPECTED[name]])
-
-
-def test_every_stored_file_has_its_expected_results():
-    assert {path.name for path in STORED.iterdir()} == {*EXPECTED, "expected.json"}
+@pytest.mark.parametrize("stored", RELEASES, ids=str)
+def test_every_stored_file_has_its_expected_results(stored):
+    assert {path.name for path in stored.folder.iterdir()} == {*stored.expected, "expected.json"}
 
 
 @pytest.mark.parametrize("name", [name for name, cases in EXPECTED.items() if "after_a_click" in cases[0]])
 def test_models_and_switches_score_and_learn_on(name):
     if name.endswith(".fmrt"):
-        assert_scores(pyfmrt.load(STORED / name, mmap=True), name)
+        assert_scores(pyfmrt.load(STORED / name, mmap=True).score, EXPECTED[name])
     scorer, case = opened(name), EXPECTED[name][0]
-    assert_scores(scorer, name)
+    assert_scores(scorer.score, EXPECTED[name])
     reference = Reference(scorer) if isinstance(scorer, pyfmrt.Model) else None
     assert scorer.learn(case["row"], 1) == exactly(case["score"])
     # It learns by today's rule, from the stored state: so about as far as the release that stored it went.
@@ -68,34 +58,39 @@ def test_a_pickled_river_estimator():
     assert estimator.model.stats()["rows"] == 301
 
 
-def test_pickled_settings_and_errors():
-    *values, error = opened("settings.pickle")
-    for value, case in zip(values, EXPECTED["settings.pickle"], strict=True):
+@pytest.mark.parametrize("stored", RELEASES, ids=str)
+def test_pickled_settings_and_errors(stored):
+    *values, error = stored.opened("settings.pickle")
+    for value, case in zip(values, stored.expected["settings.pickle"], strict=True):
         assert value == getattr(pyfmrt, case["class"])(**case["values"])
     assert (type(error), str(error)) == (pyfmrt.InputError, "a cause")
 
 
-def test_a_switch_goes_on_to_its_end():
-    switch, row = pyfmrt.load(STORED / "switch-overlap.fmrt"), EXPECTED["switch-cut-over.fmrt"][0]["row"]
+@pytest.mark.parametrize("stored", RELEASES, ids=str)
+def test_a_switch_goes_on_to_its_end(stored):
+    switch, row = stored.opened("switch-overlap.fmrt"), stored.expected["switch-cut-over.fmrt"][0]["row"]
     switch.cut_over()
     assert switch.finish().explain(row)["features"]["region"] != 0
 
 
 def test_the_json_form():
-    assert_scores(pyfmrt.convert.import_model(STORED / "model.json"), "model.json")
+    assert_scores(opened("model.json").score, EXPECTED["model.json"])
 
 
-def test_a_private_model_keeps_its_ledger():
-    model = pyfmrt.load(ROOT / "models" / "deepfm-private.fmrt")
+@pytest.mark.parametrize("path", [ROOT / "models" / "deepfm-private.fmrt", SECOND.folder / "fm-private.fmrt"])
+def test_a_private_model_keeps_its_ledger(path):
+    model = pyfmrt.load(path)
     assert model.privacy_spent() == pytest.approx((2.25, 0.75e-6))
     with pytest.raises(pyfmrt.PrivacyBudgetError):
         model.fit([{}], [1])
 
 
-@pytest.mark.parametrize("name", [name for name in EXPECTED if "recommender" in name])
-def test_recommenders(name):
-    recommender = opened(name)
-    for case in EXPECTED[name]:
+@pytest.mark.parametrize(
+    ("stored", "name"), [(one, name) for one in RELEASES for name in one.expected if "recommender" in name], ids=str
+)
+def test_recommenders(stored, name):
+    recommender = stored.opened(name)
+    for case in stored.expected[name]:
         best = dict(recommender.recommend(case["user"], n=3, exclude_seen=False))
         assert len(best) == 3 and best == pytest.approx(dict(case["best"]), abs=1e-6)
 
@@ -113,7 +108,7 @@ def test_a_state_folder_and_its_events(tmp_path):
 
 def test_a_feed(tmp_path):
     with pyfmrt.Replica(shutil.copytree(STORED / "feed", tmp_path / "feed")) as replica:
-        assert_scores(replica, "feed")
+        assert_scores(replica.score, EXPECTED["feed"])
         assert replica.refresh(version=replica.version - 1) and "region" not in replica.fields
 
 

@@ -1,35 +1,16 @@
-"""What users stored with 0.2.0 opens whole in every later release. tests/test_stored.py does the same for 0.1.0."""
+"""What users stored with 0.2.0 opens whole in every later release. tests/test_stored.py has what all share."""
 
 import json
-import pickle
 import shutil
 
 import pandas as pd
 import pytest
 
 import pyfmrt
-from support.helpers import ROOT
+from support.stored import SECOND, assert_scores
 
-STORED = ROOT / "models" / "stored-0.2"
-EXPECTED = json.loads((STORED / "expected.json").read_text())
+STORED, EXPECTED, opened = SECOND.folder, SECOND.expected, SECOND.opened
 SCORERS = [name for name in EXPECTED if name.startswith(("ffm", "fm", "deepfm", "model", "switch"))]
-
-
-def opened(name):
-    if name.endswith(".json"):
-        return pyfmrt.convert.import_model(STORED / name)
-    return pickle.loads((STORED / name).read_bytes()) if name.endswith(".pickle") else pyfmrt.load(STORED / name)
-
-
-def assert_scores(score, cases, within=1e-7):
-    """By default exactly, but for the order of a float32 sum, which the instruction set decides."""
-    scores = [case["score"] for case in cases]
-    assert len(set(scores)) > 1
-    assert [score(case["row"]) for case in cases] == pytest.approx(scores, abs=within)
-
-
-def test_every_stored_file_has_its_expected_results():
-    assert {path.name for path in STORED.iterdir()} == {*EXPECTED, "expected.json"}
 
 
 @pytest.mark.parametrize("name", SCORERS)
@@ -65,27 +46,6 @@ def test_a_model_keeps_its_storage_type_and_its_kinds(name, dtype):
     assert all(model.score({field: value}) != model.score({}) for field, value in spelled.items())
 
 
-def test_a_private_model_keeps_its_ledger():
-    model = opened("fm-private.fmrt")
-    assert model.privacy_spent() == pytest.approx((2.25, 0.75e-6))
-    with pytest.raises(pyfmrt.PrivacyBudgetError):
-        model.fit([{}], [1])
-
-
-def test_a_switch_goes_on_to_its_end():
-    switch, row = opened("switch-overlap.fmrt"), EXPECTED["switch-cut-over.fmrt"][0]["row"]
-    switch.cut_over()
-    assert switch.finish().explain(row)["features"]["region"] != 0
-
-
-@pytest.mark.parametrize("name", [name for name in EXPECTED if "recommender" in name])
-def test_recommenders(name):
-    recommender = opened(name)
-    for case in EXPECTED[name]:
-        best = dict(recommender.recommend(case["user"], n=3, exclude_seen=False))
-        assert len(best) == 3 and best == pytest.approx(dict(case["best"]), abs=1e-6)
-
-
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")  # scikit-learn's own version may have moved on
 def test_a_pickled_scikit_learn_estimator():
     pytest.importorskip("numpy._core", reason="NumPy before 1.26 cannot unpickle the arrays of NumPy 2")
@@ -96,13 +56,6 @@ def test_a_pickled_scikit_learn_estimator():
 def test_a_pickled_river_estimator():
     estimator = opened("river.pickle")
     assert_scores(lambda row: estimator.predict_proba_one(row)[True], EXPECTED["river.pickle"])
-
-
-def test_pickled_settings_and_errors():
-    *values, error = opened("settings.pickle")
-    for value, case in zip(values, EXPECTED["settings.pickle"], strict=True):
-        assert value == getattr(pyfmrt, case["class"])(**case["values"])
-    assert (type(error), str(error)) == (pyfmrt.InputError, "a cause")
 
 
 def test_a_killed_bidder_goes_on_as_if_it_had_lived(tmp_path):
