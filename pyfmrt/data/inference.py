@@ -143,8 +143,8 @@ def kind_of(name: str, values: Sequence[Any], splitter: str | None = None) -> Fi
         return "categorical"
     if lists := [value for value in values[:_MOST_TRIED] if isinstance(value, list | tuple | set | np.ndarray)]:
         return _of_lists([list(map(_text, items)) for items in lists[:100]], splitter or SPLITTER)
-    distinct = dict.fromkeys(map(_text, values))
-    texts = [text for text in list(distinct)[:_MOST_TRIED] if text.lower() not in _MISSING]
+    spelled = list(map(_text, values))
+    texts = [text for text in list(dict.fromkeys(spelled))[:_MOST_TRIED] if text.lower() not in _MISSING]
     if not texts:
         return "categorical"
     if kind := _of_lists_in_text(texts, splitter):
@@ -154,7 +154,7 @@ def kind_of(name: str, values: Sequence[Any], splitter: str | None = None) -> Fi
         return kind
     if not numbers and _SPELLED_TIME.search(texts[0]) and _are_times(texts):
         return "time"
-    given = [text for text in map(_text, values) if text.lower() not in _MISSING]
+    given = [text for text in spelled if text.lower() not in _MISSING]
     return None if len(set(given)) == len(given) >= max(_FEWEST_ROWS, _MOSTLY * rows) else "categorical"
 
 

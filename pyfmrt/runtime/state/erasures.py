@@ -91,7 +91,8 @@ class Erasures:
             at, time = (4, record[1]) if record[0] == RecordType.LABEL else (3, record[2])
             row = records.unpack(record[at])
             stored = self._without(schema, row, self.removed_since(chunk), chunk, time)
-            cleaned = self.cleaned(schema, stored, chunk, time) if lacking(schema, self.removed) else stored
+            absent = lacking(schema, self.removed)
+            cleaned = self._without(schema, stored, absent, chunk, time) if absent else stored
         except records.MALFORMED:
             return None, event
         return cleaned, event if stored is row else records.pack(
@@ -125,9 +126,7 @@ class Erasures:
             return {name: kept_in(f"{prefix}{name}", v) for name, v in record.items() if f"{prefix}{name}" not in gone}
 
         def kept_in(field: str, value: Any) -> Any:
-            if (
-                field not in schema.numbers and field not in self._fields
-            ):  # its members may be fields, with dotted names
+            if field not in schema.numbers and field not in self._fields:  # its members may be fields: "a.b"
                 if isinstance(value, tuple):
                     return tuple(kept_in(field, item) for item in value)
                 return kept(value, f"{field}.") if isinstance(value, dict) else value
