@@ -114,6 +114,17 @@ SERVERS = {
 }
 
 
+def is_idle(process):
+    """Whether all its threads sleep, or it has ended."""
+    try:
+        return all(
+            stat.read_text().rpartition(")")[2].split()[0] in "SZ"
+            for stat in Path(f"/proc/{process}/task").glob("*/stat")
+        )
+    except OSError:
+        return False
+
+
 @pytest.mark.parametrize("server", SERVERS)
 def test_preforked_workers_follow_the_feed_deliver_every_event_and_stop(runtime, tmp_path, server):
     def served_version():
@@ -136,6 +147,7 @@ def test_preforked_workers_follow_the_feed_deliver_every_event_and_stop(runtime,
             runtime.learn({"ad": "a"}, 1)
             runtime.publish(tmp_path / "feed")
             wait_until(lambda: served_version() == 2 and len(workers) > 2)
+            wait_until(lambda: all(map(is_idle, workers)))  # uWSGI ends a worker in mid-request without Python's exit
             process.terminate()
             wait_until(lambda: not any(Path(f"/proc/{worker}").exists() for worker in workers))
             try:
