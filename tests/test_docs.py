@@ -24,7 +24,7 @@ reader.server.ok("/v1/events", {"events": [{"type": "label", "row": row, "label"
 wait_until(lambda: sum(path.read_bytes().count(b"\\n") for path in pathlib.Path("outcomes").glob("*.jsonl")) >= 300)
 """
 REDIS = """
-sys.path.append(str(manual.ROOT / "tools"))
+sys.path.insert(0, str(manual.ROOT / "tools"))
 from benchmarks.redis_server import RedisServer
 os.environ["EVENTS"] = reader.enter_context(RedisServer(pathlib.Path("redis").absolute())).url
 """
