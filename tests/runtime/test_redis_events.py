@@ -15,7 +15,7 @@ import traceback
 from pathlib import Path
 
 import pytest
-from benchmarks.redis_server import RedisServer, free_port
+from benchmarks.redis_server import KEEPS_ALL, free_port
 
 import pyfmrt
 from pyfmrt.runtime.events import address_of
@@ -23,9 +23,9 @@ from pyfmrt.runtime.events.redis import client, members, source
 from pyfmrt.runtime.state.log_reader import latest_rows
 from pyfmrt.runtime.wire import frames
 from support.runtimes import CLICKS, ROWS, crashed_copy, in_child, new_model, start_child, status_of, wait_until
+from support.servers import running_redis
 
 WINDOW, PASSWORD = 10, "s3/cr@t-w0rd"
-KEEPS_ALL = ("--appendonly", "yes")
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,7 @@ class Site:
     """A server, and learners and workers on its stream. Impression n is of the ad n, and each third is clicked."""
 
     def __init__(self, stack, folder, *options, password=None):
-        self.server = stack.enter_context(RedisServer(folder / "redis", *options, password=password))
+        self.server = stack.enter_context(running_redis(*options, password=password))
         self.stack, self.folder, self.redis, self.url = stack, folder, self.server.client, self.server.url
         self.runtime = self.learner("state")
         self.runtime.publish(folder / "feed")
@@ -236,11 +236,36 @@ def test_a_server_that_goes_back_to_a_snapshot_makes_no_wrong_or_repeated_label(
     assert learned(site.runtime, 300) == right(range(10, 20), [99])
 
 
+MAY_LOSE = {
+    "syncs each second": ("--appendonly", "yes"),
+    "does not sync during a rewrite": (*KEEPS_ALL, "--no-appendfsync-on-rewrite", "yes"),
+    "hides its settings": ("--appendonly", "yes", "--rename-command", "CONFIG", ""),
+}
+
+
+@pytest.mark.parametrize("kind", MAY_LOSE)
+def test_a_server_that_loses_the_end_of_its_file_makes_no_wrong_label(stack, tmp_path, kind):
+    site = Site(stack, tmp_path, *MAY_LOSE[kind])
+    site.show(range(10), 100)
+    site.runtime.poll(100)
+    wait_until(lambda: not site.redis.info("persistence")["aof_buffer_length"])
+    (file,) = site.server.folder.rglob("*.incr.aof")
+    size = file.stat().st_size
+    site.click(range(10), 101)
+    site.server.kill()
+    os.truncate(file, size)
+    site.server.start()
+    assert site.redis.xlen("ads") == 10
+    assert learned(site.runtime, 150) == []
+    site.serve(range(10, 20), 200)
+    assert learned(site.runtime, 300) == right(range(10, 20))
+
+
 @pytest.mark.slow
 def test_a_failover_counts_as_a_loss(stack, tmp_path):
     site = Site(stack, tmp_path, *KEEPS_ALL, "--repl-diskless-sync-delay", "0")
     site.show(range(10), 100)
-    standby = stack.enter_context(RedisServer(tmp_path / "standby", *KEEPS_ALL))
+    standby = stack.enter_context(running_redis(*KEEPS_ALL))
     standby.client.replicaof("127.0.0.1", site.server.port)
     wait_until(lambda: standby.client.info("replication")["master_link_status"] == "up")
     standby.client.replicaof("NO", "ONE")
@@ -461,10 +486,10 @@ def test_a_key_of_another_type_is_left_alone(site):
     assert site.redis.get("ads") == b"mine"
 
 
-def test_the_commands_that_the_manual_lists_are_enough(site, short_grace):
+def test_the_commands_that_the_manual_lists_are_enough(stack, tmp_path, short_grace):
     manual = (Path(__file__).parents[2] / "docs/reference/http.md").read_text()
     rules = next(line for line in manual.splitlines() if line.startswith("ACL SETUSER"))
-    site.redis.execute_command(*rules.split())
+    site = Site(stack, tmp_path, *KEEPS_ALL, "--user", *rules.split()[2:])
     url = site.url.replace("//", "//pyfmrt:PASSWORD@").replace("/0?", "/1?")
     runtime, worker = site.learner("limited", events=url), site.worker(events=url)
     site.redis.execute_command(
@@ -475,8 +500,13 @@ def test_the_commands_that_the_manual_lists_are_enough(site, short_grace):
     send(worker, range(3), 100)
     send_clicks(worker, range(3), 101)
     assert learned(runtime, 200) == right(range(3))
+    send(worker, range(3, 6), 300)
+    send_clicks(worker, range(3, 6), 301)
     worker.close()
-    assert [entry for entry in site.redis.acl_log() if "setinfo" not in str(entry).lower()] == []
+    refused = site.redis.acl_log()
+    site.restart()
+    assert learned(runtime, 400) == right(range(6))
+    assert [entry for entry in refused + site.redis.acl_log() if "setinfo" not in str(entry).lower()] == []
 
 
 @pytest.mark.slow
@@ -511,7 +541,7 @@ def test_the_password_reaches_no_log_error_stats_or_file(stack, tmp_path, caplog
             pyfmrt.Runtime(tmp_path / "state", **options)
         said += traceback.format_exception(caught.value)
     runtime = site.learner("state")
-    with RedisServer(tmp_path / "other", "--rename-command", "AUTH", "") as no_auth:
+    with running_redis("--rename-command", "AUTH", "") as no_auth:
         said.append(site.learner("other", events=site.url.replace(str(site.server.port), str(no_auth.port))).stats())
     site.server.kill()
     send(worker, [4], 300)

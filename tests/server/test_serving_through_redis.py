@@ -4,12 +4,12 @@ import signal
 from pathlib import Path
 
 import pytest
-from benchmarks.redis_server import RedisServer
+from benchmarks.redis_server import KEEPS_ALL
 
 import pyfmrt
 from pyfmrt.runtime.state.log_reader import latest_rows
 from support.runtimes import wait_until
-from support.servers import Server
+from support.servers import Server, running_redis
 
 pytestmark = pytest.mark.slow
 PASSWORD = "pass-w0rd"
@@ -24,7 +24,7 @@ def test_events_reach_the_learner_through_kills_and_an_outage(tmp_path):
     clicks = [{"type": "click", "id": n, "time": 101} for n in range(0, 30, 3)]
     later = [{"type": "impression", "id": "later", "row": {"ad": 99}, "time": 1e4}]
     later.append({"type": "click", "id": "later", "time": 1e4})
-    with RedisServer(tmp_path / "redis", "--appendonly", "yes", password=PASSWORD) as redis:
+    with running_redis(*KEEPS_ALL, password=PASSWORD) as redis:
         learning = ["model.fmrt", "--state", "state", "--feed", "feed", "--outcomes", "rows", "--events", redis.url]
         learning += ["--publish-every", 0.2]
         with Server(here, *learning) as learner, Server(there, here / "feed", "--events", redis.url) as follower:

@@ -14,6 +14,7 @@ from urllib.parse import quote
 _LINKS = [Path(sys.executable).parent, Path(__file__).parents[2] / ".venv" / "bin"]  # of tools/install-redis
 _PATH = os.pathsep.join([*map(str, _LINKS), *os.get_exec_path()])
 PROGRAM = shutil.which("redis-server", path=_PATH) or shutil.which("valkey-server")
+KEEPS_ALL = ("--appendonly", "yes", "--appendfsync", "always")
 
 
 def free_port() -> int:

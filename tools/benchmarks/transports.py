@@ -82,7 +82,7 @@ def run(report: Report) -> None:
     rows, clicks = AdLog().rows(report.size(20_000, 200))
     events, count = len(rows) + int(sum(clicks)), _WARM_ROUNDS + report.size(5, 1)
     with contextlib.ExitStack() as stack:
-        server = stack.enter_context(RedisServer(report.folder / "server", "--appendonly", "yes"))
+        server = stack.enter_context(RedisServer(report.folder / "server", *redis_server.KEEPS_ALL))
         set_ups = {
             "one process": _SetUp(report, stack, "alone", None),
             "a folder": _SetUp(report, stack, "folder", str(report.folder / "events")),

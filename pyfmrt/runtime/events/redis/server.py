@@ -7,11 +7,13 @@ from pyfmrt.runtime.events.redis.client import Client, Command, pairs
 from pyfmrt.runtime.events.redis.members import EntryId, entry_id
 from pyfmrt.runtime.events.redis.url import Url
 
+_SYNCS_ALL = {b"appendfsync": b"always", b"no-appendfsync-on-rewrite": b"no"}
+
 
 class Server(NamedTuple):
     run: str  # another after each restart
     now: float
-    kept_all: bool  # of what it had before that, since it came back from its own append-only file
+    has_own_log: bool  # whether it came back from its own append-only file
     kept_none: bool
 
 
@@ -40,6 +42,15 @@ def server_of(client: Client, url: Url) -> Server:
         has_log and not was_replica,
         not has_log and not was_replica and info["rdb_last_load_keys_loaded"] == "0",
     )
+
+
+def kept_all(client: Client, server: Server) -> bool:
+    """Through its restart. With any other settings it answers before an entry is on disk."""
+    try:
+        (reply,) = client.run(("CONFIG", "GET", *_SYNCS_ALL))
+    except OSError:  # a managed server may refuse to say
+        return False
+    return server.has_own_log and pairs(reply) == _SYNCS_ALL
 
 
 def stream_after(client: Client, url: Url, *commands: Command) -> tuple[Stream, list[Any]]:

@@ -17,7 +17,7 @@ from pyfmrt.runtime.events import queued_sink
 from pyfmrt.runtime.events.redis import entries
 from pyfmrt.runtime.events.redis.client import Client
 from pyfmrt.runtime.events.redis.members import EntryId, Members, Position, entry_id, id_text, position_of
-from pyfmrt.runtime.events.redis.server import Server, Stream, server_of, stream_after
+from pyfmrt.runtime.events.redis.server import Server, Stream, kept_all, server_of, stream_after
 from pyfmrt.runtime.events.redis.url import Url
 from pyfmrt.runtime.events.transport import Delivery
 from pyfmrt.runtime.fault_log import FaultLog
@@ -30,7 +30,10 @@ _TRIM_SECONDS = 10.0  # with the next, when it asks for a flush so that entries 
 _TRIM_BYTES = 4 << 20
 _SEEN_SECONDS = 60
 _MISSING = "entries are missing: the stream was trimmed or deleted, or this learner was away for a day"
-_RESTARTED = "the server has restarted or failed over, and may have lost entries: does it have `appendonly yes`?"
+_RESTARTED = (
+    "the server has restarted or failed over, and may have lost entries: "
+    "does it have `appendonly yes` and `appendfsync always`, and allow CONFIG GET?"
+)
 
 
 class RedisSource:
@@ -128,7 +131,7 @@ class RedisSource:
             self.blocked = "the server has only just come back"
 
         # The cause of a gap that may lie anywhere before the end.
-        doubt = _RESTARTED if has_restarted and not server.kept_all else None
+        doubt = _RESTARTED if has_restarted and not kept_all(self._client, server) else None
         if doubt and server.kept_none:
             yield self._loss(doubt, server, end.first)
             yield from self._move(self._at._replace(entries=end.added - end.length, run=server.run))
