@@ -15,7 +15,7 @@ from pyfmrt.schema import Schema
 
 Floats = NDArray[np.float64]
 _SLICE_ENTRIES = 1 << 15
-_ENTRIES_A_SKIP = 16  # its reason takes as much memory
+_ENTRIES_A_SKIP = 64  # its reason, which has the path in it, may take as much memory
 
 
 class Labels(enum.IntEnum):

@@ -23,7 +23,7 @@ from pyfmrt.runtime.events.redis import client, members, source
 from pyfmrt.runtime.state.log_reader import latest_rows
 from pyfmrt.runtime.wire import frames
 from support.runtimes import CLICKS, ROWS, crashed_copy, in_child, new_model, start_child, status_of, wait_until
-from support.servers import running_redis
+from support.streams import running_redis
 
 WINDOW, PASSWORD = 10, "s3/cr@t-w0rd"
 

@@ -308,7 +308,8 @@ def test_a_dropped_replica_leaves_no_thread_and_no_copy(runtime, feed, copies):
     assert len(os.listdir(copies)) == 1
     advance(runtime, feed, snapshot=True)
     wait_until(lambda: first.version == 2)
-    assert len(os.listdir(copies)) == 2 and second.refresh() and len(os.listdir(copies)) == 1
+    assert len(os.listdir(copies)) == 2 and second.refresh()
+    wait_until(lambda: len(os.listdir(copies)) == 1)  # the first one's thread may still be letting go of the old copy
     first = second = None
     wait_until(lambda: set(threading.enumerate()) <= before and not os.listdir(copies))
 

@@ -9,7 +9,8 @@ from benchmarks.redis_server import KEEPS_ALL
 import pyfmrt
 from pyfmrt.runtime.state.log_reader import latest_rows
 from support.runtimes import wait_until
-from support.servers import Server, running_redis
+from support.servers import Server
+from support.streams import running_redis
 
 pytestmark = pytest.mark.slow
 PASSWORD = "pass-w0rd"

@@ -1,4 +1,4 @@
-"""`pyfmrt serve` and Redis, each on a free port of loopback."""
+"""`pyfmrt serve` on a free port of loopback."""
 
 import contextlib
 import http.client
@@ -7,22 +7,9 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from benchmarks.redis_server import RedisServer
-
 from support.runtimes import wait_until
-
-
-@contextlib.contextmanager
-def running_redis(*options, password=None):
-    """Its files are in memory, or waiting for a busy disk would look like an outage."""
-    with (
-        tempfile.TemporaryDirectory(dir="/dev/shm" if sys.platform == "linux" else None) as folder,
-        RedisServer(Path(folder), *options, password=password) as server,
-    ):
-        yield server
 
 
 class Server:
