@@ -18,7 +18,7 @@ import pytest
 from benchmarks.redis_server import KEEPS_ALL, free_port
 
 import pyfmrt
-from pyfmrt.runtime.events import address_of
+from pyfmrt.runtime.events import address_of, queued_sink
 from pyfmrt.runtime.events.redis import client, members, source
 from pyfmrt.runtime.state.log_reader import latest_rows
 from pyfmrt.runtime.wire import frames
@@ -38,6 +38,7 @@ def short_waits(monkeypatch):
 def stack():
     with contextlib.ExitStack() as stack:
         yield stack
+    queued_sink._busy.clear()  # or a worker would go on calling its server's port, and logging, in later tests
 
 
 class Site:
