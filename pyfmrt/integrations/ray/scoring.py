@@ -14,7 +14,7 @@ from pyfmrt.data.options import Options
 from pyfmrt.errors import InputError, short_repr
 from pyfmrt.integrations.ray.connection import on_cluster
 from pyfmrt.integrations.ray.parts import File, check_rows, files_of, opened
-from pyfmrt.integrations.ray.tasks import running
+from pyfmrt.integrations.ray.tasks import Results
 from pyfmrt.merging.eligibility import check_known
 from pyfmrt.model import Model
 from pyfmrt.schema import Schema
@@ -55,8 +55,7 @@ def score(model: Model, rows: Any, column: str = "score") -> Any:
     with on_cluster():
         held = [ray.put(model if describe(model).table.read_only else model.freeze())]
         if isinstance(rows, Dataset):
-            with running(score_file, ((held, file) for file, _ in files_of(rows)), set()) as scores:
-                return np.concatenate(list(scores))
+            return np.concatenate(list(Results(score_file, ((held, file) for file, _ in files_of(rows)), set())))
         if (names := rows.columns()) is None:  # it has no rows
             return rows
         if not isinstance(column, str) or not column or column in names:

@@ -1,6 +1,5 @@
 """Runs one function on many arguments, as Ray tasks."""
 
-import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
@@ -21,10 +20,17 @@ _task = ray.remote(_with_warnings)
 
 
 class Results(Generic[Result]):
-    """In the order of the calls, however they finish. They wait in the object store, and are fetched one at a time."""
+    """In the order of the calls, however they finish. They wait in the object store, and are fetched one at a time.
 
-    def __init__(self, references: list[Any], warned: set[str]) -> None:
-        self._references, self._warned = references, warned
+    After an error the other tasks run on: `ray.cancel` aborts this process if its task ends at that moment.
+    """
+
+    def __init__(
+        self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]], warned: set[str], cpus: int = 1
+    ) -> None:
+        """Workers' warnings are given here, unless `warned` has them."""
+        task = _task.options(name=function.__name__, num_cpus=cpus)
+        self._references, self._warned = [task.remote(function, *arguments) for arguments in calls], warned
 
     def __iter__(self) -> Iterator[Result]:
         for reference in self._references:
@@ -34,19 +40,3 @@ class Results(Generic[Result]):
                     self._warned.add(message)
                     warnings.warn(message, stacklevel=1)
             yield result
-
-
-@contextlib.contextmanager
-def running(
-    function: Callable[..., Result], calls: Iterable[tuple[Any, ...]], warned: set[str], cpus: int = 1
-) -> Iterator[Results[Result]]:
-    """Workers' warnings are given here, unless `warned` has them. After an error, the other tasks are cancelled."""
-    references = []
-    try:
-        for arguments in calls:
-            references.append(_task.options(name=function.__name__, num_cpus=cpus).remote(function, *arguments))
-        yield Results(references, warned)
-    except BaseException:
-        for reference in references:
-            ray.cancel(reference)
-        raise

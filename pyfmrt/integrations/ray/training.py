@@ -17,7 +17,7 @@ from pyfmrt.errors import InputError
 from pyfmrt.integrations.ray import workers
 from pyfmrt.integrations.ray.connection import on_cluster
 from pyfmrt.integrations.ray.parts import Shard, shards_of
-from pyfmrt.integrations.ray.tasks import running
+from pyfmrt.integrations.ray.tasks import Results
 from pyfmrt.merging.eligibility import check_mixable
 from pyfmrt.merging.features import Features
 from pyfmrt.merging.fields import joined_schema
@@ -48,8 +48,7 @@ class _Rounds:
         while True:  # again if a shard adds a field, which another may have left out
             self.schema = schema
             calls = ((self._settings, self.schema.fields, shard, threads) for shard in shards)
-            with running(workers.survey_shard, calls, self._warned, threads) as results:
-                surveys = list(results)
+            surveys = list(Results(workers.survey_shard, calls, self._warned, threads))
             schema = joined_schema(schema, [self._settings.new_schema(one.fields) for one in surveys])[0]
             if schema.fields == self.schema.fields:
                 break
@@ -86,18 +85,18 @@ class _Rounds:
             return self._settings, self.schema.fields, shard, self._threads, needed
 
         epochs = []
-        with running(workers.learn_shard, (call(*one) for one in self._shards), self._warned, self._threads) as results:
-            # A model that turns ids away needs room only for those that come back, which are known once all have.
-            admits_all = self._settings.min_count == 1 and self._settings.max_features is None
-            coming = [keys for _, keys in self._shards] if admits_all else [one.changes.keys.copy() for one in results]
-            keys = np.unique(np.concatenate([start.keys, *coming]))
-            mixture = Mixture(start, keys, self._settings, self._settings.columns(self.schema))
-            for result in results:
-                if not np.isin(result.changes.keys, keys).all():
-                    raise InputError("a file was rewritten while the model was training on it")
-                mixture.add(result.changes)
-                counts["bytes_received"] += result.changes.bytes
-                epochs += result.epochs
+        results = Results(workers.learn_shard, (call(*one) for one in self._shards), self._warned, self._threads)
+        # A model that turns ids away needs room only for those that come back, which are known once all have.
+        admits_all = self._settings.min_count == 1 and self._settings.max_features is None
+        coming = [keys for _, keys in self._shards] if admits_all else [one.changes.keys.copy() for one in results]
+        keys = np.unique(np.concatenate([start.keys, *coming]))
+        mixture = Mixture(start, keys, self._settings, self._settings.columns(self.schema))
+        for result in results:
+            if not np.isin(result.changes.keys, keys).all():
+                raise InputError("a file was rewritten while the model was training on it")
+            mixture.add(result.changes)
+            counts["bytes_received"] += result.changes.bytes
+            epochs += result.epochs
         summary = {"rows": sum(epoch["rows"] for epoch in epochs), "train_loss": self._pooled_loss(epochs)}
         self.features = mixture.result()
         return {**summary, "shards": len(self._shards), **counts, **self._validated(self.features)}
