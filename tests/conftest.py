@@ -1,8 +1,10 @@
 import os
+import random
 from pathlib import Path
 
 import pytest
 
+from pyfmrt.privacy import randomness
 from support.samples import KINDS
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -21,6 +23,15 @@ def shared():
 def make(request):
     """Each kind of model in turn, which must all keep one contract."""
     return KINDS[request.param]
+
+
+@pytest.fixture(autouse=True)
+def seeded_noise(request):
+    """Private training takes no seed, so a bound on what it learns would now and then fail by chance."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("real_noise"):
+            patch.setattr(randomness, "_random_bytes", random.Random(0).randbytes)
+        yield
 
 
 @pytest.fixture

@@ -159,6 +159,7 @@ def test_threads_put_each_row_in_one_step(steps):
     assert len({sums.sum() for sums, _ in steps}) == 1
 
 
+@pytest.mark.real_noise
 def test_copies_draw_their_own_noise():
     model = private()
     model.learn_many(ROWS, LABELS)

@@ -9,6 +9,7 @@ from scipy import stats
 import pyfmrt
 from pyfmrt.privacy import accounting, randomness
 
+pytestmark = pytest.mark.real_noise
 CHANCE = 1e-8
 
 

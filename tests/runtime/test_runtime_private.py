@@ -248,6 +248,7 @@ def test_two_streams_publish_and_save_the_same_but_for_noised_weights(tmp_path, 
     assert seen[0] == seen[1]
 
 
+@pytest.mark.real_noise
 def test_two_starts_from_one_folder_draw_other_noise(folder, stepped):
     Runtime(folder, private_model()).close()
     first, second = (scores(give(Runtime(crashed_copy(folder, name)), 0, BATCH), PROBES) for name in "ab")
