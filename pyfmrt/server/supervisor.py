@@ -75,7 +75,8 @@ class _Child:
         self.process.kill()
         self.process.wait()
         self.process.stdin.close()
-        self.process, self.slot["pid"], self.slot["heartbeat"], self.slot["version"] = None, 0, 0, 0
+        # Its version stays, for a worker that has just counted it as up.
+        self.process, self.slot["pid"], self.slot["heartbeat"] = None, 0, 0
 
     def keep_alive(self) -> None:
         now, is_worker = time.monotonic(), self._number < self.config.workers

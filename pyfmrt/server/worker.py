@@ -43,7 +43,7 @@ class Worker:
     def _note_version(self) -> None:
         if (version := self._replica.version) is not None:
             self._current = self._replica.model, version
-            self.slot.record["version"] = version
+        self.slot.record["version"] = version or 0
 
     def _follow(self) -> None:
         refreshed, changed = 0.0, 0
